@@ -1,0 +1,105 @@
+// Package certs issues and loads the certificates that nodes and clients use
+// for mutual TLS.
+//
+// A certificate directory holds ca.crt, ca.key, and NAME.crt and NAME.key for
+// each name. Only [Issue] needs ca.key. ca.crt may hold several certificates,
+// which is how a CA is replaced without downtime.
+//
+// A certificate's common name is its holder's name. Its role is both its
+// organisational unit and its key usages: only nodes may serve.
+package certs
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Role is what a certificate's holder may act as. The zero Role is neither a
+// node nor a client.
+type Role int
+
+const (
+	// Node is a member of a cluster.
+	Node Role = iota + 1
+	// Client is a user of the API.
+	Client
+)
+
+// String returns the role as it is written in certificates.
+func (r Role) String() string {
+	switch r {
+	case Node:
+		return "node"
+	case Client:
+		return "client"
+	default:
+		return "unknown"
+	}
+}
+
+func (r Role) keyUsages() []x509.ExtKeyUsage {
+	if r == Node {
+		return []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+	}
+	return []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+}
+
+// roleOf demands that the unit and the key usages agree.
+func roleOf(cert *x509.Certificate) (Role, error) {
+	serves := slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	switch units := cert.Subject.OrganizationalUnit; {
+	case serves && slices.Equal(units, []string{Node.String()}):
+		return Node, nil
+	case !serves && slices.Equal(units, []string{Client.String()}):
+		return Client, nil
+	default:
+		return 0, fmt.Errorf("the certificate for %q is neither a node's nor a client's", cert.Subject.CommonName)
+	}
+}
+
+// Peer returns the name and role of the other end of a completed handshake
+// made with [Identity.ServerConfig] or [Identity.ClientConfig]. A peer with no
+// valid role gives "" and the zero Role.
+func Peer(state tls.ConnectionState) (name string, role Role) {
+	if len(state.PeerCertificates) == 0 {
+		return "", 0
+	}
+	leaf := state.PeerCertificates[0]
+	role, err := roleOf(leaf)
+	if err != nil {
+		return "", 0
+	}
+	return leaf.Subject.CommonName, role
+}
+
+const (
+	caName       = "ca"
+	maxNameBytes = 63
+)
+
+// CheckName says why name cannot name a node or a client, or returns nil.
+// Names become file names and appear in lists such as n1=HOST:PORT,n2=..., so
+// they hold only ASCII letters, digits, '_', and '-' or '.' after the first.
+func CheckName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("the name is empty")
+	case len(name) > maxNameBytes:
+		return fmt.Errorf("the name %q is %d bytes long; the limit is %d", name, len(name), maxNameBytes)
+	case strings.EqualFold(name, caName):
+		return fmt.Errorf("the name %q is reserved for the certificate authority", name)
+	case name[0] == '.' || name[0] == '-':
+		return fmt.Errorf("the name %q starts with %q", name, name[0])
+	}
+	for _, c := range name {
+		alphanumeric := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if !alphanumeric && !strings.ContainsRune("-._", c) {
+			return fmt.Errorf("the name %q contains %q; use ASCII letters, digits, '-', '.' and '_'", name, c)
+		}
+	}
+	return nil
+}
