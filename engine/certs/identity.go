@@ -82,7 +82,7 @@ func (id *Identity) ClientConfig() *tls.Config {
 	return &tls.Config{
 		MinVersion:                  tls.VersionTLS13,
 		DynamicRecordSizingDisabled: true,
-		InsecureSkipVerify:          true, //nolint:gosec // VerifyConnection checks the chain and role in place of a host name.
+		InsecureSkipVerify:          true, // VerifyConnection checks the chain and role in place of a host name.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return &id.current().cert, nil
 		},

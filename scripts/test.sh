@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Runs every test. Arguments go to `go test`:  scripts/test.sh -v -run Archive
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/cache.sh
+source scripts/cache.sh
+
+scripts/stores.sh
+
+# Packages that start clusters measure timeouts, so they get the cores to themselves.
+mapfile -t libraries < <(go list ./... | grep -v /integration/)
+go test "$@" "${libraries[@]}"
+go test -p 1 "$@" ./integration/...
+go -C integration/bench test "$@" ./...
+
+go test -race -short -p 1 "$@" ./tlog/... ./raftnode/... ./engine ./integration/sim/...
