@@ -1,0 +1,163 @@
+package archive
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// A chunk ends with the record that brings its weight to chunkWeight. Weight is
+// about the memory that records take once decoded, so a chunk of empty records
+// is no dearer to read than one of large ones. These numbers are part of the format.
+const (
+	chunkWeight  = 1 << 20
+	runWeight    = 128 // plus the node's name; a record weighs its data and its encoded size
+	maxNodeBytes = 1024
+
+	maxChunkWeight = 2 * chunkWeight
+	maxChunkBytes  = maxChunkWeight + 64<<10 // as stored, if nothing compresses
+)
+
+// zstd passes over a frame that begins with skippableMagic and a 32-bit length.
+const (
+	skippableMagic       = 0x184D2A5A
+	skippableHeaderBytes = 8
+)
+
+var errBadChunk = errors.New("a chunk's record table does not match its data")
+
+// chunkBuilder gathers records into a chunk. Neighbours that share a time and a
+// writer become one run, so the result does not depend on how they arrived.
+type chunkBuilder struct {
+	encoder *zstd.Encoder
+	weight  int
+	data    []byte
+	table   []byte   // the finished runs
+	run     tlog.Run // the unfinished one, without its data
+	time    int64    // of the last finished run
+}
+
+func newChunkBuilder() (*chunkBuilder, error) {
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+		zstd.WithWindowSize(chunkWeight), zstd.WithZeroFrames(true))
+	return &chunkBuilder{encoder: encoder}, err
+}
+
+func (b *chunkBuilder) add(record tlog.Record) {
+	if b.run.Count == 0 || record.Time != b.run.Time || record.UID != b.run.UID || record.Node != b.run.Node {
+		b.finishRun()
+		b.run.Time, b.run.UID, b.run.Node = record.Time, record.UID, record.Node
+		b.weight += runWeight + len(record.Node)
+	}
+	before := len(b.run.Sizes)
+	b.run.Count++
+	b.run.Sizes = binary.AppendUvarint(b.run.Sizes, uint64(len(record.Data)))
+	b.data = append(b.data, record.Data...)
+	b.weight += len(b.run.Sizes) - before + len(record.Data)
+}
+
+func (b *chunkBuilder) finishRun() {
+	if b.run.Count == 0 {
+		return
+	}
+	b.table = binary.AppendUvarint(b.table, uint64(b.run.Time-b.time))
+	b.table = binary.AppendUvarint(b.table, uint64(b.run.UID))
+	b.table = append(binary.AppendUvarint(b.table, uint64(len(b.run.Node))), b.run.Node...)
+	b.table = append(binary.AppendUvarint(b.table, b.run.Count), b.run.Sizes...)
+	b.time, b.run.Count, b.run.Sizes = b.run.Time, 0, b.run.Sizes[:0]
+}
+
+// finish appends the chunk to part, and makes the builder ready for the next.
+func (b *chunkBuilder) finish(part []byte, start, end tlog.Position) ([]byte, span) {
+	b.finishRun()
+	at := len(part)
+	part = le.AppendUint32(le.AppendUint32(part, skippableMagic), 0)
+	part = b.encoder.EncodeAll(b.table, part)
+	le.PutUint32(part[at+4:], uint32(len(part)-at-skippableHeaderBytes))
+	part = b.encoder.EncodeAll(b.data, part)
+	s := span{start, end, b.time, int64(at), uint32(len(part) - at), checksum(part[at:])}
+	b.weight, b.data, b.table, b.time = 0, b.data[:0], b.table[:0], 0
+	return part, s
+}
+
+// decoder is shared, and serves as many calls at once as there are processors.
+var decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxChunkWeight))
+})
+
+// decodeChunk returns the runs of a chunk, which share no memory with stored,
+// and about how much memory they take.
+func decodeChunk(stored []byte, s span) (runs []tlog.Run, memoryBytes int64, err error) {
+	if checksum(stored) != s.crc {
+		return nil, 0, errChecksum
+	}
+	dataBytes := s.end.Offset - s.start.Offset
+	if len(stored) < skippableHeaderBytes || le.Uint32(stored) != skippableMagic || dataBytes > maxChunkWeight {
+		return nil, 0, errBadChunk
+	}
+	tableBytes, frames := int64(le.Uint32(stored[4:])), stored[skippableHeaderBytes:]
+	if tableBytes > int64(len(frames)) {
+		return nil, 0, errBadChunk
+	}
+	d, err := decoder()
+	if err != nil {
+		return nil, 0, err
+	}
+	table, err := d.DecodeAll(frames[:tableBytes], nil)
+	if err != nil {
+		return nil, 0, fmt.Errorf("a chunk's record table: %w", err)
+	}
+	data, err := d.DecodeAll(frames[tableBytes:], nil)
+	if err != nil {
+		return nil, 0, fmt.Errorf("a chunk's data: %w", err)
+	}
+	runs, ok := decodeTable(table, data, s.start)
+	if !ok || runs[len(runs)-1].End() != s.end || runs[len(runs)-1].Time != s.lastTime {
+		return nil, 0, errBadChunk
+	}
+	return runs, int64(cap(data) + cap(table) + cap(runs)*runWeight), nil
+}
+
+// decodeTable cuts data into one run or more, as table says.
+func decodeTable(table, data []byte, start tlog.Position) (runs []tlog.Run, ok bool) {
+	ok = true
+	number := func(limit uint64) uint64 {
+		value, n := binary.Uvarint(table)
+		if n <= 0 || value > limit {
+			ok = false
+			return 0
+		}
+		table = table[n:]
+		return value
+	}
+	for run := (tlog.Run{Start: start}); len(table) > 0; runs = append(runs, run) {
+		run.Start = run.End()
+		run.Time += int64(number(math.MaxUint64))
+		run.UID = uint32(number(math.MaxUint32))
+		nodeBytes := number(maxNodeBytes)
+		if nodeBytes > uint64(len(table)) {
+			return nil, false
+		}
+		if node := table[:nodeBytes]; run.Node != string(node) {
+			run.Node = string(node)
+		}
+		table = table[nodeBytes:]
+		run.Count = number(uint64(len(table)))
+		sizes, dataBytes := table, uint64(0)
+		for range run.Count {
+			dataBytes += number(tlog.MaxRecordBytes)
+		}
+		if !ok || run.Count == 0 || dataBytes > uint64(len(data)) || len(runs) > chunkWeight/runWeight {
+			return nil, false
+		}
+		sizesBytes := len(sizes) - len(table)
+		run.Sizes, run.Data, data = sizes[:sizesBytes:sizesBytes], data[:dataBytes:dataBytes], data[dataBytes:]
+	}
+	return runs, len(runs) > 0 && len(data) == 0
+}

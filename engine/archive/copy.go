@@ -1,0 +1,262 @@
+package archive
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+const (
+	partsInFlight = 4 // being built or uploaded; each takes up to maxPartBytes
+	headsInFlight = 8
+)
+
+// Progress is how much of an archive is stored and verified. The zero value
+// means that nothing is.
+type Progress struct {
+	Parts int
+	Next  tlog.Position
+}
+
+// Source returns some runs that begin exactly at record. They may go on past
+// the end of the archive, and need be valid only until the next call.
+type Source func(ctx context.Context, record uint64) ([]tlog.Run, error)
+
+// Copy writes the records that d describes to a location of their own, and
+// returns the hash of the manifest once all is durable and verified.
+//
+// It calls save as parts are finished, and can be resumed from any Progress
+// that it saved: after an error, on another node, even while the earlier call
+// still runs. It calls read and save one at a time, on the caller's goroutine.
+func Copy(ctx context.Context, to Location, d Description, from Progress, read Source, save func(Progress) error) (manifestSHA256 []byte, err error) {
+	if from.Parts == 0 {
+		from.Next = d.First
+	}
+	if from.Parts < 0 || from.Parts > maxParts || !inOrder(d.First, from.Next) || !inOrder(from.Next, d.End) {
+		return nil, fmt.Errorf("cannot copy records %+v to %+v from %+v", d.First, d.End, from)
+	}
+	chunks, err := newChunkBuilder()
+	if err != nil {
+		return nil, err
+	}
+	c := copier{to, d, &partBuilder{read: read, end: d.End, chunk: chunks}}
+	later, err := c.copyRest(ctx, from, save)
+	if err != nil {
+		return nil, err
+	}
+	// This comes last so that a job that keeps failing does not pay for it each time.
+	earlier, err := c.recall(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	return c.finish(ctx, append(earlier, later...))
+}
+
+type copier struct {
+	to          Location
+	description Description
+	builder     *partBuilder
+}
+
+type upload struct {
+	done   chan struct{}
+	buffer []byte
+	part   span
+	err    error
+}
+
+// copyRest stores the parts that follow from, building one while others upload.
+func (c *copier) copyRest(ctx context.Context, from Progress, save func(Progress) error) (parts []span, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var uploads []*upload
+	defer func() {
+		cancel()
+		for _, u := range uploads {
+			<-u.done
+		}
+	}()
+	var spare [][]byte
+	c.builder.seek(from.Next)
+	for number := from.Parts; ; {
+		more := number == 0 || !c.builder.done() // an empty log has one empty part, for *.zst to match
+		if !more && len(uploads) == 0 {
+			return parts, nil
+		}
+		if !more || len(uploads) == partsInFlight {
+			<-uploads[0].done
+		}
+		// One save covers all that have finished, because a save may be slow.
+		saved := len(parts)
+		for ; len(uploads) > 0 && isClosed(uploads[0].done) && uploads[0].err == nil; uploads = uploads[1:] {
+			parts, spare = append(parts, uploads[0].part), append(spare, uploads[0].buffer)
+		}
+		if len(parts) > saved {
+			if err := save(Progress{from.Parts + len(parts), parts[len(parts)-1].end}); err != nil {
+				return nil, err
+			}
+		}
+		if len(uploads) > 0 && isClosed(uploads[0].done) && uploads[0].err != nil {
+			return nil, uploads[0].err
+		}
+		if !more {
+			continue
+		}
+		var buffer []byte
+		if last := len(spare) - 1; last >= 0 {
+			buffer, spare = spare[last], spare[:last]
+		}
+		u, err := c.startUpload(ctx, number, buffer)
+		if err != nil {
+			return nil, err
+		}
+		uploads, number = append(uploads, u), number+1
+	}
+}
+
+func isClosed(done chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+// startUpload builds the next part, and stores it in the background.
+func (c *copier) startUpload(ctx context.Context, number int, buffer []byte) (*upload, error) {
+	if number >= maxParts {
+		return nil, fmt.Errorf("the log is too large: an archive has at most %d parts", maxParts)
+	}
+	data, h, err := c.builder.build(ctx, buffer)
+	if err != nil {
+		return nil, err
+	}
+	u := &upload{done: make(chan struct{}), buffer: data, part: h.span}
+	go func() {
+		defer close(u.done)
+		if u.err = c.to.part(number).put(ctx, data); errors.Is(u.err, store.ErrExists) {
+			// The refused request may still be reading data, so it is not reused.
+			u.buffer = nil
+			u.part, u.err = adopt(ctx, c.to.part(number), data, h)
+		}
+	}()
+	return u, nil
+}
+
+// adopt accepts the part that another attempt stored, if it has the records of
+// ours. Its bytes may differ, if another release of the compressor made them.
+func adopt(ctx context.Context, o object, data []byte, ours head) (span, error) {
+	theirs, err := o.readWholeHead(ctx, ours.span)
+	if err != nil {
+		return span{}, err
+	}
+	different := o.damaged(ours.span, errors.New("it exists already, with other records"))
+	if theirs.start != ours.start || len(theirs.chunks) != len(ours.chunks) {
+		return span{}, different
+	}
+	o.readChunks(ctx, theirs.chunks, func(i int, stored chunk, readErr error) {
+		s := ours.chunks[i]
+		want, _, decodeErr := decodeChunk(data[s.at:][:s.bytes], s)
+		if err == nil {
+			err = errors.Join(readErr, decodeErr)
+		}
+		if err == nil && !reflect.DeepEqual(stored.runs, want) {
+			err = different
+		}
+	})
+	return theirs.span, err
+}
+
+// recall returns the parts that earlier attempts stored. It copies any that are
+// missing, as they are where a file:// root is not shared between nodes.
+func (c *copier) recall(ctx context.Context, from Progress) ([]span, error) {
+	parts := make([]span, from.Parts)
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(headsInFlight)
+	for number := 0; number < len(parts) && groupCtx.Err() == nil; number++ {
+		group.Go(func() error {
+			h, err := c.to.part(number).readWholeHead(groupCtx, span{})
+			if parts[number] = h.span; errors.Is(err, store.ErrNoObject) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	next := c.description.First
+	var buffer []byte
+	for number := range parts {
+		if parts[number] == (span{}) {
+			c.builder.seek(next)
+			u, err := c.startUpload(ctx, number, buffer)
+			if err != nil {
+				return nil, err
+			}
+			if <-u.done; u.err != nil {
+				return nil, u.err
+			}
+			parts[number], buffer = u.part, u.buffer
+		}
+		if parts[number].start != next {
+			return nil, c.to.part(number).damaged(parts[number], fmt.Errorf("it should begin at record %d", next.Record))
+		}
+		next = parts[number].end
+	}
+	if next != from.Next {
+		return nil, fmt.Errorf("%w at %v: %d parts end at record %d and not at record %d",
+			ErrDamaged, c.to, from.Parts, next.Record, from.Next.Record)
+	}
+	return parts, nil
+}
+
+// finish stores the index, and then the manifest that makes the archive exist.
+func (c *copier) finish(ctx context.Context, parts []span) ([]byte, error) {
+	index, pages := encodeIndex(parts)
+	err := c.to.index().put(ctx, index)
+	if errors.Is(err, store.ErrExists) {
+		all := span{start: c.description.First, end: c.description.End}
+		var stored []byte
+		if stored, _, err = c.to.index().read(ctx, all, len(index)); err == nil && !bytes.Equal(stored, index) {
+			err = c.to.index().damaged(all, errors.New("it exists already, and lists other parts"))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	hash, err := c.putManifest(ctx, pages)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.to.root.store.Sweep(ctx, c.to.dir); err != nil {
+		return nil, fmt.Errorf("remove unfinished uploads from %v: %w", c.to, err)
+	}
+	return hash[:], nil
+}
+
+func (c *copier) putManifest(ctx context.Context, pages []span) (hash [sha256.Size]byte, err error) {
+	d := c.description
+	encoded, err := encodeManifest(d, pages)
+	if err != nil {
+		return hash, err
+	}
+	if err := (object{c.to, manifestName}).put(ctx, encoded); !errors.Is(err, store.ErrExists) {
+		return sha256.Sum256(encoded), err
+	}
+	// The first manifest stands, though the log may have a new name or owner by now.
+	m, err := c.to.readManifest(ctx)
+	if err == nil && (m.Cluster != d.Cluster || m.Log != d.Log || !slices.Equal(m.pages, pages)) {
+		err = fmt.Errorf("%v already holds another archive", c.to)
+	}
+	return m.hash, err
+}

@@ -1,0 +1,198 @@
+// Package file keeps archives in a directory.
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+)
+
+// Only the daemon's user may read an archive: the modes of logs do not protect it.
+const (
+	dirMode  = 0o700
+	fileMode = 0o600
+)
+
+// Store is the directory with this absolute path. It is opened anew for each
+// call, so a file system mounted there later is seen.
+type Store string
+
+// Probe implements [store.Store]. It creates the root if that is missing.
+func (s Store) Probe(_ context.Context, dir string) error {
+	root, err := s.create()
+	if err != nil {
+		return translate(err)
+	}
+	defer root.Close()
+	for {
+		name := path.Join(dir, store.TempName())
+		err := root.WriteFile(name, nil, fileMode)
+		if err == nil {
+			return translate(root.Remove(name))
+		}
+		if !errors.Is(err, fs.ErrNotExist) || dir == "." {
+			return translate(err)
+		}
+		dir = path.Dir(dir)
+	}
+}
+
+// Put implements [store.Store].
+func (s Store) Put(_ context.Context, key string, data []byte) error {
+	root, err := s.create()
+	if err != nil {
+		return translate(err)
+	}
+	defer root.Close()
+	if err := root.MkdirAll(path.Dir(key), dirMode); err != nil {
+		return translate(err)
+	}
+	temp := path.Join(path.Dir(key), store.TempName())
+	err = write(root, temp, data)
+	if err == nil {
+		err = root.Link(temp, key) // unlike a rename, this never replaces
+	}
+	_ = root.Remove(temp) // or else a Sweep will
+	if err != nil {
+		if _, missing := root.Lstat(key); missing != nil {
+			return translate(err)
+		}
+		err = store.ErrExists
+	}
+	// Whoever made the object or its parents may have died before syncing them.
+	for dir := key; dir != "."; {
+		dir = path.Dir(dir)
+		if err := syncDir(root.Open(dir)); err != nil {
+			return translate(err)
+		}
+	}
+	return err
+}
+
+func write(root *os.Root, name string, data []byte) error {
+	f, err := root.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, fileMode)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if _, err := f.WriteAt(data, 0); err != nil {
+		return err
+	}
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	// Without this the check would read the page cache and not the disk.
+	if err := unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
+		return os.NewSyscallError("fadvise", err)
+	}
+	return store.ReadBack(f, data)
+}
+
+// Get implements [store.Store].
+func (s Store) Get(_ context.Context, key string, offset, length int64) (io.ReadCloser, int64, error) {
+	f, err := os.OpenInRoot(string(s), key)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, store.ErrNoObject
+	} else if err != nil {
+		return nil, 0, translate(err)
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return nil, 0, errors.Join(err, f.Close())
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.NewSectionReader(f, offset, length), f}, info.Size(), nil
+}
+
+// List implements [store.Store].
+func (s Store) List(_ context.Context, dir string) ([]store.Entry, error) {
+	f, err := os.OpenInRoot(string(s), dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, translate(err)
+	}
+	defer f.Close()
+	found, err := f.ReadDir(0)
+	entries := make([]store.Entry, len(found))
+	for i, entry := range found {
+		entries[i] = store.Entry{Name: entry.Name(), IsDir: entry.IsDir()}
+	}
+	return entries, translate(err)
+}
+
+// Sweep implements [store.Store].
+func (s Store) Sweep(ctx context.Context, dir string) error {
+	entries, err := s.List(ctx, dir)
+	if err != nil || len(entries) == 0 {
+		return err
+	}
+	root, err := os.OpenRoot(string(s))
+	if err != nil {
+		return translate(err)
+	}
+	defer root.Close()
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name, store.TempPrefix) {
+			continue
+		}
+		if err := root.Remove(path.Join(dir, entry.Name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return translate(err)
+		}
+	}
+	return nil
+}
+
+// Close implements [store.Store].
+func (Store) Close() error { return nil }
+
+// create opens the root, after making it if need be.
+func (s Store) create() (*os.Root, error) {
+	if err := makeDurably(string(s)); err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(string(s))
+}
+
+func makeDurably(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeDurably(path.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, dirMode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(os.Open(path.Dir(dir)))
+}
+
+func syncDir(dir *os.File, err error) error {
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+func translate(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case strings.HasSuffix(err.Error(), "path escapes from parent"): // os.Root does not export this error
+		return fmt.Errorf("%w: a symbolic link on the way is absolute or leads out", store.ErrEscapes)
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS):
+		return fmt.Errorf("%w: %w", store.ErrDenied, err)
+	}
+	return err
+}

@@ -1,0 +1,150 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// object is one stored object of an archive. Its methods tell damage, which
+// they report with the records that it costs, from a store that is failing.
+type object struct {
+	in   Location
+	name string
+}
+
+func (l Location) part(number int) object { return object{l, partName(number)} }
+func (l Location) index() object          { return object{l, indexName} }
+
+func (o object) damaged(records span, cause error) error {
+	what := "the object"
+	if records.start.Record < records.end.Record {
+		what = fmt.Sprintf("records %d to %d", records.start.Record, records.end.Record-1)
+	}
+	return fmt.Errorf("%w at %v: %s cannot be read: %s: %w", ErrDamaged, o.in, what, o.name, cause)
+}
+
+func (o object) failed(err error) error { return fmt.Errorf("read %s of %v: %w", o.name, o.in, err) }
+
+func (o object) put(ctx context.Context, data []byte) error {
+	if err := o.in.root.store.Put(ctx, o.in.key(o.name), data); err != nil {
+		return fmt.Errorf("write %s to %v: %w", o.name, o.in, err)
+	}
+	return nil
+}
+
+// download is a range of an object, on its way from the store.
+type download struct {
+	object
+	io.ReadCloser
+	size int64 // of the whole object
+}
+
+func (o object) open(ctx context.Context, records span, at, length int64) (download, error) {
+	body, size, err := o.in.root.store.Get(ctx, o.in.key(o.name), at, length)
+	if errors.Is(err, store.ErrNoObject) {
+		return download{}, o.damaged(records, err)
+	} else if err != nil {
+		return download{}, o.failed(err)
+	}
+	return download{o, body, size}, nil
+}
+
+// next fills buffer with the bytes of s, which come next in the download.
+func (d download) next(s span, buffer []byte) error {
+	if s.at+int64(len(buffer)) > d.size {
+		return d.damaged(s, fmt.Errorf("cut short at %d bytes", d.size))
+	}
+	if _, err := io.ReadFull(d, buffer); err != nil {
+		return d.failed(err)
+	}
+	return nil
+}
+
+// read returns length bytes from the beginning of s, and the object's size.
+func (o object) read(ctx context.Context, s span, length int) ([]byte, int64, error) {
+	d, err := o.open(ctx, s, s.at, int64(length))
+	if err != nil {
+		return nil, 0, err
+	}
+	defer d.Close()
+	buffer := make([]byte, length)
+	return buffer, d.size, d.next(s, buffer)
+}
+
+func (o object) readPage(ctx context.Context, page span) ([]span, error) {
+	encoded, _, err := o.read(ctx, page, int(page.bytes))
+	if err != nil {
+		return nil, err
+	}
+	parts, err := decodePage(encoded, page)
+	if err != nil {
+		return nil, o.damaged(page, err)
+	}
+	return parts, nil
+}
+
+// readHead returns the head and the size of a part that should hold records.
+func (o object) readHead(ctx context.Context, records span) (head, int64, error) {
+	encoded, size, err := o.read(ctx, span{start: records.start, end: records.end}, headBytes)
+	if err != nil {
+		return head{}, 0, err
+	}
+	h, err := decodeHead(encoded)
+	if err != nil {
+		return head{}, 0, o.damaged(records, err)
+	}
+	return h, size, nil
+}
+
+// readWholeHead is readHead for callers that also care about the part's size.
+// Bytes after the last chunk cost no record, but zstd would trip over them.
+func (o object) readWholeHead(ctx context.Context, records span) (head, error) {
+	h, size, err := o.readHead(ctx, records)
+	if err == nil && size != h.objectBytes() {
+		return head{}, o.damaged(h.span, fmt.Errorf("it has %d bytes and should have %d", size, h.objectBytes()))
+	}
+	return h, err
+}
+
+// chunk is decoded records.
+type chunk struct {
+	runs        []tlog.Run
+	memoryBytes int64
+}
+
+var storedChunks = sync.Pool{New: func() any { return new([maxChunkBytes]byte) }}
+
+// readChunks fetches consecutive chunks of a part with one request, and calls
+// deliver once for each, in order. A damaged chunk does not spoil the next.
+func (o object) readChunks(ctx context.Context, chunks []span, deliver func(i int, c chunk, err error)) {
+	if len(chunks) == 0 {
+		return
+	}
+	first, last := chunks[0], chunks[len(chunks)-1]
+	d, err := o.open(ctx, span{start: first.start, end: last.end}, first.at, last.at+int64(last.bytes)-first.at)
+	if err == nil {
+		defer d.Close()
+	}
+	buffer, _ := storedChunks.Get().(*[maxChunkBytes]byte)
+	for i, s := range chunks {
+		if err == nil {
+			err = d.next(s, buffer[:s.bytes])
+		}
+		if err != nil {
+			deliver(i, chunk{}, err)
+		} else if runs, memoryBytes, err := decodeChunk(buffer[:s.bytes], s); err != nil {
+			deliver(i, chunk{}, o.damaged(s, err))
+		} else {
+			deliver(i, chunk{runs, memoryBytes}, nil)
+		}
+	}
+	if err == nil { // or else an abandoned read may yet write to it
+		storedChunks.Put(buffer)
+	}
+}

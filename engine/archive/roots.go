@@ -1,0 +1,159 @@
+package archive
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"path"
+	"strings"
+
+	"github.com/tlogfs/tlogfs/engine/archive/file"
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+)
+
+// Roots are the places where a node may write and read archives.
+type Roots struct{ roots []*root }
+
+type root struct {
+	address address
+	store   store.Store
+}
+
+func newRoot(text string) (*root, error) {
+	a, err := parseAddress(text)
+	if err != nil {
+		return nil, err
+	}
+	var s store.Store
+	switch a.scheme {
+	case "file":
+		s = file.Store(a.path)
+	default:
+		err = errors.ErrUnsupported
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%v: %w", a, err)
+	}
+	return &root{a, store.Timed(s, cmp.Or(a.access.timeout, defaultTimeout))}, nil
+}
+
+// NewRoots parses the URLs of the roots. It contacts nothing.
+func NewRoots(urls []string) (*Roots, error) {
+	r := &Roots{}
+	for i, text := range urls {
+		added, err := newRoot(text)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("archive root %d: %w", i+1, err), r.Close())
+		}
+		r.roots = append(r.roots, added)
+	}
+	return r, nil
+}
+
+// Close drops the connections to the stores.
+func (r *Roots) Close() (err error) {
+	for _, root := range r.roots {
+		err = errors.Join(err, root.store.Close())
+	}
+	return err
+}
+
+// LocalDirs returns the directories of the file:// roots.
+func (r *Roots) LocalDirs() (dirs []string) {
+	for _, root := range r.roots {
+		if root.address.scheme == "file" {
+			dirs = append(dirs, root.address.path)
+		}
+	}
+	return dirs
+}
+
+// Resolve finds a URL at or below one of the roots, without I/O. The empty
+// string and "default" name the first root. The URL only chooses among the
+// roots: how to reach the store always comes from the root.
+func (r *Roots) Resolve(url string) (Location, error) {
+	if len(r.roots) == 0 {
+		return Location{}, fmt.Errorf("%w: this node was started without --archive-root", ErrOutsideRoots)
+	}
+	if url == "" || strings.EqualFold(url, "default") {
+		return Location{root: r.roots[0], dir: "."}, nil
+	}
+	a, err := parseAddress(url)
+	if err != nil {
+		return Location{}, err
+	}
+	var best Location
+	for _, root := range r.roots {
+		if a.access != (access{}) && a.access != root.address.access {
+			continue
+		}
+		// The innermost root wins: it may be a link out of an outer one.
+		if dir, ok := a.below(root.address); ok && (best.root == nil || len(root.address.path) > len(best.root.address.path)) {
+			best = Location{root: root, dir: dir}
+		}
+	}
+	if best.root == nil && a.access != (access{}) {
+		return Location{}, fmt.Errorf("%w: no root holds %v and has those options", ErrOutsideRoots, a)
+	} else if best.root == nil {
+		return Location{}, fmt.Errorf("%v is %w", a, ErrOutsideRoots)
+	}
+	return best, nil
+}
+
+// Location is a directory in a store.
+type Location struct {
+	root      *root
+	dir       string // relative to the root
+	ownsStore bool
+}
+
+// Locate returns the location that a URL names, taking the options from the URL
+// itself. It is for commands that run as the user who gave the URL. The caller
+// closes the location.
+func Locate(url string) (Location, error) {
+	root, err := newRoot(url)
+	if err != nil {
+		return Location{}, err
+	}
+	return Location{root: root, dir: ".", ownsStore: true}, nil
+}
+
+// Close releases a location that [Locate] returned, and does nothing to others.
+func (l Location) Close() error {
+	if !l.ownsStore {
+		return nil
+	}
+	return l.root.store.Close()
+}
+
+// String returns the canonical URL, which holds no credentials.
+func (l Location) String() string {
+	if l.root == nil {
+		return ""
+	}
+	a := l.root.address
+	a.path = path.Join(a.path, l.dir)
+	return a.String()
+}
+
+// Child returns the location one level down. Characters of name that could lead
+// anywhere else, or that some store refuses, are percent-encoded.
+func (l Location) Child(name string) Location {
+	if name = url.QueryEscape(name); strings.Trim(name, ".") == "" {
+		name = "%2E" + name
+	}
+	return Location{root: l.root, dir: l.key(name)}
+}
+
+// Check proves that an archive can be written here, and leaves nothing behind
+// but a file:// root that was missing.
+func (l Location) Check(ctx context.Context) error {
+	if err := l.root.store.Probe(ctx, l.dir); err != nil {
+		return fmt.Errorf("cannot write to %v: %w", l, err)
+	}
+	return nil
+}
+
+func (l Location) key(name string) string { return path.Join(l.dir, name) }

@@ -1,0 +1,42 @@
+package archive
+
+import (
+	"cmp"
+	"context"
+)
+
+// Verify fetches and checks every stored byte, past the cache, and returns the
+// first damage that it finds. If progress is not nil it is told how many of
+// the log's bytes have been checked.
+func (r *Reader) Verify(ctx context.Context, progress func(doneBytes uint64)) error {
+	if _, err := Open(ctx, r.at, r.manifest.hash[:], r.cache); err != nil {
+		return err
+	}
+	for p, page := range r.manifest.pages {
+		parts, err := r.at.index().readPage(ctx, page)
+		if err != nil {
+			return err
+		}
+		for i, s := range parts {
+			if err := verifyPart(ctx, r.at.part(p*partsPerPage+i), s); err != nil {
+				return err
+			}
+			if progress != nil {
+				progress(s.end.Offset - r.manifest.First.Offset)
+			}
+		}
+	}
+	return nil
+}
+
+func verifyPart(ctx context.Context, part object, listed span) error {
+	h, err := part.readWholeHead(ctx, listed)
+	if err != nil {
+		return err
+	}
+	if h.span != listed {
+		return part.damaged(listed, errWrongPart)
+	}
+	part.readChunks(ctx, h.chunks, func(_ int, _ chunk, failure error) { err = cmp.Or(err, failure) })
+	return err
+}
