@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+var plainFile = entrant{"file", func(s *stage) (system, error) {
+	s.describe("file", "a file on the same disk; `write` then `fdatasync`, with `O_APPEND` and a descriptor and thread for each writer")
+	return directory(s.group.Dir), nil
+}}
+
+// A directory keeps logs as plain files.
+type directory string
+
+func (d directory) create(name string) (log, error) {
+	f := file{path: filepath.Join(string(d), name), sync: true}
+	return f, f.create()
+}
+
+// A file is a log behind a path, on a mount or not.
+type file struct {
+	path string
+	// sync adds an fdatasync to each write.
+	sync bool
+}
+
+func (f file) filePath() string { return f.path }
+func (f file) remove() error    { return os.Remove(f.path) }
+
+func (f file) create() error {
+	w, err := openDescriptor(f.path, unix.O_CREAT|unix.O_EXCL)
+	if err != nil {
+		return err
+	}
+	return w.Close()
+}
+
+func (f file) openWriter(load) (writer, error) {
+	w, err := openDescriptor(f.path, unix.O_APPEND)
+	w.sync = f.sync
+	return w, err
+}
+
+func (f file) read(size int, visit func([]byte) error) error {
+	opened, err := os.Open(f.path)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	reader, record := bufio.NewReaderSize(opened, mib), make([]byte, size)
+	for {
+		if _, err := io.ReadFull(reader, record); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := visit(record); err != nil {
+			return err
+		}
+	}
+}
+
+// A descriptor makes bare system calls: os.File would add a poller, and hide
+// short and interrupted writes.
+type descriptor struct {
+	fd   int
+	sync bool
+}
+
+func openDescriptor(path string, flags int) (descriptor, error) {
+	fd, err := unix.Open(path, flags|unix.O_WRONLY|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return descriptor{}, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return descriptor{fd: fd}, nil
+}
+
+func (d descriptor) append(record []byte) error {
+	written, err := unix.Write(d.fd, record)
+	switch {
+	case err != nil:
+		return os.NewSyscallError("write", err)
+	case written != len(record):
+		return io.ErrShortWrite
+	case d.sync:
+		return os.NewSyscallError("fdatasync", unix.Fdatasync(d.fd))
+	}
+	return nil
+}
+
+func (d descriptor) Close() error { return os.NewSyscallError("close", unix.Close(d.fd)) }

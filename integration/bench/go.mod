@@ -1,0 +1,26 @@
+module github.com/tlogfs/tlogfs/integration/bench
+
+go 1.26.8
+
+replace github.com/tlogfs/tlogfs => ../..
+
+require (
+	github.com/dustin/go-humanize v1.1.0
+	github.com/hanwen/go-fuse/v2 v2.12.1
+	github.com/nats-io/nats.go v1.56.0
+	github.com/prometheus/procfs v0.22.0
+	github.com/redis/rueidis v1.0.80
+	github.com/tlogfs/tlogfs v0.0.0
+	github.com/twmb/franz-go v1.22.3
+	github.com/twmb/franz-go/pkg/kmsg v1.15.1
+	golang.org/x/sync v0.25.0
+	golang.org/x/sys v0.51.0
+)
+
+require (
+	github.com/klauspost/compress v1.21.0 // indirect
+	github.com/nats-io/nkeys v0.4.16 // indirect
+	github.com/nats-io/nuid v1.0.1 // indirect
+	github.com/pierrec/lz4/v4 v4.1.33 // indirect
+	golang.org/x/crypto v0.57.0 // indirect
+)

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Measures tlogfs beside NATS JetStream, Redis Streams, Kafka and a plain file.
+#   scripts/bench.sh                              all but the long rows
+#   scripts/bench.sh -rows 1,2 -systems tlogfs    a quick look; -help lists the flags and rows
+#   scripts/bench.sh -rows all -docs              everything, then rewrite docs/performance.md
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=scripts/cache.sh
+source "$root/scripts/cache.sh"
+bench=$root/integration/bench
+
+install_nats() {
+	local version=v2.15.3
+	local dir=$cache/nats-server-$version
+	[[ -x $dir/nats-server ]] || GOBIN=$dir go install "github.com/nats-io/nats-server/v2@$version"
+	ln -sf "$dir/nats-server" "$cache/bin/nats-server"
+}
+
+install_kafka() {
+	local version=4.4.0
+	local dir=$cache/kafka-$version
+	if [[ ! -d $dir ]]; then
+		mvn --quiet --batch-mode --file "$bench/kafka.pom.xml" -Dkafka.version=$version \
+			org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+			-DincludeScope=runtime -DoutputDirectory="$dir.partial"
+		mv "$dir.partial" "$dir"
+	fi
+	export KAFKA_LIBS=$dir
+}
+
+go -C "$bench" build -o "$cache/bin/tlogfs-bench" .
+command=("$cache/bin/tlogfs-bench" -dir "$cache" -results "$cache/bench-results.json")
+
+cd "$root"
+systems=$("${command[@]}" -list-systems "$@")
+for system in $systems; do
+	case $system in
+	nats) install_nats ;;
+	redis) conda_install redis-server 8.8.0 redis-server ;;
+	kafka) install_kafka ;;
+	esac
+done
+exec "${command[@]}" "$@"
