@@ -1,8 +1,23 @@
 package archive_test
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+	"github.com/tlogfs/tlogfs/tlog"
 )
+
+var errDeposed = errors.New("no longer the leader")
 
 func TestRoundTrip(t *testing.T) {
 	emptyRecords := &testLog{}
@@ -21,5 +36,178 @@ func TestRoundTrip(t *testing.T) {
 			l.expectAt(t, at, l.copyTo(t, at))
 			l.expectZstd(t, dir)
 		})
+	}
+}
+
+// history copies the log once, and returns the hash and every Progress saved.
+func (l *testLog) history(t *testing.T, to archive.Location) (hash []byte, saved []archive.Progress) {
+	t.Helper()
+	hash, err := archive.Copy(t.Context(), to, l.description(), archive.Progress{}, l.source(0), func(p archive.Progress) error {
+		saved = append(saved, p)
+		return nil
+	})
+	check(t, err)
+	return hash, saved
+}
+
+func TestResumingDoesNotBeginAgain(t *testing.T) {
+	l := mixedLog(5, 60*mib)
+	at, dir := tempLocation(t)
+	var saved archive.Progress
+	var hash []byte
+	for attempt := uint64(0); hash == nil; attempt++ {
+		from, source := saved, l.source(attempt)
+		read := func(ctx context.Context, record uint64) ([]tlog.Run, error) {
+			if record < from.Next.Record {
+				t.Errorf("resumed from %+v, but read record %d", from, record)
+			}
+			return source(ctx, record)
+		}
+		var err error
+		hash, err = archive.Copy(t.Context(), at, l.description(), from, read, func(p archive.Progress) error {
+			saved = p
+			return errDeposed
+		})
+		if hash == nil {
+			expectError(t, err, errDeposed)
+		} else if attempt < 2 {
+			t.Errorf("only %d attempts were interrupted", attempt)
+		}
+	}
+	l.expectAt(t, at, hash)
+	l.expectZstd(t, dir)
+}
+
+func TestResumingCopiesWhatIsMissing(t *testing.T) {
+	l := mixedLog(6, 42*mib)
+	at, dir := tempLocation(t)
+	want, saved := l.history(t, at)
+	for _, name := range []string{"0000000000.zst", "0000000002.zst", "0000000003.zst", "index", "manifest.json"} {
+		check(t, os.Remove(filepath.Join(dir, name)))
+	}
+	leftover := filepath.Join(dir, store.TempName())
+	check(t, os.WriteFile(leftover, []byte("half a part"), 0o600))
+	for to, from := range map[archive.Location]archive.Progress{at: saved[len(saved)-1], at.Child("other node"): saved[0]} {
+		_, err := archive.Copy(t.Context(), to, l.description(), from, l.source(9), ignoreProgress)
+		check(t, err)
+		l.expectAt(t, to, want)
+	}
+	l.expectZstd(t, dir)
+	_, err := os.Stat(leftover)
+	expectError(t, err, os.ErrNotExist)
+}
+
+func TestDeposedLeadersKeepUploading(t *testing.T) {
+	l := mixedLog(7, 25*mib)
+	want, saved := l.history(t, locate(t, "file://"+t.TempDir()))
+	at, dir := tempLocation(t)
+	var group errgroup.Group
+	for i, from := range []archive.Progress{{}, {}, saved[0], saved[len(saved)-1]} {
+		group.Go(func() error {
+			hash, err := archive.Copy(t.Context(), at, l.description(), from, l.source(uint64(i)), ignoreProgress)
+			if err == nil && !bytes.Equal(hash, want) {
+				return errors.New("an attempt made another manifest")
+			}
+			return err
+		})
+	}
+	check(t, group.Wait())
+	l.expectAt(t, at, want)
+	l.expectZstd(t, dir)
+}
+
+func TestFirstManifestStands(t *testing.T) {
+	l := mixedLog(8, 1000)
+	at, _ := tempLocation(t)
+	want := l.copyTo(t, at)
+	d := l.description()
+	d.Path = "renamed"
+	got, err := archive.Copy(t.Context(), at, d, archive.Progress{}, l.source(1), ignoreProgress)
+	if err != nil || !bytes.Equal(got, want) {
+		t.Errorf("after a rename: %x, %v; want %x", got, err, want)
+	}
+	d.Log++
+	_, err = archive.Copy(t.Context(), at, d, archive.Progress{}, l.source(1), ignoreProgress)
+	expectError(t, err, nil, "another archive")
+
+	other := mixedLog(8, 1000)
+	other.records[0].UID++
+	_, err = archive.Copy(t.Context(), at, other.description(), archive.Progress{}, other.source(1), ignoreProgress)
+	expectError(t, err, archive.ErrDamaged, "other records")
+	l.expectAt(t, at, want)
+}
+
+func TestCopyStopsAtEnd(t *testing.T) {
+	whole := mixedLog(9, 100_000)
+	half := &testLog{whole.first, whole.records[7].Position, whole.records[:7]}
+	at, _ := tempLocation(t)
+	hash, err := archive.Copy(t.Context(), at, half.description(), archive.Progress{}, whole.source(0), ignoreProgress)
+	check(t, err)
+	half.expectAt(t, at, hash)
+}
+
+func TestCopyRefusesBadSources(t *testing.T) {
+	d := archive.Description{End: tlog.Position{Record: 1, Offset: 2}}
+	for words, runs := range map[string][]tlog.Run{
+		"ends there":    nil,
+		"got record 1":  {{Start: tlog.Position{Record: 1}, Count: 1, Sizes: []byte{2}, Data: []byte("ab")}},
+		"malformed":     {{Count: 1, Sizes: []byte{3}, Data: []byte("ab")}},
+		"end at byte 1": {{Count: 1, Sizes: []byte{1}, Data: []byte("a")}},
+	} {
+		at, _ := tempLocation(t)
+		read := func(context.Context, uint64) ([]tlog.Run, error) { return runs, nil }
+		_, err := archive.Copy(t.Context(), at, d, archive.Progress{}, read, ignoreProgress)
+		expectError(t, err, nil, words)
+		expectEntries(t, at.Store(), ".")
+	}
+}
+
+// repeated is a log of count copies of a record, each with its own time.
+func repeated(record []byte, count uint64) (archive.Description, archive.Source) {
+	run := tlog.Run{Node: "n1"}
+	run.Add(record)
+	runs := slices.Repeat([]tlog.Run{run}, 1000)
+	position := func(n uint64) tlog.Position { return tlog.Position{Record: n, Offset: n * uint64(len(record))} }
+	return archive.Description{End: position(count)}, func(_ context.Context, n uint64) ([]tlog.Run, error) {
+		for i := range runs {
+			runs[i].Start, runs[i].Time = position(n+uint64(i)), timeOf(n+uint64(i))
+		}
+		return runs, nil
+	}
+}
+
+func timeOf(record uint64) int64 { return int64(1e18 + record*100_000 + record*record%99_991) }
+
+func liveBytes() int64 {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	d, source := repeated(randomBytes(tlog.MaxRecordBytes), 150)
+	at, _ := tempLocation(t)
+	runtime.GC() // pools take two collections to empty
+	before, peak := liveBytes(), int64(0)
+	hash, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, func(archive.Progress) error {
+		peak = max(peak, liveBytes()-before)
+		return nil
+	})
+	check(t, err)
+	if t.Logf("Copy held %d MiB", peak/mib); peak > 64*mib {
+		t.Error("that is too much")
+	}
+
+	r := open(t, at, hash)
+	peak = 0
+	for n := range d.End.Record {
+		_, err := r.Read(t.Context(), tlog.AtRecord(n), mib)
+		if check(t, err); n%10 == 0 {
+			peak = max(peak, liveBytes()-before)
+		}
+	}
+	if t.Logf("reading with a cache of 48 MiB held %d MiB", peak/mib); peak > 64*mib {
+		t.Error("that is too much")
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/archive/file"
+	"github.com/tlogfs/tlogfs/engine/archive/hdfs"
+	"github.com/tlogfs/tlogfs/engine/archive/s3"
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 )
 
@@ -27,16 +29,22 @@ func newRoot(text string) (*root, error) {
 		return nil, err
 	}
 	var s store.Store
+	timeout := cmp.Or(a.access.timeout, defaultTimeout)
 	switch a.scheme {
 	case "file":
 		s = file.Store(a.path)
-	default:
-		err = errors.ErrUnsupported
+	case "hdfs":
+		s = hdfs.New(a.host, a.path, timeout)
+	case "s3":
+		s, err = s3.New(s3.Config{
+			Endpoint: a.endpoint, Region: a.region, Bucket: a.host, Prefix: a.path,
+			InstanceCredentials: a.access.instanceCredentials,
+		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", a, err)
 	}
-	return &root{a, store.Timed(s, cmp.Or(a.access.timeout, defaultTimeout))}, nil
+	return &root{a, store.Timed(s, timeout)}, nil
 }
 
 // NewRoots parses the URLs of the roots. It contacts nothing.

@@ -120,8 +120,10 @@ type timedBody struct {
 // Read fills p if it can, so that a goroutine is paid for once for each buffer.
 func (b *timedBody) Read(p []byte) (int, error) {
 	return await(b.ctx, b.store, func() (filled int, err error) {
-		for n := 0; filled < len(p) && err == nil; filled += n {
+		for filled < len(p) && err == nil {
+			var n int
 			n, err = b.inner.Read(p[filled:])
+			filled += n
 		}
 		return filled, err
 	})

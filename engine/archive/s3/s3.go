@@ -1,0 +1,174 @@
+// Package s3 keeps archives in a bucket of Amazon S3 or a service like it.
+package s3
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+)
+
+// attempts rides out a stray 503, and still reports an outage within seconds.
+const attempts = 5
+
+// Config says where a store is. Keys come from the environment.
+type Config struct {
+	Endpoint string // http://host:port or https://host:port; empty for Amazon
+	Region   string // empty for the environment's, or else the bucket's
+	Bucket   string
+	Prefix   string
+
+	// InstanceCredentials asks the cloud's metadata service for keys.
+	InstanceCredentials bool
+}
+
+// Store is the objects below a prefix.
+type Store struct {
+	client         *minio.Core
+	transport      *http.Transport
+	bucket, prefix string
+}
+
+// New returns a store. It contacts nothing.
+func New(c Config) (*Store, error) {
+	scheme, host, _ := strings.Cut(cmp.Or(c.Endpoint, "https://s3.amazonaws.com"), "://")
+	transport, err := minio.DefaultTransport(scheme == "https")
+	if err != nil {
+		return nil, err
+	}
+	transport.ResponseHeaderTimeout = 0 // the context has the deadline
+	client, err := minio.NewCore(host, &minio.Options{
+		Creds:      newCredentials(c.InstanceCredentials),
+		Secure:     scheme == "https",
+		Transport:  transport,
+		Region:     cmp.Or(c.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
+		MaxRetries: attempts,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Store{client, transport, c.Bucket, c.Prefix}, nil
+}
+
+func (s *Store) name(key string) string { return path.Join("/", s.prefix, key)[1:] }
+
+// Probe implements [store.Store]. It sends an object with a wrong checksum. A
+// refusal for that reason proves the right to write, and that Put's checksums
+// are checked, and it leaves nothing even in a bucket that forbids deletion.
+func (s *Store) Probe(ctx context.Context, dir string) error {
+	key := path.Join(dir, store.TempName())
+	switch err := s.put(ctx, key, []byte("probe"), md5.Sum(nil)); {
+	case err == nil:
+		err = s.client.RemoveObject(ctx, s.bucket, s.name(key), minio.RemoveObjectOptions{})
+		return errors.Join(errors.New("the server does not check Content-MD5, so uploads cannot be verified"), s.translate(err))
+	case minio.ToErrorResponse(err).Code != "BadDigest":
+		return s.translate(err)
+	}
+	// An archive that cannot be read back would be of no use.
+	body, _, err := s.Get(ctx, key, 0, 1)
+	if err == nil {
+		return errors.Join(errors.New("the server kept an object that it refused"), body.Close())
+	} else if !errors.Is(err, store.ErrNoObject) {
+		return fmt.Errorf("reading: %w", err)
+	}
+	return nil
+}
+
+// Put implements [store.Store].
+func (s *Store) Put(ctx context.Context, key string, data []byte) error {
+	return s.translate(s.put(ctx, key, data, md5.Sum(data)))
+}
+
+func (s *Store) put(ctx context.Context, key string, data []byte, sum [md5.Size]byte) error {
+	// The signature covers Content-MD5, so hashing the body again adds nothing.
+	options := minio.PutObjectOptions{DisableContentSha256: true}
+	options.SetMatchETagExcept("*")
+	_, err := s.client.PutObject(ctx, s.bucket, s.name(key), bytes.NewReader(data), int64(len(data)),
+		base64.StdEncoding.EncodeToString(sum[:]), "", options)
+	return err
+}
+
+// Get implements [store.Store].
+func (s *Store) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, int64, error) {
+	var options minio.GetObjectOptions
+	if err := options.SetRange(offset, offset+length-1); err != nil {
+		return nil, 0, err
+	}
+	body, info, header, err := s.client.GetObject(ctx, s.bucket, s.name(key), options)
+	if minio.ToErrorResponse(err).Code == minio.InvalidRange {
+		info, err = s.client.StatObject(ctx, s.bucket, s.name(key), minio.StatObjectOptions{})
+		return http.NoBody, info.Size, s.translate(err)
+	} else if err != nil {
+		return nil, 0, s.translate(err)
+	}
+	if info.Size == 0 { // an empty object has no ranges, and some servers send it whole
+		return body, 0, nil
+	}
+	sent, total, _ := strings.Cut(header.Get("Content-Range"), "/")
+	size, err := strconv.ParseInt(total, 10, 64)
+	if err != nil || sent != fmt.Sprintf("bytes %d-%d", offset, min(offset+length, size)-1) {
+		return nil, 0, errors.Join(errors.New("the server did not send the range that was asked for"), body.Close())
+	}
+	return body, size, nil
+}
+
+// List implements [store.Store].
+func (s *Store) List(ctx context.Context, dir string) (entries []store.Entry, err error) {
+	prefix := strings.TrimPrefix(s.name(dir)+"/", "/")
+	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: prefix}) {
+		if object.Err != nil {
+			return nil, s.translate(object.Err)
+		}
+		// Keys are free text, and those that are not clean paths are not ours.
+		if name, isDir := strings.CutSuffix(strings.TrimPrefix(object.Key, prefix), "/"); name != "" && name != "." && name != ".." {
+			entries = append(entries, store.Entry{Name: name, IsDir: isDir})
+		}
+	}
+	return entries, ctx.Err() // a cancelled listing just stops
+}
+
+// Sweep implements [store.Store]. An interrupted request leaves nothing.
+func (*Store) Sweep(context.Context, string) error { return nil }
+
+// Close implements [store.Store].
+func (s *Store) Close() error {
+	s.transport.CloseIdleConnections()
+	return nil
+}
+
+// translate keeps the code of the server's answer and drops its message, which
+// may quote the access key or the session token.
+func (s *Store) translate(err error) error {
+	answer, ok := errors.AsType[minio.ErrorResponse](err)
+	if !ok {
+		return err
+	}
+	err = fmt.Errorf("the server answered %d %.64q", answer.StatusCode, answer.Code)
+	switch {
+	case answer.Code == minio.NoSuchKey:
+		return store.ErrNoObject
+	case answer.Code == minio.NoSuchBucket:
+		return fmt.Errorf("bucket %s %w", s.bucket, store.ErrNotFound)
+	case answer.StatusCode == http.StatusPreconditionFailed:
+		return store.ErrExists
+	case answer.StatusCode == http.StatusForbidden, answer.StatusCode == http.StatusUnauthorized,
+		answer.Code == "ExpiredToken", answer.Code == "InvalidToken":
+		return fmt.Errorf("%w: %w", store.ErrDenied, err)
+	case answer.Code == minio.AuthorizationHeaderMalformed, answer.StatusCode == http.StatusMovedPermanently:
+		return fmt.Errorf("%w; is the region right?", err)
+	}
+	return err
+}

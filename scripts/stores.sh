@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs the servers that the archive tests run against, MinIO and HDFS, into
+# the cache directory. Without a server's installer its tests are skipped, which
+# is an error if CI=true.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/cache.sh
+source scripts/cache.sh
+
+skip() {
+	echo "$0: skipping the $1 tests: $2" >&2
+	[[ ${CI:-} != true ]]
+}
+
+if [[ -x $cache/bin/minio ]] || command -v micromamba >/dev/null; then
+	[[ -x $cache/bin/minio ]] || conda_install minio-server 2025.01.20.14.49.07 minio
+else
+	skip S3 "installing MinIO needs micromamba on PATH"
+fi
+
+# The copy of the POM says which jars are there, and comes last.
+pom=integration/stores/hadoop.pom.xml
+if ! command -v javac >/dev/null; then
+	skip HDFS "HDFS needs a JDK (17 or later) on PATH"
+elif cmp -s "$pom" "$cache/hadoop/pom.xml"; then
+	: # installed
+elif command -v mvn >/dev/null; then
+	rm -rf "$cache/hadoop"
+	mvn --quiet --batch-mode --file "$pom" dependency:copy-dependencies -DoutputDirectory="$(realpath "$cache")/hadoop" >&2
+	cp "$pom" "$cache/hadoop/pom.xml"
+else
+	skip HDFS "installing Hadoop needs mvn on PATH"
+fi
