@@ -32,8 +32,8 @@ go -C "$bench" build -o "$cache/bin/tlogfs-bench" .
 command=("$cache/bin/tlogfs-bench" -dir "$cache" -results "$cache/bench-results.json")
 
 cd "$root"
-systems=$("${command[@]}" -list-systems "$@")
-for system in $systems; do
+# The real run reports bad flags and prints the help.
+for system in $("${command[@]}" -list-systems "$@" 2>/dev/null); do
 	case $system in
 	nats) install_nats ;;
 	redis) conda_install redis-server 8.8.0 redis-server ;;

@@ -12,7 +12,7 @@ import (
 )
 
 // segmentSuffix ends the name of a file that holds a segment's records.
-const segmentSuffix = ".seg"
+const segmentSuffix = ".tlog"
 
 // A segmentWatch sees, from outside a node, which segment files it opens or reads.
 type segmentWatch struct {
