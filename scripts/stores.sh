@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Installs the servers that the archive tests run against, MinIO and HDFS, into
-# the cache directory. Without a server's installer its tests are skipped, which
-# is an error if CI=true.
+# Installs the servers that the archive tests run against, MinIO, HDFS and a
+# Kerberos KDC, into the cache directory. Without a server's installer its tests
+# are skipped, which is an error if CI=true.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/cache.sh
@@ -12,10 +12,12 @@ skip() {
 	[[ ${CI:-} != true ]]
 }
 
-if [[ -x $cache/bin/minio ]] || command -v micromamba >/dev/null; then
-	[[ -x $cache/bin/minio ]] || conda_install minio-server 2025.01.20.14.49.07 minio
-else
-	skip S3 "installing MinIO needs micromamba on PATH"
+if command -v micromamba >/dev/null; then
+	conda_install minio-server 2025.01.20.14.49.07 minio
+	conda_install krb5 1.22.2 kinit
+	ln -sfn krb5-1.22.2 "$cache/krb5"
+elif [[ ! -x $cache/bin/minio || ! -d $cache/krb5 ]]; then
+	skip "S3 and Kerberos" "installing their servers needs micromamba on PATH"
 fi
 
 # The copy of the POM says which jars are there, and comes last.

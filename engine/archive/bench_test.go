@@ -32,11 +32,10 @@ func (e endless) ReadAt(p []byte, offset int64) (n int, _ error) {
 // one object with minio-go's defaults. Both downloads are checksummed.
 func BenchmarkMinIO(b *testing.B) {
 	client := useMinIO(b).Client
-	record := randomBytes(mib / 2)
-	d, source := repeated(record, 2**benchMiB)
+	d, source := generated(mib/2, 2**benchMiB)
 	size, want := int64(d.End.Offset), uint32(0)
-	for range d.End.Record {
-		want = crc32.Update(want, crc32.IEEETable, record)
+	for at := int64(0); at < size; at += mib {
+		want = crc32.Update(want, crc32.IEEETable, noise[at%int64(len(noise)):][:mib])
 	}
 	spent := map[string]time.Duration{}
 	timed := func(name string, work func()) {
@@ -49,7 +48,7 @@ func BenchmarkMinIO(b *testing.B) {
 		at := locate(b, useMinIO(b).URL(prefix+"/archive"))
 		ours, theirs := crc32.NewIEEE(), crc32.NewIEEE()
 		timed("put", func() {
-			_, err := client.PutObject(b.Context(), stores.Bucket, prefix+"/raw", io.NewSectionReader(endless(record), 0, size), size, minio.PutObjectOptions{})
+			_, err := client.PutObject(b.Context(), stores.Bucket, prefix+"/raw", io.NewSectionReader(endless(noise), 0, size), size, minio.PutObjectOptions{})
 			check(b, err)
 		})
 		timed("Copy", func() {

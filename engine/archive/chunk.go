@@ -87,13 +87,22 @@ func (b *chunkBuilder) finish(part []byte, start, end tlog.Position) ([]byte, sp
 }
 
 // decoder is shared, and serves as many calls at once as there are processors.
-var decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-	return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxChunkWeight))
-})
+type decoder func() (*zstd.Decoder, error)
+
+// The CRC of a chunk covers its frames, so readers save the time that zstd's
+// own checksum takes. That one also catches a fault in compressing.
+var readingDecoder, verifyingDecoder = newDecoder(false), newDecoder(true)
+
+func newDecoder(checkFrames bool) decoder {
+	return sync.OnceValues(func() (*zstd.Decoder, error) {
+		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxChunkWeight),
+			zstd.IgnoreChecksum(!checkFrames))
+	})
+}
 
 // decodeChunk returns the runs of a chunk, which share no memory with stored,
 // and about how much memory they take.
-func decodeChunk(stored []byte, s span) (runs []tlog.Run, memoryBytes int64, err error) {
+func decodeChunk(decoder decoder, stored []byte, s span) (runs []tlog.Run, memoryBytes int64, err error) {
 	if checksum(stored) != s.crc {
 		return nil, 0, errChecksum
 	}

@@ -163,9 +163,9 @@ func adopt(ctx context.Context, o object, data []byte, ours head) (span, error) 
 	if theirs.start != ours.start || len(theirs.chunks) != len(ours.chunks) {
 		return span{}, different
 	}
-	o.readChunks(ctx, theirs.chunks, func(i int, stored chunk, readErr error) {
+	o.readChunks(ctx, verifyingDecoder, theirs.chunks, func(i int, stored chunk, readErr error) {
 		s := ours.chunks[i]
-		want, _, decodeErr := decodeChunk(data[s.at:][:s.bytes], s)
+		want, _, decodeErr := decodeChunk(readingDecoder, data[s.at:][:s.bytes], s)
 		if err == nil {
 			err = errors.Join(readErr, decodeErr)
 		}

@@ -3,6 +3,7 @@ package archive_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
@@ -162,15 +163,18 @@ func TestCopyRefusesBadSources(t *testing.T) {
 	}
 }
 
-// repeated is a log of count copies of a record, each with its own time.
-func repeated(record []byte, count uint64) (archive.Description, archive.Source) {
-	run := tlog.Run{Node: "n1"}
-	run.Add(record)
-	runs := slices.Repeat([]tlog.Run{run}, 1000)
-	position := func(n uint64) tlog.Position { return tlog.Position{Record: n, Offset: n * uint64(len(record))} }
+// noise repeats too rarely for a compressor to gain by it.
+var noise = randomBytes(8 * mib)
+
+// generated is a log of count records of noise, each with its own time.
+func generated(recordBytes, count uint64) (archive.Description, archive.Source) {
+	runs := slices.Repeat([]tlog.Run{{Node: "n1", Count: 1, Sizes: binary.AppendUvarint(nil, recordBytes)}}, 1000)
+	position := func(n uint64) tlog.Position { return tlog.Position{Record: n, Offset: n * recordBytes} }
 	return archive.Description{End: position(count)}, func(_ context.Context, n uint64) ([]tlog.Run, error) {
 		for i := range runs {
-			runs[i].Start, runs[i].Time = position(n+uint64(i)), timeOf(n+uint64(i))
+			start := position(n + uint64(i))
+			at := min(start.Offset%uint64(len(noise)), uint64(len(noise))-recordBytes)
+			runs[i].Start, runs[i].Time, runs[i].Data = start, timeOf(start.Record), noise[at:][:recordBytes]
 		}
 		return runs, nil
 	}
@@ -186,7 +190,7 @@ func liveBytes() int64 {
 }
 
 func TestMemoryIsBounded(t *testing.T) {
-	d, source := repeated(randomBytes(tlog.MaxRecordBytes), 150)
+	d, source := generated(tlog.MaxRecordBytes, 150)
 	at, _ := tempLocation(t)
 	runtime.GC() // pools take two collections to empty
 	before, peak := liveBytes(), int64(0)

@@ -112,7 +112,7 @@ func FuzzChunk(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stored []byte) {
 		s := s
 		s.crc = checksum(stored)
-		if runs, _, err := decodeChunk(stored, s); err == nil {
+		if runs, _, err := decodeChunk(readingDecoder, stored, s); err == nil {
 			expectRuns(t, runs, s.start, s.end.Offset-s.start.Offset)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/archive/store"
 	"github.com/tlogfs/tlogfs/integration/stores"
 )
 
@@ -33,10 +34,31 @@ func TestHDFSDataNodeDies(t *testing.T) {
 		}
 		killed = true
 		t.Cleanup(func() { check(t, server.ReviveDataNodes()) })
-		return server.KillDataNode()
+		_, err := server.KillDataNode()
+		return err
 	})
 	check(t, err)
 	l.expectAt(t, at, hash)
+}
+
+func TestHDFSDataNodeHangs(t *testing.T) {
+	server := useHDFS(t)
+	at, l := locate(t, server.URL(rand.Text())), mixedLog(1, 30*mib)
+	hash := l.copyTo(t, at)
+	address, err := server.KillDataNode()
+	check(t, err)
+	defer func() { check(t, server.ReviveDataNodes()) }()
+	silent, err := net.Listen("tcp", address)
+	check(t, err)
+	defer silent.Close()
+	l.expectAt(t, locate(t, at.String()+"?timeout=12s"), hash)
+}
+
+func TestHDFSSweep(t *testing.T) {
+	s := locate(t, useHDFS(t).URL(rand.Text())).Store()
+	check(t, s.Put(t.Context(), store.TempName(), []byte("half a part")))
+	check(t, s.Sweep(t.Context(), "."))
+	expectEntries(t, s, ".")
 }
 
 func TestHDFSWithHAAndKerberos(t *testing.T) {

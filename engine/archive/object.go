@@ -122,7 +122,7 @@ var storedChunks = sync.Pool{New: func() any { return new([maxChunkBytes]byte) }
 
 // readChunks fetches consecutive chunks of a part with one request, and calls
 // deliver once for each, in order. A damaged chunk does not spoil the next.
-func (o object) readChunks(ctx context.Context, chunks []span, deliver func(i int, c chunk, err error)) {
+func (o object) readChunks(ctx context.Context, decoder decoder, chunks []span, deliver func(i int, c chunk, err error)) {
 	if len(chunks) == 0 {
 		return
 	}
@@ -138,7 +138,7 @@ func (o object) readChunks(ctx context.Context, chunks []span, deliver func(i in
 		}
 		if err != nil {
 			deliver(i, chunk{}, err)
-		} else if runs, memoryBytes, err := decodeChunk(buffer[:s.bytes], s); err != nil {
+		} else if runs, memoryBytes, err := decodeChunk(decoder, buffer[:s.bytes], s); err != nil {
 			deliver(i, chunk{}, o.damaged(s, err))
 		} else {
 			deliver(i, chunk{runs, memoryBytes}, nil)

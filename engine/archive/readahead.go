@@ -64,7 +64,7 @@ func (r *Reader) readAhead(ctx context.Context, next tlog.Position, streak int) 
 		}
 		// Later parts can wait for room, and then need only one request.
 		first, items := r.cache.claimAhead(keys, bytes, ahead > 0)
-		go part.readChunks(ctx, chunks[first:][:len(items)], func(i int, c chunk, err error) {
+		go part.readChunks(ctx, readingDecoder, chunks[first:][:len(items)], func(i int, c chunk, err error) {
 			r.cache.complete(items[i], c.runs, c.memoryBytes, err)
 		})
 	}

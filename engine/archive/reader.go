@@ -60,7 +60,7 @@ func (r *Reader) Read(ctx context.Context, seek tlog.Seek, maxBytes int) ([]tlog
 		go r.readAhead(context.WithoutCancel(ctx), s.end, streak)
 	}
 	runs, err := cached(ctx, r.cache, r.key(part, s), func() (runs []tlog.Run, memoryBytes int64, err error) {
-		part.readChunks(ctx, chunks[:1], func(_ int, c chunk, failure error) {
+		part.readChunks(ctx, readingDecoder, chunks[:1], func(_ int, c chunk, failure error) {
 			runs, memoryBytes, err = c.runs, c.memoryBytes, failure
 		})
 		return runs, memoryBytes, err

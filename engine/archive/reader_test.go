@@ -88,7 +88,7 @@ func TestIndexOfSeveralPages(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it takes 70 million records to fill a page")
 	}
-	d, source := repeated(nil, 70_000_000)
+	d, source := generated(0, 70_000_000)
 	at, dir := tempLocation(t)
 	hash, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, ignoreProgress)
 	check(t, err)

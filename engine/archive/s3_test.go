@@ -107,8 +107,8 @@ func TestS3Outages(t *testing.T) {
 
 func TestLookupsFetchLittle(t *testing.T) {
 	proxy, prefix := useProxy(t), rand.Text()
-	large, largeSource := repeated(randomBytes(tlog.MaxRecordBytes), 40)
-	tiny, tinySource := repeated(randomBytes(108), *tinyRecords)
+	large, largeSource := generated(tlog.MaxRecordBytes, 40)
+	tiny, tinySource := generated(108, *tinyRecords)
 	for name, log := range map[string]struct {
 		archive.Description
 		archive.Source

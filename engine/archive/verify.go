@@ -37,6 +37,6 @@ func verifyPart(ctx context.Context, part object, listed span) error {
 	if h.span != listed {
 		return part.damaged(listed, errWrongPart)
 	}
-	part.readChunks(ctx, h.chunks, func(_ int, _ chunk, failure error) { err = cmp.Or(err, failure) })
+	part.readChunks(ctx, verifyingDecoder, h.chunks, func(_ int, _ chunk, failure error) { err = cmp.Or(err, failure) })
 	return err
 }

@@ -51,9 +51,13 @@ public class MiniHDFS {
     answers.println(addresses);
 
     Deque<MiniDFSCluster.DataNodeProperties> dead = new ArrayDeque<>();
-    for (Scanner commands = new Scanner(System.in); commands.hasNextLine(); answers.println("ok")) {
+    for (Scanner commands = new Scanner(System.in); commands.hasNextLine();) {
+      String answer = "ok";
       switch (commands.nextLine()) {
-        case "kill-datanode" -> dead.add(cluster.stopDataNode(0));
+        case "kill-datanode" -> {
+          answer = "127.0.0.1:" + cluster.getDataNodes().get(0).getXferPort();
+          dead.add(cluster.stopDataNode(0));
+        }
         case "revive-datanodes" -> {
           while (!dead.isEmpty()) {
             cluster.restartDataNode(dead.remove(), true);
@@ -67,6 +71,7 @@ public class MiniHDFS {
         }
         default -> throw new IllegalArgumentException("unknown command");
       }
+      answers.println(answer);
     }
   }
 }

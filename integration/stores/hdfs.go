@@ -115,26 +115,31 @@ func (h *HDFS) answer() (string, error) {
 	if err != nil {
 		return "", h.process.failed(err)
 	}
-	return line, nil
+	return strings.TrimSpace(line), nil
 }
 
-func (h *HDFS) command(name string) error {
+func (h *HDFS) command(name string) (answer string, err error) {
 	if _, err := fmt.Fprintln(h.commands, name); err != nil {
-		return h.process.failed(err)
+		return "", h.process.failed(err)
 	}
-	_, err := h.answer()
-	return err
+	return h.answer()
 }
 
 // KillDataNode stops one of the running DataNodes. As after a crash, the
-// NameNode is not told, and goes on sending clients to it.
-func (h *HDFS) KillDataNode() error { return h.command("kill-datanode") }
+// NameNode is not told, and goes on sending clients to the address returned.
+func (h *HDFS) KillDataNode() (address string, err error) { return h.command("kill-datanode") }
 
 // ReviveDataNodes starts the killed DataNodes again, with their blocks.
-func (h *HDFS) ReviveDataNodes() error { return h.command("revive-datanodes") }
+func (h *HDFS) ReviveDataNodes() error {
+	_, err := h.command("revive-datanodes")
+	return err
+}
 
 // FailOver makes the standby NameNode the active one.
-func (h *HDFS) FailOver() error { return h.command("fail-over") }
+func (h *HDFS) FailOver() error {
+	_, err := h.command("fail-over")
+	return err
+}
 
 // Stop kills the cluster.
 func (h *HDFS) Stop() {

@@ -35,36 +35,35 @@ key_stash_file = %[3]s/stash
 type KDC struct {
 	conf, serviceKeytab, clientKeytab string
 
-	dir     string
-	process *process
+	prefix, dir string
+	process     *process
 }
 
 func startKDC(dir string) (*KDC, error) {
-	for _, program := range []string{"krb5kdc", "kdb5_util", "kadmin.local"} {
-		if _, err := exec.LookPath(program); err != nil {
-			return nil, fmt.Errorf("%s is %w: Debian has it in krb5-kdc and krb5-admin-server", program, ErrNotInstalled)
-		}
+	prefix, err := installed("krb5")
+	if err != nil {
+		return nil, err
 	}
 	address, err := freeAddress()
 	if err != nil {
 		return nil, err
 	}
-	k := &KDC{conf: dir + "/krb5.conf", serviceKeytab: dir + "/hdfs.keytab", clientKeytab: dir + "/client.keytab", dir: dir}
+	k := &KDC{conf: dir + "/krb5.conf", serviceKeytab: dir + "/hdfs.keytab", clientKeytab: dir + "/client.keytab", prefix: prefix, dir: dir}
 	if err := os.WriteFile(k.conf, fmt.Appendf(nil, krb5Conf, realm, address, dir), 0o644); err != nil {
 		return nil, err
 	}
 	for _, step := range [][]string{
-		{"kdb5_util", "create", "-s", "-P", rand.Text()},
-		{"kadmin.local", "addprinc", "-randkey", servicePrincipal},
-		{"kadmin.local", "addprinc", "-randkey", "+requires_preauth", clientUser},
-		{"kadmin.local", "ktadd", "-k", k.serviceKeytab, servicePrincipal},
-		{"kadmin.local", "ktadd", "-k", k.clientKeytab, clientUser},
+		{"sbin/kdb5_util", "create", "-s", "-P", rand.Text()},
+		{"sbin/kadmin.local", "addprinc", "-randkey", servicePrincipal},
+		{"sbin/kadmin.local", "addprinc", "-randkey", "+requires_preauth", clientUser},
+		{"sbin/kadmin.local", "ktadd", "-k", k.serviceKeytab, servicePrincipal},
+		{"sbin/kadmin.local", "ktadd", "-k", k.clientKeytab, clientUser},
 	} {
 		if err := k.run(step...); err != nil {
 			return nil, err
 		}
 	}
-	if k.process, err = start(k.command("krb5kdc", "-n"), filepath.Join(dir, "kdc.log")); err != nil {
+	if k.process, err = start(k.command("sbin/krb5kdc", "-n"), filepath.Join(dir, "kdc.log")); err != nil {
 		return nil, err
 	}
 	return k, k.process.await(func() error {
@@ -79,11 +78,11 @@ func startKDC(dir string) (*KDC, error) {
 // Kinit logs the client in, and returns the path of its ticket cache.
 func (k *KDC) Kinit() (string, error) {
 	cache := filepath.Join(k.dir, "tickets")
-	return cache, k.run("kinit", "-k", "-t", k.clientKeytab, "-c", cache, clientUser)
+	return cache, k.run("bin/kinit", "-k", "-t", k.clientKeytab, "-c", cache, clientUser)
 }
 
 func (k *KDC) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(args[0], args[1:]...)
+	cmd := exec.Command(filepath.Join(k.prefix, args[0]), args[1:]...)
 	cmd.Env = []string{"KRB5_CONFIG=" + k.conf, "KRB5_KDC_PROFILE=" + k.conf}
 	return cmd
 }

@@ -9,6 +9,7 @@ import (
 	"os/user"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/colinmarc/hdfs/v2"
 	"github.com/colinmarc/hdfs/v2/hadoopconf"
@@ -42,16 +43,15 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var dialled atomic.Value
 	options.DatanodeDialFunc = func(_ context.Context, network, address string) (net.Conn, error) {
-		conn, err := (&net.Dialer{Timeout: s.patience}).DialContext(ctx, network, address)
+		conn, err := s.dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		context.AfterFunc(ctx, func() { _ = conn.Close() })
-		return conn, nil
+		return impatientConn{conn, s.patience}, nil
 	}
-	options.NamenodeDialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+	options.NamenodeDialFunc = func(_ context.Context, network, address string) (net.Conn, error) {
 		dialled.Store(address)
-		return options.DatanodeDialFunc(ctx, network, address)
+		return s.dial(ctx, network, address)
 	}
 	client, err := hdfs.NewClient(options)
 	if err != nil {
@@ -73,6 +73,28 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 	return nil, err
 }
 
+// dial returns a socket that lasts no longer than ctx.
+func (s *Store) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: s.patience}).DialContext(ctx, network, address)
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+// impatientConn gives up on a silent DataNode while there is time to try another.
+type impatientConn struct {
+	net.Conn
+	patience time.Duration
+}
+
+func (c impatientConn) Read(p []byte) (int, error) {
+	if err := c.SetDeadline(time.Now().Add(c.patience)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
 // Close may be called while the connection is in use.
 func (c *connection) Close() error {
 	c.cancel()
@@ -82,23 +104,29 @@ func (c *connection) Close() error {
 	return nil
 }
 
+// nameNodes returns the addresses to try, in order.
+func (s *Store) nameNodes(conf hadoopconf.HadoopConf) []string {
+	if addresses := conf.NamenodesForNameservice(s.authority); len(addresses) > 0 {
+		active, _ := s.active.Load().(string)
+		if i := slices.Index(addresses, active); i > 0 {
+			addresses[0], addresses[i] = active, addresses[0]
+		}
+		return addresses
+	}
+	if _, _, err := net.SplitHostPort(s.authority); err != nil {
+		return []string{s.authority + ":" + defaultPort}
+	}
+	return []string{s.authority}
+}
+
 func (s *Store) options() (options hdfs.ClientOptions, err error) {
 	conf, err := hadoopconf.LoadFromEnvironment()
 	if err != nil {
 		return options, fmt.Errorf("read the Hadoop configuration: %w", err)
 	}
 	options = hdfs.ClientOptionsFromConf(conf)
-	options.Addresses = conf.NamenodesForNameservice(s.authority)
-	if len(options.Addresses) > 1 {
+	if options.Addresses = s.nameNodes(conf); len(options.Addresses) > 1 {
 		options.NamenodeReadTimeout = s.patience
-		active, _ := s.active.Load().(string)
-		if i := slices.Index(options.Addresses, active); i > 0 {
-			options.Addresses[0], options.Addresses[i] = active, options.Addresses[0]
-		}
-	} else if _, _, noPort := net.SplitHostPort(s.authority); len(options.Addresses) == 0 && noPort != nil {
-		options.Addresses = []string{s.authority + ":" + defaultPort}
-	} else if len(options.Addresses) == 0 {
-		options.Addresses = []string{s.authority}
 	}
 	if options.KerberosClient != nil {
 		options.KerberosClient, err = s.kerberos.logIn()

@@ -40,7 +40,7 @@ type Store struct {
 // New returns the store at root on a NameNode or nameservice, for calls that
 // have the given time. It contacts nothing.
 func New(authority, root string, timeout time.Duration) *Store {
-	return &Store{authority: authority, root: root, patience: timeout / 4}
+	return &Store{authority: authority, root: root, patience: timeout / 6}
 }
 
 // Probe implements [store.Store].
