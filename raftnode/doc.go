@@ -1,0 +1,14 @@
+// Package raftnode runs many Raft groups on one node, over one store and one
+// link to each other node.
+//
+// A Host is the node. A Group is its replica of one Raft group, loaded when
+// first needed; the group's Raft log is a tlog.Log, and its state a Machine.
+// Groups have no goroutines: whoever brings a message or a proposal runs Raft
+// under the group's lock, and only disk writes go to a goroutine.
+//
+// A group with nothing to do is not ticked and sends nothing. Links carry one
+// heartbeat for the pair of nodes, and a follower trusts its leader for as long
+// as that node is alive. Elections happen on demand, when a request finds no leader.
+//
+// Locks are taken in this order: Group.mu, the Machine's own, Host.mu, lane.mu.
+package raftnode

@@ -1,0 +1,136 @@
+package raftnode
+
+import (
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+const (
+	maxQueuedProposals = 16 << 10
+	// Proposals wait in the queue while this much is uncommitted.
+	maxUncommittedBytes = 2 * maxInflightBytes
+)
+
+// Proposal is a request for the leader's machine to decide on.
+type Proposal struct {
+	Payload []byte // nil asks for a new segment
+	Origin  NodeID // where the writer is, if leadership should follow it
+	// Done is called once, under the group's lock. Unless the error is ErrUncertain, an error means no effect.
+	Done func(result any, err error)
+}
+
+type proposer struct {
+	queued           []Proposal
+	proposed         []proposedEntry
+	uncommittedBytes int
+	segmentBytes     int64
+	appliedBytes     int // since the state was last saved
+	savedBytes       int
+	configIndex      uint64 // of the last change of members proposed
+	reconciledAt     uint64 // what was applied when a learner was last looked at
+}
+
+type proposedEntry struct {
+	index uint64
+	bytes int
+	done  func(any, error)
+}
+
+// Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
+func (g *Group) Propose(p Proposal) {
+	ran := g.run(func() {
+		if leader := g.Leader(); leader != 0 && leader != g.host.Node || len(g.queued) >= maxQueuedProposals {
+			p.Done(nil, NotLeaderError{leader})
+			return
+		}
+		g.queued = append(g.queued, p)
+		g.needLeader()
+	})
+	if !ran {
+		p.Done(nil, g.Err())
+	}
+}
+
+func (g *Group) takeLead() {
+	_, live := g.log.Segments()
+	g.ready, g.segmentBytes, g.configIndex, g.reconciledAt = true, live.End.Byte, 0, g.applied
+	g.machine.Lead()
+	g.announce()
+}
+
+// propose turns queued proposals into entries, and reports whether it did anything.
+// It waits for the previous write, so that what arrives during one sync shares the next.
+func (g *Group) propose() bool {
+	if len(g.queued) == 0 || !g.ready || g.writing || len(g.unwritten) > 0 || g.raft.BasicStatus().LeadTransferee != raft.None {
+		return false
+	}
+	if g.followWriter() {
+		return true
+	}
+	var entries []*raftpb.Entry
+	add := func(payload []byte, done func(any, error)) {
+		entries = append(entries, &raftpb.Entry{Data: payload})
+		g.proposed = append(g.proposed, proposedEntry{g.last + uint64(len(entries)), len(payload), done})
+		g.uncommittedBytes += len(payload)
+	}
+	waiting := len(g.queued)
+	for len(g.queued) > 0 && g.uncommittedBytes < maxUncommittedBytes {
+		p := g.queued[0]
+		if p.Payload == nil || g.segmentBytes >= g.machine.SegmentBytes() {
+			if len(entries) > 0 || g.applied != g.last {
+				break // a checkpoint needs the state after every entry before it
+			}
+			_, end := g.log.Bounds()
+			add(tlog.CheckpointPayload(end.Position(), end.Time, g.currentCheckpoint()), func(any, error) {})
+			g.segmentBytes = 0
+		}
+		g.queued[0], g.queued = Proposal{}, g.queued[1:]
+		var payload []byte
+		var answer any
+		if p.Payload != nil {
+			payload, answer = g.machine.Decide(p.Payload, g.members.Voters)
+		}
+		if payload == nil {
+			g.answerWhenCertain(p, answer, g.last+uint64(len(entries)))
+			continue
+		}
+		add(payload, p.Done)
+		g.segmentBytes += int64(len(payload))
+		g.countOrigin(p.Origin)
+	}
+	if len(entries) > 0 {
+		must(g.raft.Step(&raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(uint64(g.self())), Entries: entries}))
+	}
+	return len(g.queued) < waiting
+}
+
+// answerWhenCertain holds back an answer until the entries it rests on have
+// committed and this replica has proved that it still leads.
+func (g *Group) answerWhenCertain(p Proposal, answer any, index uint64) {
+	g.waiting = append(g.waiting, barrier{index: index, decided: true, done: func(err error) { p.Done(answer, err) }})
+}
+
+func (g *Group) finishProposal(result any) {
+	if len(g.proposed) > 0 && g.proposed[0].index == g.applied {
+		p := g.proposed[0]
+		g.proposed[0], g.proposed = proposedEntry{}, g.proposed[1:]
+		g.uncommittedBytes -= p.bytes
+		p.done(result, nil)
+	}
+}
+
+func (g *Group) failProposed() {
+	for _, p := range g.proposed {
+		p.done(nil, ErrUncertain)
+	}
+	g.proposed, g.uncommittedBytes = nil, 0
+}
+
+func (g *Group) failQueued(err error) {
+	for _, p := range g.queued {
+		p.Done(nil, err)
+	}
+	g.queued = nil
+}

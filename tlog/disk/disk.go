@@ -1,0 +1,70 @@
+// Package disk is the little that tlogfs needs from a file system, so that the
+// same storage code runs on a real directory and on one that can lose power.
+package disk
+
+import "unsafe"
+
+// BlockBytes is the alignment of every write: its offset, length and memory.
+const BlockBytes = 4096
+
+// Mode is how a file is opened.
+type Mode uint8
+
+// The two modes. A file opened in one cannot be used for the other.
+const (
+	Read  Mode = iota
+	Write      // creates the file if it is missing, and bypasses the page cache
+)
+
+// FS is one flat directory and one table. A missing file is fs.ErrNotExist and
+// a full disk is syscall.ENOSPC.
+type FS interface {
+	Table
+	Open(name string, mode Mode) (File, error)
+	Remove(name string) error
+	List() ([]string, error)
+	// SyncDir makes the creation and removal of files durable.
+	SyncDir() error
+	Space() (freeBytes, totalBytes uint64, err error)
+	Close() error
+}
+
+// File is an open file. Nothing written is durable before Sync returns nil.
+type File interface {
+	ReadAt(p []byte, offset int64) (int, error)
+	// WriteAt takes whole blocks, in memory from Aligned.
+	WriteAt(p []byte, offset int64) (int, error)
+	Truncate(size int64) error
+	// Allocate claims disk space without writing it.
+	Allocate(size int64) error
+	Sync() error
+	Size() (int64, error)
+	// Evict makes the next read of a range come from the device.
+	Evict(offset, length int64) error
+	Close() error
+}
+
+// Table is a small sorted map whose commits are atomic and durable.
+type Table interface {
+	// Get returns a copy of the value, or nil.
+	Get(key []byte) ([]byte, error)
+	// Scan visits the keys with a prefix in order. The slices are valid only during the call.
+	Scan(prefix []byte, visit func(key, value []byte) error) error
+	Commit(rows []Row) error
+}
+
+// Row is one change to a table. A nil Value deletes the key.
+type Row struct{ Key, Value []byte }
+
+// Aligned returns zeroed memory that WriteAt accepts.
+func Aligned(size int) []byte {
+	memory := make([]byte, size+BlockBytes)
+	skip := int(-uintptr(unsafe.Pointer(&memory[0])) & (BlockBytes - 1))
+	return memory[skip : skip+size : skip+size]
+}
+
+// RoundUp rounds n up to whole blocks.
+func RoundUp[N int | int64](n N) N { return RoundDown(n + BlockBytes - 1) }
+
+// RoundDown rounds n down to whole blocks.
+func RoundDown[N int | int64](n N) N { return n &^ (BlockBytes - 1) }

@@ -1,0 +1,168 @@
+package tlog
+
+import (
+	"container/list"
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// fileCache keeps a bounded number of files open, and closes the least recently used.
+type fileCache struct {
+	fs    disk.FS
+	limit int
+
+	mu       sync.Mutex
+	released sync.Cond
+	byKey    map[fileKey]*cachedFile
+	idle     list.List // of *cachedFile, oldest first
+	open     int       // also counts removed files that are still in use
+	opened   uint64
+}
+
+type fileKey struct {
+	name string
+	mode disk.Mode
+}
+
+type cachedFile struct {
+	disk.File
+	key   fileKey
+	users int
+	idle  *list.Element
+}
+
+func newFileCache(fs disk.FS, limit int) *fileCache {
+	c := &fileCache{fs: fs, limit: limit, byKey: map[fileKey]*cachedFile{}}
+	c.released.L = &c.mu
+	return c
+}
+
+// with lends an open file to use, which must not ask for another.
+func (c *fileCache) with(name string, mode disk.Mode, use func(disk.File) error) error {
+	file, err := c.acquire(fileKey{name, mode})
+	if err != nil {
+		return err
+	}
+	defer c.release(file)
+	return use(file.File)
+}
+
+func (c *fileCache) acquire(key fileKey) (*cachedFile, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.byKey[key] == nil && c.open >= c.limit {
+		if oldest := c.idle.Front(); oldest != nil {
+			c.forget(oldest.Value.(*cachedFile))
+		} else {
+			c.released.Wait()
+		}
+	}
+	file := c.byKey[key]
+	if file == nil {
+		opened, err := c.fs.Open(key.name, key.mode)
+		if err != nil {
+			return nil, err
+		}
+		file = &cachedFile{File: opened, key: key}
+		c.byKey[key] = file
+		c.open++
+		c.opened++
+	}
+	if file.idle != nil {
+		c.idle.Remove(file.idle)
+		file.idle = nil
+	}
+	file.users++
+	return file, nil
+}
+
+func (c *fileCache) release(file *cachedFile) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if file.users--; file.users > 0 {
+		return
+	}
+	if c.byKey[file.key] == file {
+		file.idle = c.idle.PushBack(file)
+	} else {
+		c.close(file)
+	}
+	c.released.Broadcast()
+}
+
+// forget closes a file now, or when its last user is done.
+func (c *fileCache) forget(file *cachedFile) {
+	delete(c.byKey, file.key)
+	if file.users == 0 {
+		c.idle.Remove(file.idle)
+		c.close(file)
+	}
+}
+
+func (c *fileCache) close(file *cachedFile) {
+	_ = file.Close() // whatever was written has been synced, so closing has nothing to report
+	c.open--
+}
+
+// drop closes a file's descriptors in the given modes.
+func (c *fileCache) drop(name string, modes ...disk.Mode) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, mode := range modes {
+		if file := c.byKey[fileKey{name, mode}]; file != nil {
+			c.forget(file)
+		}
+	}
+}
+
+func (c *fileCache) remove(name string) error {
+	err := c.fs.Remove(name)
+	c.drop(name, disk.Read, disk.Write)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (c *fileCache) closeAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, file := range c.byKey {
+		c.forget(file)
+	}
+}
+
+// read fills p from a file, with zeros past its end. With fresh, it asks the device and not the page cache.
+func (c *fileCache) read(name string, p []byte, offset int64, fresh bool) error {
+	n := 0
+	err := c.with(name, disk.Read, func(file disk.File) (err error) {
+		if fresh {
+			if err := file.Evict(offset, int64(len(p))); err != nil {
+				return err
+			}
+		}
+		n, err = file.ReadAt(p, offset)
+		return err
+	})
+	clear(p[n:])
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// size is a file's length, and 0 if it is missing.
+func (c *fileCache) size(name string) (size int64, err error) {
+	err = c.with(name, disk.Read, func(file disk.File) (err error) {
+		size, err = file.Size()
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	}
+	return size, err
+}

@@ -1,0 +1,200 @@
+package tlog
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// HardState is what Raft must remember beside the entries.
+type HardState struct {
+	_                  struct{} `cbor:",toarray"`
+	Term, Vote, Commit uint64
+}
+
+// Doubt says whether recovery may have cut entries that had been acknowledged.
+type Doubt uint8
+
+// The degrees of doubt, in rising order.
+const (
+	Intact  Doubt = iota
+	Torn          // the last write was cut: most likely it never finished, but it may have rotted since
+	Damaged       // a write that had finished was cut
+)
+
+// Segment is a row of the first index level.
+type Segment struct {
+	_     struct{} `cbor:",toarray"`
+	Start Point
+	End   Point
+}
+
+// Snapshot is the owner's state once it has applied the entries up to Index.
+type Snapshot struct {
+	Index uint64
+	State []byte
+}
+
+type termStart struct {
+	_           struct{} `cbor:",toarray"`
+	Index, Term uint64
+}
+
+// Log is one replica's entries. Reads may run at any time, beside one writer.
+type Log struct {
+	store   *Store
+	id      ID
+	replica atomic.Uint64
+
+	writing   gate
+	batch     uint64     // the last journal batch that holds a write of this log
+	lastBlock []byte     // the live file's unfinished last block, if known
+	linked    bool       // the live file's name is durable
+	cut       Doubt      // what recovery found after the last valid frame
+	pending   []disk.Row // to be staged with the log's next row
+
+	// These change under both writing and mu, so either is enough to read them.
+	mu      sync.Mutex
+	sealed  []Segment
+	points  []Point // of the live segment, from its start
+	end     Point
+	unsaved []byte // the live segment's last bytes, which only the journal has on disk
+	terms   []termStart
+	removed bool
+
+	// These need mu.
+	hard        HardState
+	doubt       Doubt
+	staged      []disk.Row
+	snapshotter func() *Snapshot
+}
+
+func segmentName(log ID, firstIndex uint64) string {
+	return fmt.Sprintf("%016x-%016x.tlog", uint64(log), firstIndex)
+}
+
+func (l *Log) liveName() string { return segmentName(l.id, l.points[0].Index) }
+
+// blank reports whether the log has no entries yet.
+func (l *Log) blank() bool { return len(l.terms) == 0 }
+
+// ID is the log's id.
+func (l *Log) ID() ID { return l.id }
+
+// Replica is the name this replica was created with, or 0 if damage took all but the log's id.
+func (l *Log) Replica() uint64 { return l.replica.Load() }
+
+// Bounds returns the points before the first entry and after the last. Both are zero while the log is blank.
+func (l *Log) Bounds() (start, end Point) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.blank() {
+		return Point{}, Point{}
+	}
+	return l.segment(0).Start, l.end
+}
+
+// segment returns the i-th segment, where the live one follows the sealed ones.
+func (l *Log) segment(i int) Segment {
+	if i < len(l.sealed) {
+		return l.sealed[i]
+	}
+	return Segment{Start: l.points[0], End: l.end}
+}
+
+// Segments returns the sealed segments, which the caller must not change, and the live one.
+func (l *Log) Segments() (sealed []Segment, live Segment) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.blank() {
+		return nil, Segment{}
+	}
+	return slices.Clip(l.sealed), l.segment(len(l.sealed))
+}
+
+// Term returns the term of an entry, and 0 if the log does not hold it.
+func (l *Log) Term(index uint64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.blank() || index >= l.end.Index || index < l.segment(0).Start.Index {
+		return 0
+	}
+	return l.terms[l.termsUpTo(index)-1].Term
+}
+
+// termsUpTo counts the terms that begin at or before an index.
+func (l *Log) termsUpTo(index uint64) int {
+	return sort.Search(len(l.terms), func(i int) bool { return l.terms[i].Index > index })
+}
+
+// HardState returns Raft's state, with a commit index no later than the last entry.
+func (l *Log) HardState() HardState {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	hard := l.hard
+	if hard.Commit = min(hard.Commit, l.end.Index-1); l.blank() {
+		hard.Commit = 0
+	}
+	return hard
+}
+
+// SetCommit notes that the entries up to index, which the log holds, are committed. It is saved with the next flush.
+func (l *Log) SetCommit(index uint64) {
+	l.mu.Lock()
+	l.hard.Commit = max(l.hard.Commit, index)
+	l.mu.Unlock()
+	l.store.markDirty(l, 0)
+}
+
+// Doubt says whether the log may have lost entries.
+func (l *Log) Doubt() Doubt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.doubt
+}
+
+// ClearDoubt records that the log is known to lack nothing it acknowledged.
+func (l *Log) ClearDoubt() {
+	l.mu.Lock()
+	l.doubt = Intact
+	l.mu.Unlock()
+	l.store.markDirty(l, 0)
+}
+
+// SetSnapshotter names a function that each flush asks for the owner's state,
+// so that a restart need not apply the whole live segment. It may return nil.
+func (l *Log) SetSnapshotter(snapshotter func() *Snapshot) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.snapshotter = snapshotter
+}
+
+// Snapshot returns the state that was saved last, if the entries after it are still here.
+func (l *Log) Snapshot() (snapshot Snapshot, ok bool) {
+	found, err := l.store.getRow(rowKey(appliedKey, uint64(l.id)), &snapshot)
+	// A damaged row is no loss: every segment begins with a checkpoint.
+	return snapshot, found && err == nil && l.Term(snapshot.Index) != 0
+}
+
+// take adds an entry, which is on disk, to the live segment's index.
+func (l *Log) take(e *Entry, run *Run) error {
+	before := l.end
+	if err := l.end.pass(e, run, nil); err != nil {
+		return err
+	}
+	if before.Byte == 0 {
+		start := l.end
+		start.Index, start.Byte = e.Index, 0
+		l.points = []Point{start}
+	} else if before.Byte-l.points[len(l.points)-1].Byte >= int64(l.store.options.IndexBytes) {
+		l.points = append(l.points, before)
+	}
+	if len(l.terms) == 0 || l.terms[len(l.terms)-1].Term != e.Term {
+		l.terms = append(l.terms, termStart{Index: e.Index, Term: e.Term})
+	}
+	return nil
+}

@@ -1,0 +1,297 @@
+package tlog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+const recoveryChunkBytes = 1 << 20
+
+// recover loads the table and, after a crash, replays the journal into the
+// live segments and finds where each ends. It opens no sealed segment.
+func (s *Store) recover() error {
+	row, err := s.loadStoreRow()
+	if err != nil {
+		return err
+	}
+	s.salt = row.Salt
+	if err := s.loadLogs(); err != nil {
+		return err
+	}
+	var recovered []*Log
+	if !row.Clean {
+		if row.Flushed, err = s.replayJournal(row.Flushed); err != nil {
+			return err
+		}
+		if recovered, err = s.recoverTails(); err != nil {
+			return err
+		}
+	}
+	row.Clean = false
+	version := disk.Row{Key: rowKey(versionKey), Value: binary.BigEndian.AppendUint32(nil, FormatVersion)}
+	if err := s.commit(recovered, version, newRow(rowKey(storeKey), row)); err != nil {
+		return err
+	}
+	// Only now that each doubt is on record may its evidence go.
+	if err := forEach(recovered, (*Log).cutTail); err != nil {
+		return err
+	}
+	if err := s.removeOrphans(); err != nil {
+		return err
+	}
+	s.journal, err = openJournal(s, row.Flushed)
+	return err
+}
+
+func (s *Store) loadStoreRow() (row storeRow, err error) {
+	version, err := s.fs.Get(rowKey(versionKey))
+	if err != nil {
+		return row, err
+	}
+	if version == nil {
+		names, err := s.fs.List()
+		if err == nil && slices.ContainsFunc(names, isSegmentName) {
+			err = fmt.Errorf("%s is missing or empty, but there are segments; move the data directory away to start afresh", disk.TableFile)
+		}
+		return storeRow{Salt: rand.Uint64(), Clean: true}, err
+	}
+	if len(version) != 4 {
+		return row, fmt.Errorf("%w: %x", ErrVersion, version)
+	}
+	if number := binary.BigEndian.Uint32(version); number != FormatVersion {
+		return row, versionError("the data directory", number)
+	}
+	_, err = s.getRow(rowKey(storeKey), &row)
+	return row, err
+}
+
+func isSegmentName(name string) bool { return strings.HasSuffix(name, ".tlog") }
+
+func (s *Store) loadLogs() error {
+	err := s.fs.Scan([]byte{logKey}, func(key, value []byte) error {
+		var row logRow
+		if err := decodeRow(key, value, &row); err != nil {
+			return err
+		}
+		l := s.Create(ID(binary.BigEndian.Uint64(key[1:])), row.Replica)
+		l.hard, l.doubt, l.batch, l.points, l.end, l.terms = row.Hard, row.Doubt, row.Batch, row.Points, row.End, row.Terms
+		l.linked = l.end.Byte > 0
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.fs.Scan([]byte{segmentKey}, func(key, value []byte) error {
+		var segment Segment
+		if err := decodeRow(key, value, &segment); err != nil {
+			return err
+		}
+		l := s.logs[ID(binary.BigEndian.Uint64(key[1:]))]
+		if l == nil {
+			return fmt.Errorf("row %x of %s belongs to no log", key, disk.TableFile)
+		}
+		l.sealed = append(l.sealed, segment)
+		return nil
+	})
+}
+
+// replayJournal copies the journal's records to their segments and returns the last batch's number.
+//
+//	batch              verdict
+//	intact             replay it
+//	bad, and the last  its logs are Torn
+//	bad, not the last  it had been synced: its logs are Damaged
+//	missing            as above, for every log
+func (s *Store) replayJournal(flushed uint64) (uint64, error) {
+	batches, err := s.readJournal(flushed)
+	if err != nil {
+		return 0, err
+	}
+	records := map[*Log][]journalRecord{}
+	for _, batch := range batches {
+		for _, record := range batch.records {
+			if l := s.Create(record.log, record.replica); batch.number > l.batch {
+				records[l] = append(records[l], record)
+				if record.removed {
+					delete(records, l)
+					err = errors.Join(err, l.erase())
+				}
+			}
+		}
+	}
+	for i, batch := range batches {
+		flushed = batch.number
+		if batch.intact {
+			continue
+		}
+		doubt := Damaged
+		if i == len(batches)-1 {
+			doubt = Torn
+		}
+		for _, id := range batch.logs {
+			s.Create(id, 0)
+		}
+		for _, l := range s.logs {
+			if batch.number > l.batch && (batch.logs == nil || slices.Contains(batch.logs, l.id)) {
+				l.doubt = max(l.doubt, doubt)
+			}
+		}
+	}
+	return flushed, errors.Join(err, forEach(s.Logs(), func(l *Log) error { return l.replay(records[l]) }))
+}
+
+func (l *Log) replay(records []journalRecord) error {
+	for len(records) > 0 {
+		first, frames := records[0], []byte(nil)
+		for ; len(records) > 0 && records[0].byte == first.byte+int64(len(frames)); records = records[1:] {
+			r := records[0]
+			if len(r.frames) > 0 && l.blank() {
+				l.restartAt(Point{Index: r.segment})
+			}
+			frames = append(frames, r.frames...)
+			l.hard = r.hard
+		}
+		if len(frames) > 0 {
+			if err := l.overwrite(l.liveName(), frames, first.byte); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// recoverTails extends each log by the valid frames after its row's end, and returns the logs it staged.
+func (s *Store) recoverTails() ([]*Log, error) {
+	logs := s.Logs()
+	if err := forEach(logs, (*Log).recoverTail); err != nil {
+		return nil, err
+	}
+	return logs, s.fs.SyncDir()
+}
+
+func (l *Log) recoverTail() error {
+	if len(l.points) == 0 {
+		return l.stage()
+	}
+	size, err := l.store.files.size(l.liveName())
+	if err != nil {
+		return err
+	}
+	known := l.end
+	if err := l.scanTail(size); err != nil {
+		return err
+	}
+	doubt, err := l.judgeTail(size)
+	if err != nil {
+		return err
+	}
+	l.doubt, l.cut = max(l.doubt, doubt), doubt
+	// A dead process's last write can be read before it is durable.
+	if l.end != known {
+		if err := l.store.files.with(l.liveName(), disk.Write, disk.File.Sync); err != nil {
+			return err
+		}
+	}
+	l.hard = l.HardState()
+	return l.stage()
+}
+
+func (l *Log) scanTail(size int64) error {
+	var run Run
+	for chunk := int64(recoveryChunkBytes); l.end.Byte < size; {
+		from := l.end.Byte
+		s := scanner{log: l.id, at: l.end, data: make([]byte, min(chunk, size-from))}
+		whole := from+int64(len(s.data)) == size
+		err := l.store.files.read(l.liveName(), s.data, from, true)
+		if err != nil {
+			return err
+		}
+		for err = s.next(nil); err == nil; err = s.next(nil) {
+			if err := l.take(&s.entry, &run); err != nil {
+				return err
+			}
+		}
+		switch {
+		case errors.Is(err, ErrVersion):
+			return fmt.Errorf("%s: %w", l.liveName(), err)
+		case whole || !errors.Is(err, errShortFrame):
+			return nil
+		case l.end.Byte == from:
+			chunk *= 2
+		}
+	}
+	return nil
+}
+
+// judgeTail explains the bytes that follow the last valid frame.
+//
+//	only zeros                                 Intact
+//	somewhere, a frame written after a sync    Damaged
+//	anything else                              Torn
+func (l *Log) judgeTail(size int64) (Doubt, error) {
+	doubt := Intact
+	for from := l.end.Byte; from < size; from += recoveryChunkBytes {
+		data := make([]byte, min(recoveryChunkBytes+frameHeaderBytes, size-from))
+		if err := l.store.files.read(l.liveName(), data, from, true); err != nil {
+			return doubt, err
+		}
+		if slices.ContainsFunc(data, func(b byte) bool { return b != 0 }) {
+			doubt = Torn
+		}
+		for i := 0; doubt == Torn && i+frameHeaderBytes <= len(data); i++ {
+			if index := binary.LittleEndian.Uint64(data[i+16:]); index <= l.end.Index || index-l.end.Index > uint64(size) {
+				continue
+			}
+			if flags, ok := frameFlags(data[i:], l.id, from+int64(i)); ok && flags&afterSyncFlag != 0 {
+				return Damaged, nil
+			}
+		}
+	}
+	return doubt, nil
+}
+
+// cutTail removes what recoverTail could not use. Acknowledged bytes are kept in a file beside the segment.
+func (l *Log) cutTail() error {
+	if l.cut == Intact {
+		return nil
+	}
+	size, err := l.store.files.size(l.liveName())
+	name := fmt.Sprintf("%s.cut-at-%d", l.liveName(), l.end.Byte)
+	for from := l.end.Byte; err == nil && l.cut == Damaged && from < size; from += recoveryChunkBytes {
+		data := make([]byte, min(recoveryChunkBytes, size-from))
+		if err = l.store.files.read(l.liveName(), data, from, false); err == nil {
+			err = l.overwrite(name, data, from-l.end.Byte)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return l.cutFile()
+}
+
+// removeOrphans deletes the segment files that a crash left behind after their rows had gone.
+func (s *Store) removeOrphans() error {
+	names, err := s.fs.List()
+	if err != nil {
+		return err
+	}
+	known := map[string]bool{}
+	for _, l := range s.logs {
+		for i := 0; len(l.points) > 0 && i <= len(l.sealed); i++ {
+			known[segmentName(l.id, l.segment(i).Start.Index)] = true
+		}
+	}
+	s.reserved = slices.Contains(names, reserveName) && s.claimReserve() == nil
+	for _, name := range names {
+		if isSegmentName(name) && !known[name] {
+			err = errors.Join(err, s.files.remove(name))
+		}
+	}
+	return err
+}

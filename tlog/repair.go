@@ -1,0 +1,52 @@
+package tlog
+
+import (
+	"fmt"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// Verify checks on the device about maxBytes of entries, from the one at index
+// or a little before. It returns the index to go on from and how much it read.
+func (l *Log) Verify(index uint64, maxBytes int, b *Buffer) (next uint64, bytes int, err error) {
+	x, err := l.locateEntry(index, maxBytes)
+	if err != nil {
+		return index, 0, err
+	}
+	at, err := l.scan(x, &b.bytes, true, func(s *scanner) (bool, error) { return false, s.next(nil) })
+	if err != nil {
+		at = x.pointAfter(at)
+	}
+	return at.Index, len(b.bytes), err
+}
+
+// Repair writes another replica's entries over damaged ones, starting at a
+// DamageError's point. Entries with the same index and term are the same, and
+// lie at the same bytes, so nothing that was readable changes.
+func (l *Log) Repair(at Point, entries []Entry) error {
+	l.writing.lock()
+	defer l.writing.unlock()
+	if err := l.writeSegment(nil); err != nil {
+		return err
+	}
+	x, err := l.locateEntry(at.Index, int(framesBytes(entries))+2*l.store.options.IndexBytes)
+	if err != nil {
+		return err
+	}
+	n, end := 0, at.Byte
+	for ; n < len(entries) && entries[n].Index == at.Index+uint64(n) && entries[n].Term == l.Term(entries[n].Index); n++ {
+		if end += frameBytes(&entries[n]); end > x.points[len(x.points)-1].Byte {
+			break
+		}
+	}
+	if n == 0 {
+		return fmt.Errorf("the other replica does not have entry %d of term %d", at.Index, l.Term(at.Index))
+	}
+	name := segmentName(l.id, x.segment)
+	l.store.files.drop(name, disk.Read, disk.Write) // the file may have been deleted behind our back
+	defer l.store.files.drop(name, disk.Write)
+	if err := l.overwrite(name, appendFrames(nil, l.id, at.Byte, entries[:n]), at.Byte); err != nil {
+		return err
+	}
+	return l.store.failIf(l.store.fs.SyncDir())
+}

@@ -1,0 +1,236 @@
+package tlog
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// chooseSegment makes the live segment the one that an entry belongs in.
+func (l *Log) chooseSegment(e *Entry) error {
+	switch begins := e.beginsSegment(); {
+	case begins && l.end.Byte > 0:
+		return l.seal()
+	case begins && l.blank():
+		l.restartAt(Point{Index: e.Index})
+	case !begins && l.end.Byte == 0:
+		return l.unseal()
+	}
+	return nil
+}
+
+// restartAt begins an empty live segment.
+func (l *Log) restartAt(start Point) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.restartLocked(start)
+}
+
+func (l *Log) restartLocked(start Point) {
+	start.Byte = 0
+	l.points, l.end, l.unsaved, l.lastBlock, l.linked = []Point{start}, start, nil, nil, false
+}
+
+func (l *Log) segmentKeys(s Segment) (segment, points []byte) {
+	return rowKey(segmentKey, uint64(l.id), s.Start.Index), rowKey(pointsKey, uint64(l.id), s.Start.Index)
+}
+
+func (l *Log) seal() error {
+	if err := l.writeSegment(nil); err != nil {
+		return err
+	}
+	l.store.files.drop(l.liveName(), disk.Write)
+	segment := l.segment(len(l.sealed))
+	segmentKey, pointsKey := l.segmentKeys(segment)
+	l.pending = append(l.pending, newRow(segmentKey, segment), newRow(pointsKey, l.points))
+	l.mu.Lock()
+	l.sealed = append(l.sealed, segment)
+	l.restartLocked(l.end)
+	l.mu.Unlock()
+	return l.save()
+}
+
+// unseal takes back a seal whose checkpoint entry was never committed.
+func (l *Log) unseal() error {
+	if len(l.sealed) == 0 {
+		return errors.New("a log must begin with a checkpoint")
+	}
+	empty, last := l.liveName(), l.sealed[len(l.sealed)-1]
+	points := l.sealedPoints(last)
+	l.forgetRows(last)
+	l.mu.Lock()
+	l.sealed, l.points, l.end = slices.Clip(l.sealed[:len(l.sealed)-1]), points, last.End
+	l.lastBlock, l.linked = nil, true
+	l.mu.Unlock()
+	if err := l.save(); err != nil {
+		return err
+	}
+	return l.store.failIf(l.store.files.remove(empty))
+}
+
+// sealedPoints returns a sealed segment's index. Without it the segment is still readable, from its start.
+func (l *Log) sealedPoints(s Segment) (points []Point) {
+	_, key := l.segmentKeys(s)
+	if _, err := l.store.getRow(key, &points); err != nil || len(points) == 0 || points[0] != s.Start {
+		return []Point{s.Start}
+	}
+	return points
+}
+
+func (l *Log) forgetRows(segments ...Segment) {
+	for _, s := range segments {
+		segmentKey, pointsKey := l.segmentKeys(s)
+		l.pending = append(l.pending, disk.Row{Key: segmentKey}, disk.Row{Key: pointsKey})
+	}
+}
+
+func (l *Log) removeFiles(segments []Segment) error {
+	for _, s := range segments {
+		if err := l.store.files.remove(segmentName(l.id, s.Start.Index)); err != nil {
+			return l.store.failIf(err)
+		}
+	}
+	return nil
+}
+
+// truncate durably cuts the entries from index on. A leader proposes a
+// checkpoint only when all before it is committed, so they are all live.
+func (l *Log) truncate(index uint64) error {
+	if index < l.points[0].Index {
+		return fmt.Errorf("entry %d is in a sealed segment and cannot be replaced", index)
+	}
+	if err := l.writeSegment(nil); err != nil {
+		return err
+	}
+	end, err := l.pointBefore(index)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	kept := sort.Search(len(l.points), func(i int) bool { return l.points[i].Index > index })
+	l.points, l.end, l.terms = slices.Clip(l.points[:kept]), end, l.terms[:l.termsUpTo(index-1)]
+	l.lastBlock = nil
+	l.mu.Unlock()
+	// The row first: it voids the journal's copies. A crash now finds the old entries in the file, which is harmless.
+	if err := l.save(); err != nil {
+		return err
+	}
+	return l.cutFile()
+}
+
+// cutFile removes from the live file all that follows the log's end.
+func (l *Log) cutFile() error {
+	return l.store.durably(func() error {
+		return l.store.files.with(l.liveName(), disk.Write, func(file disk.File) error {
+			if err := file.Truncate(l.end.Byte); err != nil {
+				return err
+			}
+			return l.store.failIf(file.Sync())
+		})
+	})
+}
+
+// Reset replaces all the log's entries with one checkpoint entry, atomically.
+func (l *Log) Reset(hard HardState, checkpoint Entry) error {
+	if _, end := l.Bounds(); end.Index == 0 {
+		return l.Write(hard, []Entry{checkpoint})
+	}
+	l.writing.lock()
+	defer l.writing.unlock()
+	if l.removed {
+		return ErrClosed
+	}
+	if !checkpoint.beginsSegment() {
+		return ErrMalformed
+	}
+	if checkpoint.Index == l.points[0].Index && l.end.Byte > 0 { // the new file takes the live one's name
+		if err := l.truncate(checkpoint.Index); err != nil {
+			return err
+		}
+	}
+	// The row may not name the new file before it is durable, nor the old ones after they are gone.
+	fresh := Log{store: l.store, id: l.id}
+	fresh.restartAt(Point{Index: checkpoint.Index})
+	if err := fresh.writeSegment([]Entry{checkpoint}); err != nil {
+		return err
+	}
+	if err := fresh.take(&checkpoint, &Run{}); err != nil {
+		return err
+	}
+	old := slices.Clone(l.sealed)
+	l.forgetRows(old...)
+	if checkpoint.Index != l.points[0].Index {
+		old = append(old, l.segment(len(l.sealed)))
+	}
+	l.mu.Lock()
+	l.sealed, l.unsaved, l.lastBlock, l.linked = nil, nil, nil, true
+	l.points, l.end, l.terms, l.hard = fresh.points, fresh.end, fresh.terms, hard
+	l.mu.Unlock()
+	if err := l.save(); err != nil {
+		return err
+	}
+	return l.removeFiles(old)
+}
+
+// DropBefore deletes the sealed segments that end at or before the checkpoint entry at index.
+func (l *Log) DropBefore(index uint64) error {
+	l.writing.lock()
+	defer l.writing.unlock()
+	n := sort.Search(len(l.sealed), func(i int) bool { return l.sealed[i].End.Index > index })
+	if n == 0 || l.removed {
+		return nil
+	}
+	old := l.sealed[:n]
+	l.forgetRows(old...)
+	l.mu.Lock()
+	l.sealed, l.terms = l.sealed[n:], l.terms[l.termsUpTo(old[n-1].End.Index)-1:]
+	l.mu.Unlock()
+	if err := l.save(); err != nil {
+		return err
+	}
+	return l.removeFiles(old)
+}
+
+// Remove deletes the log from its store. It fails, changing nothing, while the journal is full.
+func (l *Log) Remove() error {
+	l.writing.lock()
+	defer l.writing.unlock()
+	if l.removed {
+		return nil
+	}
+	// Recovery must not rebuild the log from its records in the journal.
+	l.store.markDirty(l, 0)
+	if _, err := l.store.journal.write(&journalRecord{log: l.id, removed: true}); err != nil {
+		return err
+	}
+	return l.erase()
+}
+
+func (l *Log) erase() error {
+	segments := slices.Clone(l.sealed)
+	l.forgetRows(segments...)
+	if len(l.points) > 0 {
+		segments = append(segments, l.segment(len(l.sealed)))
+	}
+	l.mu.Lock()
+	l.removed, l.unsaved, l.snapshotter = true, nil, nil
+	l.staged = append(append(l.staged, l.pending...), disk.Row{Key: rowKey(logKey, uint64(l.id))}, disk.Row{Key: rowKey(appliedKey, uint64(l.id))})
+	l.mu.Unlock()
+	if err := l.store.commit([]*Log{l}); err != nil {
+		return err
+	}
+	if err := l.removeFiles(segments); err != nil {
+		return err
+	}
+	// A later replica of this log will use the same file names.
+	if err := l.store.failIf(l.store.fs.SyncDir()); err != nil {
+		return err
+	}
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	delete(l.store.logs, l.id)
+	return nil
+}

@@ -1,0 +1,230 @@
+package tlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// ID names a log for good: it is never used again.
+type ID uint64
+
+// ErrClosed reports use of a store that was closed, or of a log that was removed.
+var ErrClosed = errors.New("the log store is closed")
+
+// Options tune a Store. Zero values take the defaults.
+type Options struct {
+	MaxOpenFiles int // 128
+	JournalBytes int // of each of its two files: 16 MiB; a multiple of 32 KiB
+	IndexBytes   int // between the points of a segment's index: 256 KiB
+	// OnSync is told how long each write and its sync took.
+	OnSync func(time.Duration)
+}
+
+// Store is all the logs on one disk.
+//
+// The first write or sync that fails stops the store for good: after a failed
+// sync the kernel may have dropped the data, and a retry would report success.
+type Store struct {
+	fs         disk.FS
+	options    Options
+	salt       uint64
+	files      *fileCache
+	journal    *journal
+	committing gate
+	flushNow   chan struct{}
+	closing    chan struct{}
+	flusher    sync.WaitGroup
+	failed     chan struct{}
+	failOnce   sync.Once
+	err        error // set before failed is closed
+
+	mu           sync.Mutex
+	logs         map[ID]*Log
+	dirty        map[*Log]struct{}
+	reserved     bool
+	measured     time.Time
+	freeBytes    uint64
+	totalBytes   uint64
+	writtenBytes uint64 // since measured
+}
+
+// Open recovers the logs on a disk. The store owns fs from here on.
+func Open(fs disk.FS, options Options) (*Store, error) {
+	options.MaxOpenFiles = cmp.Or(options.MaxOpenFiles, 128)
+	options.JournalBytes = cmp.Or(options.JournalBytes, 16<<20)
+	options.IndexBytes = cmp.Or(options.IndexBytes, 256<<10)
+	s := &Store{
+		fs: fs, options: options, files: newFileCache(fs, options.MaxOpenFiles), committing: newGate(),
+		flushNow: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}),
+		logs: map[ID]*Log{}, dirty: map[*Log]struct{}{},
+	}
+	if err := s.recover(); err != nil {
+		s.files.closeAll()
+		return nil, errors.Join(err, fs.Close())
+	}
+	s.flusher.Go(s.flushPeriodically)
+	return s, nil
+}
+
+// Close flushes every log. Writes must have ended, but for any that wait for room.
+func (s *Store) Close() error {
+	close(s.closing)
+	s.flusher.Wait()
+	err := s.flush(true)
+	s.failOnce.Do(func() { s.err = ErrClosed; close(s.failed) })
+	s.files.closeAll()
+	return errors.Join(err, s.journal.close(), s.fs.Close())
+}
+
+// Failed is closed when the store has stopped, and Err then says why.
+func (s *Store) Failed() <-chan struct{} { return s.failed }
+
+// Err is nil while the store works.
+func (s *Store) Err() error {
+	select {
+	case <-s.failed:
+		return s.err
+	default:
+		return nil
+	}
+}
+
+func (s *Store) failIf(err error) error {
+	if err != nil {
+		s.failOnce.Do(func() { s.err = fmt.Errorf("the disk failed: %w", err); close(s.failed) })
+		return s.err
+	}
+	return nil
+}
+
+// durably runs a change to the disk that must not be lost.
+func (s *Store) durably(change func() error) error { return s.failIf(s.untilRoom(change)) }
+
+func (s *Store) writeAndSync(file disk.File, blocks []byte, offset int64) error {
+	began := time.Now()
+	err := s.durably(func() error {
+		_, err := file.WriteAt(blocks, offset)
+		return err
+	})
+	if err == nil {
+		err = s.failIf(file.Sync())
+	}
+	if s.options.OnSync != nil {
+		s.options.OnSync(time.Since(began))
+	}
+	return err
+}
+
+// Log returns a log, or nil if the store does not hold it.
+func (s *Store) Log(id ID) *Log {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.logs[id]
+}
+
+// Logs returns every log, in order of id.
+func (s *Store) Logs() []*Log {
+	s.mu.Lock()
+	logs := slices.Collect(maps.Values(s.logs))
+	s.mu.Unlock()
+	slices.SortFunc(logs, func(a, b *Log) int { return cmp.Compare(a.id, b.id) })
+	return logs
+}
+
+// Create returns the log with this id, making a blank one if there is none. It
+// reaches the disk with its first Write. The replica's name is opaque here.
+func (s *Store) Create(id ID, replica uint64) *Log {
+	var batch uint64
+	if s.journal != nil {
+		batch = s.journal.lastSynced() // what the journal has so far is about an earlier replica
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.logs[id] == nil {
+		s.logs[id] = &Log{store: s, id: id, batch: batch, writing: newGate()}
+	}
+	s.logs[id].replica.CompareAndSwap(0, replica)
+	return s.logs[id]
+}
+
+// FileCounts returns how many segment files are open, and how many times one has been opened.
+func (s *Store) FileCounts() (open int, opened uint64) {
+	s.files.mu.Lock()
+	defer s.files.mu.Unlock()
+	return s.files.open, s.files.opened
+}
+
+func (s *Store) markDirty(l *Log, bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dirty[l] = struct{}{}
+	s.writtenBytes += uint64(bytes)
+}
+
+func (s *Store) flushSoon() {
+	select {
+	case s.flushNow <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Store) flushPeriodically() {
+	for pause := time.Second; ; {
+		select {
+		case <-s.closing:
+			return
+		case <-s.flushNow:
+		case <-time.After(pause):
+		}
+		began := time.Now()
+		if s.flush(false) != nil {
+			return
+		}
+		// A flush costs a sync for each log, which is what the journal is there to save.
+		pause = min(max(time.Second, 100*time.Since(began)), time.Minute)
+	}
+}
+
+// flush brings the segments and the table up to date, and frees the journal.
+func (s *Store) flush(clean bool) error {
+	batch := s.journal.lastSynced()
+	s.mu.Lock()
+	logs := slices.Collect(maps.Keys(s.dirty))
+	clear(s.dirty)
+	s.mu.Unlock()
+	if len(logs) == 0 && !clean {
+		return nil
+	}
+	err := forEach(logs, func(l *Log) error {
+		l.writing.lock()
+		defer l.writing.unlock()
+		defer func() { l.lastBlock = nil }() // the log may now be idle for long
+		return l.stage()
+	})
+	if err == nil {
+		err = s.commit(logs, newRow(rowKey(storeKey), storeRow{s.salt, batch, clean}))
+	}
+	if err == nil {
+		s.journal.release(batch)
+	}
+	return err
+}
+
+// forEach works on a few logs at once, so that the file system merges their syncs.
+func forEach(logs []*Log, work func(*Log) error) error {
+	var workers errgroup.Group
+	workers.SetLimit(8)
+	for _, l := range logs {
+		workers.Go(func() error { return work(l) })
+	}
+	return workers.Wait()
+}

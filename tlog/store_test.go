@@ -1,0 +1,343 @@
+package tlog
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
+)
+
+var smallOptions = Options{MaxOpenFiles: 3, JournalBytes: 128 << 10, IndexBytes: 1 << 10}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func recordEntry(index, term uint64, time int64, records ...[]byte) Entry {
+	run := Run{Time: time, Node: "n1"}
+	for _, record := range records {
+		run.Add(record)
+	}
+	return Entry{Index: index, Term: term, Data: AppendRun(NewPayload(nil, 0), &run)}
+}
+
+func checkpointAt(end Point, term uint64) Entry {
+	return Entry{Index: max(end.Index, 1), Term: term, Data: CheckpointPayload(end.Position(), end.Time, []byte("state"))}
+}
+
+func allEntries(t testing.TB, l *Log) (all []Entry) {
+	t.Helper()
+	for start, end := l.Bounds(); start.Index < end.Index; {
+		entries, err := l.Entries(start.Index, end.Index, 4096)
+		check(t, err)
+		all, start.Index = append(all, entries...), start.Index+uint64(len(entries))
+	}
+	return all
+}
+
+func sameEntry(a, b Entry) bool {
+	return a.Index == b.Index && a.Term == b.Term && bytes.Equal(a.Data, b.Data)
+}
+
+func randomBytes(random *rand.Rand, n int) []byte {
+	data := make([]byte, n)
+	for i := range data {
+		data[i] = byte(random.Uint32())
+	}
+	return data
+}
+
+// model is what one log has acknowledged, and the write it was making.
+type model struct {
+	acked     []Entry
+	attempt   []Entry
+	term      uint64
+	dropFloor uint64
+}
+
+// step makes one random change, as Raft might.
+func (m *model) step(l *Log, random *rand.Rand) error {
+	_, end := l.Bounds()
+	_, live := l.Segments()
+	term, keep := max(m.term, 1), len(m.acked)
+	var entries []Entry
+	switch choice := random.IntN(20); {
+	case keep == 0 || choice == 0 && end.Byte > 0:
+		entries = []Entry{checkpointAt(end, term)}
+	case choice == 1 && end.Index > live.Start.Index+1:
+		m.dropFloor = live.Start.Index
+		return l.DropBefore(live.Start.Index)
+	case choice == 2:
+		return l.Flush()
+	case choice == 3:
+		checkpoint := checkpointAt(Point{Index: end.Index + 5, Record: end.Record + 9, Time: end.Time}, term)
+		m.attempt, m.dropFloor = []Entry{checkpoint}, checkpoint.Index
+		if err := l.Reset(HardState{Term: term}, checkpoint); err != nil {
+			return err
+		}
+		m.acked, m.term = m.attempt, term
+		return nil
+	case choice == 4 && end.Index > max(live.Start.Index, m.dropFloor+1, m.acked[0].Index+1):
+		term, keep = term+1, keep-1
+		end.Index--
+		fallthrough
+	default:
+		for i := range 1 + random.Uint64N(3) {
+			size := []int{0, 10, 300, 9000}[random.IntN(4)]
+			entries = append(entries, recordEntry(end.Index+i, term, end.Time+1, randomBytes(random, size), []byte("x")))
+		}
+	}
+	m.acked, m.attempt = m.acked[:keep], append(slices.Clone(m.acked[:keep]), entries...)
+	if err := l.Write(HardState{Term: term}, entries); err != nil {
+		return err
+	}
+	m.acked, m.term = m.attempt, term
+	return nil
+}
+
+func (m *model) verify(t *testing.T, l *Log) {
+	t.Helper()
+	got := allEntries(t, l)
+	if l.Doubt() == Damaged || l.HardState().Term < m.term {
+		t.Fatalf("doubt %d, term %d; want no damage and term %d", l.Doubt(), l.HardState().Term, m.term)
+	}
+	for _, want := range m.acked {
+		if len(got) > 0 && want.Index < got[0].Index && got[0].Index <= m.dropFloor {
+			continue
+		}
+		if !slices.ContainsFunc(got, func(e Entry) bool { return sameEntry(e, want) }) {
+			t.Fatalf("acknowledged entry %d is lost", want.Index)
+		}
+	}
+	for i := 1; i < len(got); i++ {
+		if got[i].Term < got[i-1].Term || l.Term(got[i].Index) != got[i].Term {
+			t.Fatalf("entry %d has term %d after term %d, and the index says %d", got[i].Index, got[i].Term, got[i-1].Term, l.Term(got[i].Index))
+		}
+	}
+	m.acked, m.term, m.dropFloor = got, l.HardState().Term, 0
+}
+
+func TestPowerLossAtEverySyncPoint(t *testing.T) {
+	for seed := range uint64(6) {
+		for point, crashed := int64(1), true; crashed; point++ {
+			d, models := crashable.New(1<<30), []*model{{}, {}, {}}
+			// The second crash may fall in the recovery from the first.
+			crashed = runUntilCrash(t, d, models, seed, point)
+			runUntilCrash(t, d, models, seed+100, point%13+1)
+			runUntilCrash(t, d, models, seed+200, 0)
+		}
+	}
+}
+
+func runUntilCrash(t *testing.T, d *crashable.Disk, models []*model, seed uint64, point int64) (crashed bool) {
+	t.Helper()
+	var syncs atomic.Int64
+	d.BeforeSync(func() error {
+		if syncs.Add(1) == point {
+			d.Crash(rand.New(rand.NewPCG(seed, uint64(point))), []float64{0, 0.5, 0.9}[point%3])
+		}
+		return nil
+	})
+	store, err := Open(d.Mount(), smallOptions)
+	if errors.Is(err, crashable.ErrPowerLost) {
+		return true
+	}
+	check(t, err)
+	for i, m := range models {
+		m.verify(t, store.Create(ID(i), 1))
+	}
+	var writers sync.WaitGroup
+	for i, m := range models {
+		writers.Go(func() {
+			random := rand.New(rand.NewPCG(seed, uint64(i)))
+			for step := 0; step < 20 && point > 0; step++ {
+				if err := m.step(store.Log(ID(i)), random); err != nil {
+					if syncs.Load() < point {
+						t.Errorf("seed %d, point %d: %v", seed, point, err)
+					}
+					return
+				}
+			}
+		})
+	}
+	writers.Wait()
+	return store.Close() != nil
+}
+
+// filledLog has 100 entries of two 50-byte records each, at times 10, 20, ..., in five segments.
+func filledLog(t testing.TB, fs disk.FS) (*Store, *Log) {
+	t.Helper()
+	store := must(Open(fs, smallOptions))
+	l := store.Create(7, 1)
+	for i := range 100 {
+		if _, end := l.Bounds(); i%20 == 0 {
+			check(t, l.Write(HardState{Term: 1}, []Entry{checkpointAt(end, 1)}))
+		}
+		_, end := l.Bounds()
+		check(t, l.Write(HardState{Term: 1}, []Entry{recordEntry(end.Index, 1, int64(10*i+10), numbered(2*i), numbered(2*i+1))}))
+	}
+	return store, l
+}
+
+func numbered(n int) []byte { return fmt.Appendf(nil, "%049d\n", n) }
+
+func TestLookupOnEveryAxis(t *testing.T) {
+	store, l := filledLog(t, must(disk.OpenDir(t.TempDir())))
+	defer func() { check(t, store.Close()) }()
+	var b Buffer
+	for n := range 200 {
+		seeks := map[Seek]int{AtRecord(uint64(n)): n, AtOffset(uint64(50*n + n%50)): n, AtTime(int64(n/2*10 + 1 + n%2*9)): n / 2 * 2}
+		for seek, want := range seeks {
+			check(t, l.Read(seek, 200, 1, &b))
+			if got := b.Runs[0].Pop(); got.Record != uint64(want) || got.Offset != uint64(50*want) || !bytes.Equal(got.Data, numbered(want)) {
+				t.Fatalf("%+v found record %d at %d: %q; want record %d", seek, got.Record, got.Offset, got.Data, want)
+			}
+		}
+	}
+	for _, seek := range []Seek{AtRecord(200), AtOffset(10000), AtTime(1001)} {
+		if err := l.Read(seek, 200, 1, &b); err != nil || len(b.Runs) > 0 {
+			t.Errorf("%+v, past the end: %d runs, %v", seek, len(b.Runs), err)
+		}
+	}
+	check(t, l.Read(AtRecord(0), 4, 1<<20, &b))
+	if end := b.Runs[len(b.Runs)-1].End(); end.Record != 4 {
+		t.Errorf("a read limited to 4 records ended at %d", end.Record)
+	}
+	sealed, _ := l.Segments()
+	check(t, l.DropBefore(sealed[2].Start.Index))
+	if err := l.Read(AtRecord(79), 200, 1, &b); !errors.Is(err, ErrTrimmed) {
+		t.Errorf("a dropped record: %v", err)
+	}
+	if open, _ := store.FileCounts(); open > smallOptions.MaxOpenFiles {
+		t.Errorf("%d files are open", open)
+	}
+}
+
+func TestStartAndLookupOpenNoOtherSegment(t *testing.T) {
+	d := crashable.New(1 << 30)
+	store, _ := filledLog(t, d.Mount())
+	check(t, store.Close())
+	store = must(Open(d.Mount(), smallOptions))
+	defer func() { check(t, store.Close()) }()
+	check(t, store.Log(7).Read(AtRecord(90), 200, 1, &Buffer{}))
+	if _, opened := store.FileCounts(); opened != 1 {
+		t.Errorf("opened %d files, want 1", opened)
+	}
+}
+
+func TestAnyFlippedBitIsFoundAndRepaired(t *testing.T) {
+	d := crashable.New(1 << 30)
+	store, l := filledLog(t, d.Mount())
+	defer func() { check(t, store.Close()) }()
+	good := allEntries(t, l)
+	sealed, _ := l.Segments()
+	segment := sealed[1]
+	for at := int64(0); at < segment.End.Byte; at += 7 {
+		d.Alter(segmentName(7, segment.Start.Index), func(file []byte) []byte { file[at] ^= 1 << (at % 8); return file })
+		var damage *DamageError
+		if _, _, err := l.Verify(segment.Start.Index, math.MaxInt32, &Buffer{}); !errors.As(err, &damage) {
+			t.Fatalf("byte %d: %v", at, err)
+		}
+		check(t, l.Repair(damage.At, good[damage.At.Index-1:]))
+		if !slices.EqualFunc(allEntries(t, l), good, sameEntry) {
+			t.Fatalf("byte %d: the repaired log differs", at)
+		}
+	}
+}
+
+func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
+	for name, c := range map[string]struct {
+		recordBytes, victim int
+		want                Doubt
+	}{
+		"journal, last write":    {100, 2, Torn},
+		"journal, earlier write": {100, 1, Damaged},
+		"segment, last write":    {20000, 2, Torn},
+		"segment, earlier write": {20000, 1, Damaged},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := crashable.New(1 << 30)
+			store := must(Open(d.Mount(), smallOptions))
+			check(t, store.Create(2, 1).Write(HardState{Term: 1}, []Entry{checkpointAt(Point{}, 1)}))
+			l := store.Create(1, 1)
+			check(t, l.Write(HardState{Term: 1}, []Entry{checkpointAt(Point{}, 1)}))
+			for i := range 3 {
+				check(t, l.Write(HardState{Term: 1}, []Entry{recordEntry(uint64(i+2), 1, 0, bytes.Repeat([]byte{'a' + byte(i)}, c.recordBytes))}))
+			}
+			d.Kill()
+			_ = store.Close()
+			for _, file := range []string{journalName(0), segmentName(1, 1)} {
+				d.Alter(file, func(content []byte) []byte {
+					if at := bytes.Index(content, bytes.Repeat([]byte{'a' + byte(c.victim)}, 50)); at >= 0 {
+						content[at] ^= 0x40
+					}
+					return content
+				})
+			}
+			for range 2 { // the doubt outlives a restart
+				store = must(Open(d.Mount(), smallOptions))
+				if got, other := store.Log(1).Doubt(), store.Log(2).Doubt(); got != c.want || other != Intact {
+					t.Errorf("doubt %d, and %d for the other log; want %d and none", got, other, c.want)
+				}
+				check(t, store.Close())
+			}
+		})
+	}
+}
+
+func TestRemovedLogStaysRemoved(t *testing.T) {
+	d := crashable.New(1 << 30)
+	store, l := filledLog(t, d.Mount())
+	check(t, store.flush(false))
+	check(t, l.Write(HardState{Term: 2}, nil))
+	check(t, l.Remove())
+	d.Crash(rand.New(rand.NewPCG(1, 1)), 0)
+	_ = store.Close()
+	store = must(Open(d.Mount(), smallOptions))
+	defer func() { check(t, store.Close()) }()
+	if names := must(d.Mount().List()); store.Log(7) != nil || slices.ContainsFunc(names, isSegmentName) {
+		t.Errorf("the log came back: %v", names)
+	}
+}
+
+func TestFailedSyncIsNeverRetried(t *testing.T) {
+	d := crashable.New(1 << 30)
+	store, l := filledLog(t, d.Mount())
+	broken := errors.New("medium error")
+	d.BeforeSync(func() error { d.BeforeSync(nil); return broken })
+	for range 2 {
+		if err := l.Write(HardState{Term: 2}, nil); !errors.Is(err, broken) {
+			t.Errorf("write: %v", err)
+		}
+	}
+	if err := store.Close(); !errors.Is(err, broken) {
+		t.Errorf("close: %v", err)
+	}
+}
+
+func TestUnknownVersionIsRefused(t *testing.T) {
+	d := crashable.New(1 << 30)
+	check(t, d.Mount().Commit([]disk.Row{{Key: rowKey(versionKey), Value: binary.BigEndian.AppendUint32(nil, 2)}}))
+	if _, err := Open(d.Mount(), smallOptions); !errors.Is(err, ErrVersion) || len(must(d.Mount().List())) > 0 {
+		t.Errorf("got %v and files %v", err, must(d.Mount().List()))
+	}
+}

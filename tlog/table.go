@@ -1,0 +1,110 @@
+package tlog
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// The first byte of a key in the table. The log's id and the segment's first
+// index follow where they apply, big-endian so that rows sort in log order.
+const (
+	versionKey = 'v' // the format version, as 4 bytes
+	storeKey   = 'j' // storeRow
+	logKey     = 'l' // logRow
+	appliedKey = 'a' // Snapshot
+	segmentKey = 's' // Segment: the first index level
+	pointsKey  = 'p' // []Point: the second
+	valueKey   = 'x' // Store.Put, by name
+)
+
+type storeRow struct {
+	Salt    uint64 // tells this store's journal batches from look-alikes inside records
+	Flushed uint64 // no journal batch up to this one is needed
+	Clean   bool   // the last process closed the store
+}
+
+// logRow is a log as of its last flush. Recovery scans its live segment from End.
+type logRow struct {
+	Replica uint64
+	Hard    HardState
+	Doubt   Doubt
+	Batch   uint64 // the last journal batch that this row includes
+	Points  []Point
+	End     Point
+	Terms   []termStart
+}
+
+func rowKey(kind byte, ids ...uint64) []byte {
+	key := []byte{kind}
+	for _, id := range ids {
+		key = binary.BigEndian.AppendUint64(key, id)
+	}
+	return key
+}
+
+// newRow encodes a value as CBOR and a checksum, as bbolt keeps none of its own.
+func newRow(key []byte, value any) disk.Row {
+	encoded, err := cbor.Marshal(value)
+	if err != nil {
+		panic(err) // only a type that cannot be encoded fails
+	}
+	return disk.Row{Key: key, Value: binary.LittleEndian.AppendUint32(encoded, checksum(encoded)^checksum(key))}
+}
+
+func decodeRow(key, row []byte, value any) error {
+	end := len(row) - 4
+	if end < 0 || binary.LittleEndian.Uint32(row[end:]) != checksum(row[:end])^checksum(key) {
+		return fmt.Errorf("row %x of %s: %w", key, disk.TableFile, errChecksum)
+	}
+	if err := cbor.Unmarshal(row[:end], value); err != nil {
+		return fmt.Errorf("row %x of %s: %w", key, disk.TableFile, err)
+	}
+	return nil
+}
+
+func (s *Store) getRow(key []byte, value any) (found bool, err error) {
+	row, err := s.fs.Get(key)
+	if err != nil || row == nil {
+		return false, err
+	}
+	return true, decodeRow(key, row, value)
+}
+
+// Get reads a value that was stored with Put.
+func (s *Store) Get(name string) (value []byte, err error) {
+	_, err = s.getRow(append([]byte{valueKey}, name...), &value)
+	return value, err
+}
+
+// Put durably stores a small value that belongs to no log.
+func (s *Store) Put(name string, value []byte) error {
+	return s.commit(nil, newRow(append([]byte{valueKey}, name...), value))
+}
+
+// commit writes the rows that logs have staged, and any others, in one transaction.
+func (s *Store) commit(logs []*Log, rows ...disk.Row) error {
+	s.committing.lock()
+	defer s.committing.unlock()
+	// Taking the rows under the commit lock keeps an older row from overwriting a newer one.
+	for _, l := range logs {
+		l.mu.Lock()
+		rows, l.staged = append(rows, l.staged...), nil
+		l.mu.Unlock()
+	}
+	if len(rows) == 0 {
+		return s.Err()
+	}
+	return s.durably(func() error { return s.fs.Commit(rows) })
+}
+
+// gate is a mutex that may be held across a sync. Waiting for a channel, unlike
+// waiting for a sync.Mutex, lets a simulation's clock run on.
+type gate chan struct{}
+
+func newGate() gate    { return make(gate, 1) }
+func (g gate) lock()   { g <- struct{}{} }
+func (g gate) unlock() { <-g }

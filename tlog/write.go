@@ -1,0 +1,233 @@
+package tlog
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// From this size a write is cheaper in its own segment than written twice through the journal.
+const directBytes = 128 << 10
+
+// Write makes Raft's state and entries durable. Entries replace any the log has from the same index on.
+func (l *Log) Write(hard HardState, entries []Entry) error {
+	l.writing.lock()
+	defer l.writing.unlock()
+	if err := l.prepare(entries); err != nil {
+		return err
+	}
+	for {
+		n := min(1, len(entries))
+		for n < len(entries) && !entries[n].beginsSegment() {
+			n++
+		}
+		if err := l.append(hard, entries[:n]); err != nil {
+			return err
+		}
+		if entries = entries[n:]; len(entries) == 0 {
+			return nil
+		}
+	}
+}
+
+// prepare checks entries, before anything reaches the disk, and cuts those they replace.
+func (l *Log) prepare(entries []Entry) error {
+	if l.removed {
+		return ErrClosed
+	}
+	if len(entries) == 0 {
+		return nil
+	}
+	var run Run
+	at := Point{Index: entries[0].Index}
+	for i := range entries {
+		if entries[i].Index != at.Index || entries[i].Term == 0 || at.pass(&entries[i], &run, nil) != nil {
+			return fmt.Errorf("entry %d: %w", entries[i].Index, ErrMalformed)
+		}
+	}
+	switch first := &entries[0]; {
+	case l.blank() && first.beginsSegment(), first.Index == l.end.Index:
+		return nil
+	case !l.blank() && first.Index < l.end.Index:
+		return l.truncate(first.Index)
+	default:
+		return fmt.Errorf("entry %d does not follow the log, which ends before entry %d", first.Index, l.end.Index)
+	}
+}
+
+// append writes entries that belong to one segment.
+func (l *Log) append(hard HardState, entries []Entry) error {
+	if len(entries) > 0 {
+		if err := l.chooseSegment(&entries[0]); err != nil {
+			return err
+		}
+	}
+	size := framesBytes(entries)
+	l.store.markDirty(l, size)
+	if size < min(directBytes, int64(len(l.store.journal.scratch)/4)) {
+		if err := l.appendToJournal(hard, entries); !errors.Is(err, errJournalFull) {
+			return err
+		}
+	}
+	// The term goes before its entries. So does the commit index before a change
+	// of members, or a restart could go back by two configurations. A log that
+	// was blank has no row yet to tell recovery that its segment exists.
+	old := l.HardState()
+	if hard.Term != old.Term || hard.Vote != old.Vote || l.blank() || slices.ContainsFunc(entries, func(e Entry) bool { return e.Config }) {
+		_ = l.publish(hard, nil, nil)
+		if err := l.save(); err != nil {
+			return err
+		}
+	}
+	if err := l.writeSegment(entries); err != nil {
+		return err
+	}
+	return l.publish(hard, entries, nil)
+}
+
+func (l *Log) appendToJournal(hard HardState, entries []Entry) error {
+	// Readers see no further than len(l.unsaved), so its spare room is free to use.
+	unsaved := appendFrames(l.unsaved, l.id, l.end.Byte, entries)
+	record := journalRecord{log: l.id, replica: l.Replica(), hard: hard, byte: l.end.Byte, frames: unsaved[len(l.unsaved):]}
+	if len(entries) > 0 {
+		record.segment = l.points[0].Index
+	}
+	batch, err := l.store.journal.write(&record)
+	if err != nil {
+		return err
+	}
+	l.batch = batch
+	return l.publish(hard, entries, unsaved)
+}
+
+// publish shows readers what has become durable.
+func (l *Log) publish(hard HardState, entries []Entry, unsaved []byte) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	hard.Commit = max(hard.Commit, l.hard.Commit)
+	l.hard = hard
+	if unsaved != nil {
+		l.unsaved = unsaved
+	}
+	var run Run
+	for i := range entries {
+		if err := l.take(&entries[i], &run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var blockPool sync.Pool // of *[]byte
+
+// borrowBlocks returns aligned memory with room for size bytes.
+func borrowBlocks(size int) *[]byte {
+	if blocks, ok := blockPool.Get().(*[]byte); ok && cap(*blocks) >= size {
+		return blocks
+	}
+	return new(disk.Aligned(disk.RoundUp(size + size/4)))
+}
+
+// writeSegment syncs to the live file all that it lacks, and then entries.
+func (l *Log) writeSegment(entries []Entry) error {
+	if len(l.unsaved) == 0 && len(entries) == 0 {
+		return nil
+	}
+	saved := l.end.Byte - int64(len(l.unsaved))
+	start := disk.RoundDown(saved)
+	blocks := borrowBlocks(int(l.end.Byte - start + framesBytes(entries)))
+	defer blockPool.Put(blocks)
+	data := (*blocks)[:saved-start]
+	if copy(data, l.lastBlock) < len(data) {
+		if err := l.readForRewrite(l.liveName(), data, start); err != nil {
+			return err
+		}
+	}
+	data = appendFrames(append(data, l.unsaved...), l.id, l.end.Byte, entries)
+	if err := l.writeBlocks(l.liveName(), padToBlock(data), start); err != nil {
+		return err
+	}
+	if !l.linked {
+		if err := l.store.failIf(l.store.fs.SyncDir()); err != nil {
+			return err
+		}
+	}
+	l.linked, l.lastBlock = true, append(l.lastBlock[:0], data[disk.RoundDown(len(data)):]...)
+	l.mu.Lock()
+	l.unsaved = nil
+	l.mu.Unlock()
+	return nil
+}
+
+// readForRewrite reads the part of a block that a write must preserve. What is
+// missing reads as zeros, which checksums will show up as damage.
+func (l *Log) readForRewrite(name string, p []byte, offset int64) error {
+	if err := l.store.files.read(name, p, offset, true); !errors.Is(err, fs.ErrNotExist) {
+		return l.store.failIf(err)
+	}
+	return nil
+}
+
+func (l *Log) writeBlocks(name string, blocks []byte, offset int64) error {
+	return l.store.durably(func() error {
+		return l.store.files.with(name, disk.Write, func(file disk.File) error {
+			return l.store.writeAndSync(file, blocks, offset)
+		})
+	})
+}
+
+// overwrite durably puts bytes at any place in a segment's file.
+func (l *Log) overwrite(name string, data []byte, offset int64) error {
+	start, end := disk.RoundDown(offset), offset+int64(len(data))
+	blocks := disk.Aligned(int(disk.RoundUp(end) - start))
+	for _, edge := range []int{0, len(blocks) - disk.BlockBytes} {
+		if err := l.readForRewrite(name, blocks[edge:edge+disk.BlockBytes], start+int64(edge)); err != nil {
+			return err
+		}
+	}
+	copy(blocks[offset-start:], data)
+	l.lastBlock = nil
+	return l.writeBlocks(name, blocks, start)
+}
+
+// stage syncs the live file and hands the log's rows to the table's next commit.
+func (l *Log) stage() error {
+	if l.removed {
+		return nil
+	}
+	if err := l.writeSegment(nil); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	snapshotter := l.snapshotter
+	l.mu.Unlock()
+	if snapshotter != nil {
+		if snapshot := snapshotter(); snapshot != nil {
+			l.pending = append(l.pending, newRow(rowKey(appliedKey, uint64(l.id)), snapshot))
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	row := newRow(rowKey(logKey, uint64(l.id)), logRow{l.Replica(), l.hard, l.doubt, l.batch, l.points, l.end, l.terms})
+	l.staged, l.pending = append(append(l.staged, l.pending...), row), nil
+	return nil
+}
+
+// save makes the log as it is now the one that recovery starts from.
+func (l *Log) save() error {
+	if err := l.stage(); err != nil {
+		return err
+	}
+	return l.store.commit([]*Log{l})
+}
+
+// Flush saves the log and its owner's state now.
+func (l *Log) Flush() error {
+	l.writing.lock()
+	defer l.writing.unlock()
+	return l.save()
+}
