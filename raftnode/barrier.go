@@ -29,6 +29,10 @@ type barrier struct {
 // that was committed before the call. It elects a leader if there is none.
 func (g *Group) Barrier(done func(error)) {
 	ran := g.run(func() {
+		if g.Leader() == 0 && !g.canElect() {
+			done(NotLeaderError{})
+			return
+		}
 		g.waiting = append(g.waiting, barrier{done: done})
 		g.needLeader()
 	})

@@ -2,6 +2,7 @@ package raftnode
 
 import (
 	"context"
+	"time"
 )
 
 // Method says what a call asks for. The owner's methods start at FirstOwnerMethod.
@@ -43,9 +44,6 @@ func (c Incoming) Reply(body []byte) {
 	}
 }
 
-// Abandoned is closed when the caller can no longer be answered.
-func (c Incoming) Abandoned() <-chan struct{} { return c.link.closed }
-
 func (l *link) serve(f frame) {
 	call := Incoming{l.node, f.method, f.body, l, f.id}
 	switch {
@@ -60,7 +58,7 @@ func (l *link) serve(f frame) {
 	}
 }
 
-// Outgoing is a call that has been sent. Either Wait or Cancel must follow.
+// Outgoing is a call that has been sent. Wait must follow.
 type Outgoing struct {
 	link  *link
 	id    uint64
@@ -83,15 +81,18 @@ func (h *Host) Start(node NodeID, method Method, body []byte) (Outgoing, error) 
 		lane = dataLane
 	}
 	if !l.send(lane, frame{kind: callFrame, method: method, id: call.id, body: body}) {
-		call.Cancel()
+		call.cancel()
 		return Outgoing{}, ErrUnreachable
 	}
 	return call, nil
 }
 
 // Wait returns the reply, or ErrUncertain.
-func (c Outgoing) Wait(ctx context.Context) ([]byte, error) {
+func (c Outgoing) Wait(ctx context.Context, timeout time.Duration) ([]byte, error) {
+	timer := time.NewTimer(timeout)
+	defer timer.Stop()
 	select {
+	case <-timer.C:
 	case reply := <-c.reply:
 		if len(reply) > 0 { // an empty one is from a node too busy to say more
 			return reply, nil
@@ -99,12 +100,11 @@ func (c Outgoing) Wait(ctx context.Context) ([]byte, error) {
 	case <-c.link.closed:
 	case <-ctx.Done():
 	}
-	c.Cancel()
+	c.cancel()
 	return nil, ErrUncertain
 }
 
-// Cancel stops waiting for the reply.
-func (c Outgoing) Cancel() {
+func (c Outgoing) cancel() {
 	c.link.mu.Lock()
 	defer c.link.mu.Unlock()
 	delete(c.link.calls, c.id)
@@ -120,13 +120,12 @@ func (l *link) finishCall(f frame) {
 	}
 }
 
-// Call sends a call and waits for its reply.
-func (h *Host) Call(ctx context.Context, node NodeID, method Method, body []byte) ([]byte, error) {
+func (h *Host) call(ctx context.Context, node NodeID, method Method, body []byte) ([]byte, error) {
 	call, err := h.Start(node, method, body)
 	if err != nil {
 		return nil, err
 	}
-	return call.Wait(ctx)
+	return call.Wait(ctx, 3*time.Second)
 }
 
 // Broadcast sends every live node a call that wants no reply.

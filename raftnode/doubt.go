@@ -144,7 +144,7 @@ func (g *Group) raiseTerm(past uint64) {
 }
 
 func (h *Host) askTails(ctx context.Context, node NodeID, groups []tlog.ID) (tails []tail, err error) {
-	reply, err := h.Call(ctx, node, methodTails, encode(groups))
+	reply, err := h.call(ctx, node, methodTails, encode(groups))
 	if err == nil {
 		err = cbor.Unmarshal(reply, &tails)
 	}

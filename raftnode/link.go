@@ -178,7 +178,7 @@ func (h *Host) watchLinks() {
 			return
 		case <-time.After(heartbeatInterval):
 		}
-		h.full.Store(h.Store.Full())
+		h.MeasureSpace()
 		h.sendHeartbeats()
 		// Counting looks, and not time, keeps a node that was itself paused from blaming the others.
 		for _, l := range h.links() {
@@ -192,6 +192,9 @@ func (h *Host) watchLinks() {
 		}
 	}
 }
+
+// MeasureSpace updates whether this node counts as full, which otherwise happens with each heartbeat.
+func (h *Host) MeasureSpace() { h.full.Store(h.Store.Full()) }
 
 func (h *Host) sendHeartbeats() {
 	beat := frame{kind: heartbeatFrame, id: uint64(h.Clock().UnixNano())}

@@ -30,6 +30,21 @@ func (g *Group) Status() (s Status) {
 	return s
 }
 
+// Members returns the group's replicas as this one knows them.
+func (g *Group) Members() (members Members) {
+	g.run(func() { members = g.members })
+	return members
+}
+
+// DropBefore deletes the segments before the checkpoint at index, once that has been applied.
+func (g *Group) DropBefore(index uint64) error {
+	g.run(func() { index = min(index, g.applied) })
+	if err := g.Err(); err != nil {
+		return err
+	}
+	return g.log.DropBefore(index)
+}
+
 func (g *Group) lag() map[ReplicaID]uint64 {
 	lag := map[ReplicaID]uint64{}
 	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {

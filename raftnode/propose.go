@@ -41,7 +41,7 @@ type proposedEntry struct {
 // Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
 func (g *Group) Propose(p Proposal) {
 	ran := g.run(func() {
-		if leader := g.Leader(); leader != 0 && leader != g.host.Node || len(g.queued) >= maxQueuedProposals {
+		if leader := g.Leader(); leader != g.host.Node && (leader != 0 || !g.canElect()) || len(g.queued) >= maxQueuedProposals {
 			p.Done(nil, NotLeaderError{leader})
 			return
 		}

@@ -44,9 +44,7 @@ func (h *Host) RepairSoon(log *tlog.Log, err error) {
 // Repair rewrites damaged entries from any node that has them whole.
 func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageError) error {
 	for _, node := range h.LivePeers() {
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		reply, err := h.Call(ctx, node, methodEntries, encode(entriesRequest{log.ID(), damage.At.Index}))
-		cancel()
+		reply, err := h.call(ctx, node, methodEntries, encode(entriesRequest{log.ID(), damage.At.Index}))
 		var entries []tlog.Entry
 		if err == nil && cbor.Unmarshal(reply, &entries) == nil && log.Repair(damage.At, entries) == nil {
 			h.Logger.Warn("repaired damage from another replica", "log", log.ID(), "damage", damage)

@@ -1,0 +1,291 @@
+// Package catalog is the replicated state that the whole cluster shares: the
+// tree of names, the members, and where each log's replicas are.
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/request"
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// Root is the id of the top directory.
+const Root tlog.ID = 1
+
+// Kind is a type of file.
+type Kind uint8
+
+// The kinds.
+const (
+	Log Kind = iota + 1
+	Directory
+	Symlink
+)
+
+// Entry is a name and what it names. Entries are replaced and never changed.
+type Entry struct {
+	ID     tlog.ID `cbor:"1,keyasint"`
+	Parent tlog.ID `cbor:"2,keyasint"`
+	Name   string  `cbor:"3,keyasint"`
+	Kind   Kind    `cbor:"4,keyasint"`
+	// Attrs of a log are those it began with; its own group has the current ones.
+	Attrs  meta.Attrs `cbor:"5,keyasint"`
+	Target string     `cbor:"6,keyasint,omitempty"`
+	// Intent is the unfinished change that has this name to itself, or 0.
+	Intent uint64 `cbor:"7,keyasint,omitempty"`
+
+	// Lineage is shared by a log and the successors that rotation gives it.
+	Lineage   tlog.ID              `cbor:"8,keyasint,omitempty"`
+	Start     tlog.Position        `cbor:"9,keyasint,omitzero"`
+	Founders  []raftnode.ReplicaID `cbor:"10,keyasint,omitempty"`
+	Placement Placement            `cbor:"11,keyasint,omitzero"`
+}
+
+// Catalog is the system group's raftnode.Machine. It may be read at any time.
+type Catalog struct {
+	nowNanos func() int64
+	onChange func()
+
+	mu      sync.RWMutex
+	changed chan struct{}
+	stored
+	entries  map[tlog.ID]*Entry
+	children map[tlog.ID]map[string]tlog.ID
+	heads    map[tlog.ID]tlog.ID // the newest log of each lineage that has been rotated
+	load     map[raftnode.NodeID]int
+	bytes    int // roughly, of the entries when encoded
+}
+
+// stored is the part of the catalogue that is saved as it is.
+type stored struct {
+	LastID    tlog.ID
+	Members   []Member // by id, from 1; replaced and never changed
+	Intents   []Intent
+	Producers request.Producers
+}
+
+type snapshot struct {
+	stored
+	Entries []*Entry
+}
+
+// New returns a catalogue that has yet to be restored. onChange must not block.
+func New(nowNanos func() int64, onChange func()) *Catalog {
+	return &Catalog{nowNanos: nowNanos, onChange: onChange, changed: make(chan struct{})}
+}
+
+// Genesis returns the snapshot of a new cluster.
+func Genesis(founders []Member, root meta.Attrs) []byte {
+	return request.Marshal(snapshot{stored{LastID: Root, Members: founders}, []*Entry{{ID: Root, Kind: Directory, Attrs: root}}})
+}
+
+// Restore implements raftnode.Machine.
+func (c *Catalog) Restore(encoded []byte) error {
+	var s snapshot
+	if err := request.Unmarshal(encoded, &s); err != nil {
+		return err
+	}
+	defer c.onChange()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.announce()
+	c.stored, c.bytes, c.load = s.stored, 0, map[raftnode.NodeID]int{}
+	c.entries, c.children, c.heads = map[tlog.ID]*Entry{}, map[tlog.ID]map[string]tlog.ID{}, map[tlog.ID]tlog.ID{}
+	for _, e := range s.Entries {
+		c.put(e)
+	}
+	return nil
+}
+
+// Snapshot implements raftnode.Machine.
+func (c *Catalog) Snapshot() []byte {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return request.Marshal(snapshot{c.stored, slices.SortedFunc(maps.Values(c.entries), func(a, b *Entry) int { return cmp.Compare(a.ID, b.ID) })})
+}
+
+// Lead implements raftnode.Machine.
+func (c *Catalog) Lead() { c.onChange() }
+
+// SegmentBytes implements raftnode.Machine. Each segment begins with the whole catalogue, which must not dominate it.
+func (c *Catalog) SegmentBytes() int64 {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return int64(max(1<<20, 2*c.bytes))
+}
+
+// Decide implements raftnode.Machine. Nobody reads the catalogue's entries by
+// position, so every request is appended and judged when it is applied.
+func (c *Catalog) Decide(proposal []byte, _ []raftnode.ReplicaID) ([]byte, any) {
+	r, _, err := parse(proposal)
+	if err != nil {
+		return nil, request.Refusal(err)
+	}
+	r.Stamp(c.nowNanos())
+	return proposal, nil
+}
+
+func parse(payload []byte) (r request.Request, op Op, err error) {
+	if r, err = request.Parse(payload); err == nil {
+		err = request.Unmarshal(r.Op, &op)
+	}
+	return r, op, err
+}
+
+// Apply implements raftnode.Machine. The result is a request.Result.
+func (c *Catalog) Apply(payload []byte) (any, error) {
+	r, op, err := parse(payload)
+	if err != nil {
+		return nil, err
+	}
+	defer c.onChange()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.announce()
+	result, known := c.Producers.Answer(&r.Header)
+	if !known {
+		value, err := c.apply(&op, r.Time)
+		result = request.Refusal(err)
+		result.Value = value
+		c.Producers.Record(&r.Header, result)
+	}
+	return result, nil
+}
+
+func (c *Catalog) announce() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+// Changed returns a channel that is closed at the next change.
+func (c *Catalog) Changed() <-chan struct{} {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.changed
+}
+
+func (e *Entry) bytes() int {
+	bytes := 160 + len(e.Name) + len(e.Target) + len(e.Attrs.Settings.ArchiveOnClose)
+	for name, value := range e.Attrs.Xattrs {
+		bytes += 8 + len(name) + len(value)
+	}
+	return bytes
+}
+
+// put adds an entry, or replaces the one with its id.
+func (c *Catalog) put(e *Entry) {
+	c.drop(e.ID)
+	c.entries[e.ID], c.bytes = e, c.bytes+e.bytes()
+	if c.children[e.Parent] == nil {
+		c.children[e.Parent] = map[string]tlog.ID{}
+	}
+	c.children[e.Parent][e.Name] = e.ID
+	for _, replica := range e.Placement.Replicas {
+		c.load[replica.Node()]++
+	}
+	if e.Kind == Log && e.Lineage != e.ID && !c.reserved(e) {
+		c.heads[e.Lineage] = max(c.heads[e.Lineage], e.ID)
+	}
+}
+
+func (c *Catalog) drop(id tlog.ID) {
+	e := c.entries[id]
+	if e == nil {
+		return
+	}
+	delete(c.entries, id)
+	c.bytes -= e.bytes()
+	if c.children[e.Parent][e.Name] == id {
+		if delete(c.children[e.Parent], e.Name); len(c.children[e.Parent]) == 0 {
+			delete(c.children, e.Parent)
+		}
+	}
+	for _, replica := range e.Placement.Replicas {
+		c.load[replica.Node()]--
+	}
+	if c.heads[e.Lineage] == id {
+		delete(c.heads, e.Lineage)
+	}
+}
+
+// update replaces an entry with a changed copy.
+func (c *Catalog) update(id tlog.ID, change func(*Entry)) {
+	changed := *c.entries[id]
+	change(&changed)
+	c.put(&changed)
+}
+
+// Get returns an entry, or nil. gone says that the id has been used and deleted,
+// which unlike mere absence cannot be because this copy is behind.
+func (c *Catalog) Get(id tlog.ID) (e *Entry, gone bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.entries[id], c.entries[id] == nil && id <= c.LastID
+}
+
+// Child returns the entry with a name in a directory, or nil.
+func (c *Catalog) Child(dir tlog.ID, name string) *Entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.child(dir, name)
+}
+
+func (c *Catalog) child(dir tlog.ID, name string) *Entry { return c.entries[c.children[dir][name]] }
+
+// List returns a directory's entries in order of name.
+func (c *Catalog) List(dir tlog.ID) []*Entry {
+	c.mu.RLock()
+	entries := make([]*Entry, 0, len(c.children[dir]))
+	for _, id := range c.children[dir] {
+		if e := c.entries[id]; !c.reserved(e) {
+			entries = append(entries, e)
+		}
+	}
+	c.mu.RUnlock()
+	slices.SortFunc(entries, func(a, b *Entry) int { return strings.Compare(a.Name, b.Name) })
+	return entries
+}
+
+// Logs returns every log, in no order.
+func (c *Catalog) Logs() (logs []*Entry) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, e := range c.entries {
+		if e.Kind == Log && !c.reserved(e) {
+			logs = append(logs, e)
+		}
+	}
+	return logs
+}
+
+// Count returns the number of names.
+func (c *Catalog) Count() int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.entries)
+}
+
+// Path returns an entry's path from the root, with no leading slash.
+func (c *Catalog) Path(id tlog.ID) (path string, ok bool) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	var names []string
+	for e := c.entries[id]; e != nil && e.ID != Root; e = c.entries[e.Parent] {
+		names = append(names, e.Name)
+	}
+	slices.Reverse(names)
+	return strings.Join(names, "/"), c.entries[id] != nil
+}
+
+// Head returns the log that rotation has put in place of a lineage's earlier ones, or 0.
+func (c *Catalog) Head(lineage tlog.ID) tlog.ID {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.heads[lineage]
+}

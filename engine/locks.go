@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/raftnode"
+)
+
+// A lock whose node has been unreachable for this long goes to whoever asks. Fencing makes that safe.
+const lockGrace = 5 * time.Second
+
+// Lock is one owner's claim on a whole log, which holds across the cluster.
+type Lock struct {
+	engine *Engine
+	log    ID
+	holder logstate.Holder
+}
+
+// NewLock returns a lock that is not held yet. Those for fcntl(2) do not exclude the others.
+func (e *Engine) NewLock(log ID, fcntl bool) *Lock {
+	return &Lock{e, log, logstate.Holder{Node: uint32(e.identity.Node), Boot: e.identity.Boot, Owner: e.sequence.Add(1), Fcntl: fcntl}}
+}
+
+// Blocker returns the lock that would keep this one from being taken, if there is one.
+func (l *Lock) Blocker(ctx context.Context, exclusive bool) (*logstate.Lock, error) {
+	blocker, _, err := l.survey(ctx, exclusive)
+	return blocker, err
+}
+
+func (l *Lock) survey(ctx context.Context, exclusive bool) (blocker *logstate.Lock, gone []logstate.Holder, err error) {
+	state, err := l.engine.logState(ctx, l.log)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, held := range state.Locks {
+		node := raftnode.NodeID(held.Holder.Node)
+		if peer := l.engine.host.Peer(node); peer.Boot > held.Holder.Boot || l.engine.downFor(node) > lockGrace {
+			gone = append(gone, held.Holder)
+		} else if held.Excludes(logstate.Lock{Holder: l.holder, Exclusive: exclusive}) {
+			blocker = &held
+		}
+	}
+	return blocker, gone, nil
+}
+
+// Try takes or converts the lock, or fails with Conflict. After any other error it may be held, and must be released.
+func (l *Lock) Try(ctx context.Context, exclusive bool) error {
+	blocker, gone, err := l.survey(ctx, exclusive)
+	if err != nil {
+		return err
+	}
+	if blocker != nil {
+		return logstate.ErrLocked
+	}
+	change := logstate.LockChange{Lock: logstate.Lock{Holder: l.holder, Exclusive: exclusive}, Gone: gone}
+	_, err = l.engine.changeLog(ctx, l.log, &logstate.Op{Lock: &change})
+	return err
+}
+
+// Take is Try, until it succeeds or interrupt is closed.
+func (l *Lock) Take(ctx context.Context, exclusive bool, interrupt <-chan struct{}) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, maxRetryPause) {
+		if err := l.Try(ctx, exclusive); !errors.Is(err, errcode.Conflict) {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+			continue
+		case <-interrupt:
+		case <-ctx.Done():
+		}
+		return errcode.Interrupted.New("gave up waiting for the lock")
+	}
+}
+
+// Release gives the lock up, after which it must not be used. With no quorum it does so when there is one again.
+func (l *Lock) Release(ctx context.Context) {
+	release := func(ctx context.Context) bool {
+		_, err := l.engine.changeLog(ctx, l.log, &logstate.Op{Lock: &logstate.LockChange{Lock: logstate.Lock{Holder: l.holder}, Release: true}})
+		return !errors.Is(err, errcode.Unavailable) && !errors.Is(err, errcode.Interrupted)
+	}
+	if !release(ctx) {
+		go func() {
+			for !release(l.engine.ctx) && l.engine.sleep(maxRetryPause) {
+			}
+		}()
+	}
+}

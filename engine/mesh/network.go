@@ -1,0 +1,229 @@
+// Package mesh connects the nodes of a cluster: TLS, the handshake that checks
+// who is at the other end, founding, joining, and keeping the links up.
+package mesh
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/certs"
+)
+
+// Network gives connections to other nodes, each with the name that the other end has proved.
+type Network interface {
+	Dial(ctx context.Context, address string) (conn net.Conn, name string, err error)
+	// Accept returns net.ErrClosed after Close.
+	Accept() (conn net.Conn, name string, err error)
+	Close() error
+}
+
+const (
+	peerProtocol     = "tlogfs-peer"
+	handshakeTimeout = 5 * time.Second
+	maxHandshakes    = 256
+)
+
+// TLS is the Network of real clusters. It shares one address with the gRPC API, telling them apart by ALPN.
+type TLS struct {
+	listener   net.Listener
+	identity   *certs.Identity
+	logger     *slog.Logger
+	peers, api chan net.Conn
+	closed     chan struct{}
+	closeOnce  sync.Once
+}
+
+// ListenTLS listens on a TCP address.
+func ListenTLS(address string, identity *certs.Identity, logger *slog.Logger) (*TLS, error) {
+	if identity.Role() != certs.Node {
+		return nil, errors.New("a client certificate cannot run a node")
+	}
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	t := &TLS{listener: listener, identity: identity, logger: logger, peers: make(chan net.Conn), api: make(chan net.Conn), closed: make(chan struct{})}
+	go t.accept()
+	return t, nil
+}
+
+func (t *TLS) accept() {
+	config := t.identity.ServerConfig()
+	config.NextProtos = []string{peerProtocol, "h2"}
+	slots := make(chan struct{}, maxHandshakes)
+	for {
+		conn, err := t.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			t.logger.Warn("cannot accept a connection", "error", err)
+			time.Sleep(100 * time.Millisecond) // out of descriptors, most likely
+			continue
+		}
+		slots <- struct{}{}
+		go func() {
+			defer func() { <-slots }()
+			raw := newCorkedConn(conn)
+			if err := t.sort(&Conn{tls.Server(raw, config), raw}); err != nil {
+				t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
+				_ = conn.Close()
+			}
+		}()
+	}
+}
+
+func (t *TLS) sort(conn *Conn) error {
+	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
+	defer cancel()
+	if err := conn.HandshakeContext(ctx); err != nil {
+		return err
+	}
+	destination := t.api
+	if state := conn.ConnectionState(); state.NegotiatedProtocol == peerProtocol {
+		if name, role := certs.Peer(state); role != certs.Node {
+			return fmt.Errorf("%s has a client certificate, which cannot act as a node", name)
+		}
+		destination = t.peers
+	}
+	select {
+	case destination <- conn:
+		return nil
+	case <-ctx.Done():
+		return errors.New("this node is not serving yet")
+	}
+}
+
+func (t *TLS) next(from chan net.Conn) (net.Conn, error) {
+	select {
+	case conn := <-from:
+		return conn, nil
+	case <-t.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Accept implements Network.
+func (t *TLS) Accept() (net.Conn, string, error) {
+	conn, err := t.next(t.peers)
+	if err != nil {
+		return nil, "", err
+	}
+	name, _ := certs.Peer(conn.(*Conn).ConnectionState())
+	return conn, name, nil
+}
+
+// Dial implements Network.
+func (t *TLS) Dial(ctx context.Context, address string) (net.Conn, string, error) {
+	plain, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, "", err
+	}
+	config, raw := t.identity.ClientConfig(), newCorkedConn(plain)
+	config.NextProtos = []string{peerProtocol}
+	conn := &Conn{tls.Client(raw, config), raw}
+	if err := conn.HandshakeContext(ctx); err != nil {
+		return nil, "", errors.Join(err, plain.Close())
+	}
+	name, _ := certs.Peer(conn.ConnectionState())
+	return conn, name, nil
+}
+
+// Close implements Network.
+func (t *TLS) Close() (err error) {
+	t.closeOnce.Do(func() { close(t.closed); err = t.listener.Close() })
+	return err
+}
+
+// API returns a listener for the connections that are not from the cluster's
+// own protocol. Each is a *Conn that has finished its handshake.
+func (t *TLS) API() net.Listener { return &apiListener{t, make(chan struct{}), sync.Once{}} }
+
+type apiListener struct {
+	network   *TLS
+	closed    chan struct{}
+	closeOnce sync.Once
+}
+
+func (l *apiListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.network.api:
+		return conn, nil
+	case <-l.closed:
+	case <-l.network.closed:
+	}
+	return nil, net.ErrClosed
+}
+
+func (l *apiListener) Close() error   { l.closeOnce.Do(func() { close(l.closed) }); return nil }
+func (l *apiListener) Addr() net.Addr { return l.network.listener.Addr() }
+
+// Conn is a TLS connection that makes one system call for each Write, where crypto/tls makes one for each 16 KiB.
+type Conn struct {
+	*tls.Conn
+	raw *corkedConn
+}
+
+// Write must not be called by two goroutines at once.
+func (c *Conn) Write(p []byte) (int, error) {
+	if len(p) <= 16<<10 {
+		return c.Conn.Write(p)
+	}
+	c.raw.cork()
+	n, err := c.Conn.Write(p)
+	return n, errors.Join(err, c.raw.uncork())
+}
+
+// Close does not wait to say goodbye to a peer that may be gone: frames carry their own lengths.
+func (c *Conn) Close() error { return c.raw.Close() }
+
+const corkBytes = 256 << 10
+
+type corkedConn struct {
+	net.Conn
+	reader *bufio.Reader
+
+	mu     sync.Mutex // crypto/tls also writes while reading
+	writer *bufio.Writer
+}
+
+var corkPool = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, corkBytes) }}
+
+func newCorkedConn(conn net.Conn) *corkedConn {
+	return &corkedConn{Conn: conn, reader: bufio.NewReaderSize(conn, corkBytes/2)}
+}
+
+func (c *corkedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+func (c *corkedConn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.writer != nil {
+		return c.writer.Write(p)
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *corkedConn) cork() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writer = corkPool.Get().(*bufio.Writer)
+	c.writer.Reset(c.Conn)
+}
+
+func (c *corkedConn) uncork() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.writer.Flush()
+	c.writer.Reset(nil)
+	corkPool.Put(c.writer)
+	c.writer = nil
+	return err
+}

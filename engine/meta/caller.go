@@ -1,0 +1,68 @@
+// Package meta is what logs and directories have in common: owners, modes,
+// times, extended attributes and settings, and who may change them.
+package meta
+
+import (
+	"slices"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// Caller is the user on whose behalf something is done. The zero value is root.
+type Caller struct {
+	UID    uint32   `cbor:"1,keyasint,omitempty"`
+	GID    uint32   `cbor:"2,keyasint,omitempty"`
+	Groups []uint32 `cbor:"3,keyasint,omitempty"`
+	// LoadGroups, if set, supplies Groups when they turn out to matter.
+	LoadGroups func() []uint32 `cbor:"-"`
+}
+
+// Resolved returns the caller with its groups filled in, fit to be sent to another node.
+func (c Caller) Resolved() Caller {
+	if c.LoadGroups != nil && c.UID != 0 {
+		c.Groups = c.LoadGroups()
+	}
+	c.LoadGroups = nil
+	return c
+}
+
+// InGroup reports whether the caller belongs to a group.
+func (c Caller) InGroup(gid uint32) bool {
+	return c.GID == gid || slices.Contains(c.Resolved().Groups, gid)
+}
+
+// Access is a set of permission bits.
+type Access uint32
+
+// The permission bits, as in access(2).
+const (
+	Search Access = 1 << iota
+	Write
+	Read
+)
+
+// Allow returns nil if the mode grants the caller all of want.
+func (a *Attrs) Allow(c Caller, want Access) error {
+	grants := func(shift int) bool { return Access(a.Mode>>shift)&want == want }
+	allowed := grants(0)
+	switch {
+	case c.UID == 0:
+		allowed = true
+	case c.UID == a.UID:
+		allowed = grants(6)
+	case grants(3) != allowed && c.InGroup(a.GID):
+		allowed = grants(3)
+	}
+	if !allowed {
+		return errcode.Denied.New("permission denied: user %d, on mode %04o and owner %d:%d", c.UID, a.Mode, a.UID, a.GID)
+	}
+	return nil
+}
+
+// RequireOwner returns nil for the owner and for root.
+func (a *Attrs) RequireOwner(c Caller) error {
+	if c.UID != 0 && c.UID != a.UID {
+		return errcode.NotPermitted.New("only the owner, user %d, may do this", a.UID)
+	}
+	return nil
+}

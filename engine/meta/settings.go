@@ -1,0 +1,159 @@
+package meta
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/xhit/go-str2duration/v2"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// Settings say how a log behaves. The zero value is the defaults.
+type Settings struct {
+	Replicas       int    `cbor:"1,keyasint,omitempty"`
+	Repair         bool   `cbor:"2,keyasint,omitempty"`
+	Pipelined      bool   `cbor:"3,keyasint,omitempty"`
+	Lines          bool   `cbor:"4,keyasint,omitempty"`
+	Protect        bool   `cbor:"5,keyasint,omitempty"`
+	RetainBytes    Limit  `cbor:"6,keyasint,omitzero"`
+	RetainRecords  Limit  `cbor:"7,keyasint,omitzero"`
+	RetainAge      Limit  `cbor:"8,keyasint,omitzero"` // nanoseconds
+	RetainMaxBytes Limit  `cbor:"9,keyasint,omitzero"`
+	ArchiveOnClose string `cbor:"10,keyasint,omitempty"`
+}
+
+// Limit is a number that may be unset, which is not the same as 0.
+type Limit struct {
+	_     struct{} `cbor:",toarray"`
+	Set   bool
+	Value uint64
+}
+
+// ReplicaCount is how many replicas the log should have.
+func (s *Settings) ReplicaCount() int { return cmp.Or(s.Replicas, 3) }
+
+// Retains reports whether any retention setting is in force.
+func (s *Settings) Retains() bool {
+	return !s.Protect && (s.RetainBytes.Set || s.RetainRecords.Set || s.RetainAge.Set || s.RetainMaxBytes.Set)
+}
+
+// setting converts one field to and from text. To set "" restores the default, and "" from get means unset.
+type setting struct {
+	get func(*Settings) string
+	set func(*Settings, string) error
+}
+
+var settings = map[string]setting{
+	"on-failure":       choice("close", "repair", func(s *Settings) *bool { return &s.Repair }),
+	"ack":              choice("durable", "pipelined", func(s *Settings) *bool { return &s.Pipelined }),
+	"framing":          choice("write", "lines", func(s *Settings) *bool { return &s.Lines }),
+	"protect":          choice("none", "until-archived", func(s *Settings) *bool { return &s.Protect }),
+	"retain.bytes":     limit(ParseSize, formatNumber, func(s *Settings) *Limit { return &s.RetainBytes }),
+	"retain.max-bytes": limit(parseCap, formatNumber, func(s *Settings) *Limit { return &s.RetainMaxBytes }),
+	"retain.records":   limit(ParseNumber, formatNumber, func(s *Settings) *Limit { return &s.RetainRecords }),
+	"retain.age":       limit(parseAge, formatAge, func(s *Settings) *Limit { return &s.RetainAge }),
+	"archive-on-close": {
+		func(s *Settings) string { return s.ArchiveOnClose },
+		func(s *Settings, value string) error { s.ArchiveOnClose = value; return nil },
+	},
+	"replicas": {
+		func(s *Settings) string { return strconv.Itoa(s.ReplicaCount()) },
+		func(s *Settings, value string) error {
+			if !slices.Contains([]string{"", "1", "3", "5"}, value) {
+				return errcode.Invalid.New("%q is not 1, 3 or 5", value)
+			}
+			s.Replicas, _ = strconv.Atoi(value)
+			return nil
+		},
+	},
+}
+
+func choice(standard, other string, field func(*Settings) *bool) setting {
+	return setting{
+		func(s *Settings) string { return map[bool]string{false: standard, true: other}[*field(s)] },
+		func(s *Settings, value string) error {
+			if value != "" && !strings.EqualFold(value, standard) && !strings.EqualFold(value, other) {
+				return errcode.Invalid.New("%q is neither %s nor %s", value, standard, other)
+			}
+			*field(s) = strings.EqualFold(value, other)
+			return nil
+		},
+	}
+}
+
+func limit(parse func(string) (uint64, error), format func(uint64) string, field func(*Settings) *Limit) setting {
+	return setting{
+		func(s *Settings) string {
+			if !field(s).Set {
+				return ""
+			}
+			return format(field(s).Value)
+		},
+		func(s *Settings, value string) error {
+			if value == "" {
+				*field(s) = Limit{}
+				return nil
+			}
+			number, err := parse(value)
+			*field(s) = Limit{Set: true, Value: number}
+			return err
+		},
+	}
+}
+
+func formatNumber(n uint64) string { return strconv.FormatUint(n, 10) }
+
+func formatAge(nanoseconds uint64) string {
+	if nanoseconds%uint64(24*time.Hour) == 0 {
+		return formatNumber(nanoseconds/uint64(24*time.Hour)) + "d"
+	}
+	return str2duration.String(time.Duration(nanoseconds))
+}
+
+func parseAge(text string) (uint64, error) {
+	age, err := ParseDuration(text)
+	return uint64(age), err
+}
+
+// parseCap refuses a cap so small that it is surely a forgotten unit, as it would delete nearly everything.
+func parseCap(text string) (uint64, error) {
+	const smallest = 4096
+	size, err := ParseSize(text)
+	if err == nil && size < smallest {
+		err = errcode.Invalid.New("%q is less than %d bytes", text, smallest)
+	}
+	return size, err
+}
+
+// SettingNames lists the settings in alphabetical order.
+func SettingNames() []string { return slices.Sorted(maps.Keys(settings)) }
+
+// IsSetting reports whether there is a setting of this name.
+func IsSetting(name string) bool { return settings[name].get != nil }
+
+// Get returns a setting as text, which is empty if it is unset.
+func (s *Settings) Get(name string) string { return settings[name].get(s) }
+
+// Set parses a setting's value, or with remove restores its default.
+func (s *Settings) Set(name, value string, remove bool) error {
+	if remove {
+		value = ""
+	}
+	if !IsSetting(name) {
+		return errcode.Invalid.New("there is no setting %q", name)
+	}
+	if value == "" && !remove {
+		return errcode.Invalid.New("%s needs a value; remove the attribute to unset it", name)
+	}
+	changed := *s
+	if err := settings[name].set(&changed, value); err != nil {
+		return errcode.Invalid.New("%s: %v", name, err)
+	}
+	*s = changed
+	return nil
+}

@@ -1,0 +1,312 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/request"
+	"github.com/tlogfs/tlogfs/raftnode"
+)
+
+// WriterOptions say how a log is opened for writing.
+type WriterOptions struct {
+	// Append writes at the end wherever that is, and follows the log through rotations.
+	// Without it a write is accepted only at the offset where the log ends.
+	Append bool
+	// Created is for the caller who has just made the log, and may write to it whatever its mode.
+	Created bool
+	// Resume opens a log even if it has closed, to learn what became of batches that were sent before.
+	Resume bool
+	// Announced says that this node's watchers hear of these writes without Watch.
+	Announced bool
+}
+
+// Writer is an open handle that appends to a log. While it is open the log cannot be deleted.
+type Writer struct {
+	engine  *Engine
+	caller  Caller
+	options WriterOptions
+	log     ID
+	opened  *logstate.State
+	lane    *lane
+	target  ID // log or its successor; the lane's to change
+
+	pipelined atomic.Bool
+	// flushed says that a descriptor was closed after the last write, so the handle may be about to go.
+	flushed atomic.Bool
+	failure atomic.Pointer[error] // of a pipelined write, until it is reported
+
+	pending gauge // pipelined writes
+
+	mu     sync.Mutex
+	framer framer
+	closed bool
+}
+
+// Write is bytes to append, and how.
+type Write struct {
+	Data []byte
+	// Offset is where the log must end, in bytes since it began. A writer that appends ignores it.
+	Offset uint64
+	// Process tells apart those who share the handle, so that their unfinished lines do not mix.
+	Process uint64
+	UID     uint32
+	// Sync waits for the commit even if the log is pipelined.
+	Sync bool
+	// Lock, if set, must still be held.
+	Lock *Lock
+}
+
+// OpenWriter opens a log for writing.
+func (e *Engine) OpenWriter(ctx context.Context, c Caller, log ID, options WriterOptions) (*Writer, error) {
+	entry, err := e.logEntry(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{engine: e, caller: c, options: options, log: log, target: log}
+	if err := register(&e.handles, &e.handles.writers, entry.Lineage, w); err != nil {
+		return nil, err
+	}
+	w.lane = e.lanes.use(entry.Lineage)
+	if w.opened, err = e.logState(ctx, log); err == nil {
+		err = w.mayOpen()
+	}
+	if err != nil {
+		w.release()
+		return nil, err
+	}
+	w.pipelined.Store(w.opened.Attrs.Settings.Pipelined)
+	w.framer = framer{lines: w.opened.Attrs.Settings.Lines, fixed: w.opened.Next != w.opened.First}
+	return w, nil
+}
+
+func (w *Writer) mayOpen() error {
+	switch err := w.opened.Phase.Allows(logstate.Append); {
+	case err != nil && w.options.Resume, err == nil && w.options.Created:
+		return nil
+	case err != nil:
+		return err
+	}
+	return w.opened.Attrs.Allow(w.caller, meta.Write)
+}
+
+// Log is the log that the writer was opened on.
+func (w *Writer) Log() ID { return w.log }
+
+// Opened is the log's state when it was opened.
+func (w *Writer) Opened() *logstate.State { return w.opened }
+
+// Append appends bytes as Write does, for a writer that was opened to append.
+func (w *Writer) Append(ctx context.Context, data []byte) error {
+	return w.Write(ctx, Write{Data: data, UID: w.caller.UID})
+}
+
+// Write appends bytes as one record, or as the log's framing says. It keeps no hold on them.
+// Unless the log is pipelined, they are on a majority of its replicas when it returns nil.
+func (w *Writer) Write(ctx context.Context, request Write) error {
+	if len(request.Data) > MaxBatchBytes/4 {
+		return errcode.TooLarge.New("one write may have %d bytes", MaxBatchBytes/4)
+	}
+	w.flushed.Store(false)
+	if w.broken() {
+		return w.drain(ctx)
+	}
+	if err := w.settleFraming(ctx); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	next, undo := w.framer.frame(request, !w.options.Append)
+	err := w.commit(ctx, next, request.Sync)
+	if err != nil && !errors.Is(err, errcode.Unavailable) && undo != nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		undo() // nothing was appended, so the start of the line waits for the caller to try again
+	}
+	return err
+}
+
+// settleFraming looks at the log once more if it was empty when opened, as its framing could still change.
+func (w *Writer) settleFraming(ctx context.Context) error {
+	w.mu.Lock()
+	fixed := w.framer.fixed
+	w.mu.Unlock()
+	if fixed {
+		return nil
+	}
+	state, err := w.engine.logState(ctx, w.log)
+	if errors.Is(err, errcode.Deleted) {
+		state, err = w.opened, nil // the write itself will fail, or find a successor
+	}
+	if err == nil {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.framer.lines, w.framer.fixed = state.Attrs.Settings.Lines, true
+		w.pipelined.Store(state.Attrs.Settings.Pipelined)
+	}
+	return err
+}
+
+// queuedOverheadBytes is roughly what a pipelined write takes beside its records.
+const queuedOverheadBytes = 256
+
+func (next *write) budget() int64 { return int64(len(next.records.Data) + queuedOverheadBytes) }
+
+// commit is called with w.mu held, so that writes are queued in the order they were framed, and releases it.
+func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
+	e := w.engine
+	if w.closed || next == nil {
+		defer w.mu.Unlock()
+		if w.closed {
+			return errcode.Invalid.New("the writer is closed")
+		}
+		return nil
+	}
+	next.writer, next.records.Node = w, e.identity.Name
+	if e.config.WriteTimeout > 0 {
+		next.deadline = time.Now().Add(e.config.WriteTimeout)
+	}
+	pipelined := w.pipelined.Load() && !sync
+	if pipelined {
+		next.records.Data = append([]byte(nil), next.records.Data...)
+		w.pending.add(1)
+		e.queuedBytes.add(next.budget())
+	} else {
+		next.done = make(chan error, 1)
+	}
+	idle := w.lane.enqueue(next)
+	w.mu.Unlock()
+
+	// A lone writer runs the lane itself for its own write, which saves two changes of goroutine.
+	if idle && (pipelined || e.sendBatch(ctx, w.lane, 0)) {
+		e.lanes.use(w.lane.lineage)
+		go e.runLane(w.lane)
+	}
+	if pipelined {
+		_ = e.queuedBytes.waitFor(ctx, maxQueuedBytes) // the write is queued, whatever becomes of its caller
+		return nil
+	}
+	err := w.await(ctx, next)
+	if errors.Is(err, errEarlierWriteFailed) {
+		return cmp.Or(w.drain(ctx), err)
+	}
+	return err
+}
+
+func (w *Writer) await(ctx context.Context, next *write) error {
+	select {
+	case err := <-next.done:
+		return err
+	default:
+	}
+	var timeout <-chan time.Time
+	if !next.deadline.IsZero() {
+		timer := time.NewTimer(time.Until(next.deadline))
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	select {
+	case err := <-next.done:
+		return err
+	case <-timeout:
+	case <-ctx.Done():
+	}
+	w.lane.mu.Lock()
+	defer w.lane.mu.Unlock()
+	next.abandoned = true
+	return errcode.Unavailable.New("no quorum answered in time: %v", raftnode.ErrUncertain)
+}
+
+// finish is the lane's report on a write.
+func (w *Writer) finish(done *write, log ID, result request.Result, err error) {
+	if err == nil {
+		w.target = log
+		w.pipelined.Store(result.Pipelined)
+	}
+	if done.done != nil {
+		done.done <- err
+		return
+	}
+	if err != nil {
+		w.failure.CompareAndSwap(nil, &err)
+	}
+	w.engine.queuedBytes.add(-done.budget())
+	w.pending.add(-1)
+}
+
+// broken reports whether a pipelined write has failed. Those behind it must fail too, or the log would have a gap.
+func (w *Writer) broken() bool { return w.failure.Load() != nil }
+
+// drain waits for the pipelined writes and reports the first that failed, after which the handle works again.
+func (w *Writer) drain(ctx context.Context) error {
+	if err := w.pending.waitFor(ctx, 0); err != nil {
+		return err
+	}
+	if failure := w.failure.Swap(nil); failure != nil {
+		return *failure
+	}
+	return nil
+}
+
+// Flush is one process closing its descriptor: its unfinished line becomes a record, and pipelined writes are awaited.
+func (w *Writer) Flush(ctx context.Context, process uint64) error {
+	defer w.flushed.Store(true)
+	return w.flush(ctx, func(p uint64) bool { return p == process })
+}
+
+// Sync makes every unfinished line a record and waits for all that has been written.
+func (w *Writer) Sync(ctx context.Context) error {
+	return w.flush(ctx, func(uint64) bool { return true })
+}
+
+func (w *Writer) flush(ctx context.Context, chosen func(process uint64) bool) error {
+	for {
+		w.mu.Lock()
+		next := w.framer.finishLine(chosen)
+		if next == nil {
+			w.mu.Unlock()
+			return w.drain(ctx)
+		}
+		if err := w.commit(ctx, next, true); err != nil {
+			return err
+		}
+	}
+}
+
+// Close syncs and releases the handle. If it made the log with no write bit and
+// filled it, as cp does with a read-only file, the log is closed too.
+func (w *Writer) Close(ctx context.Context) error {
+	err := w.Sync(ctx)
+	w.mu.Lock()
+	again := w.closed
+	w.closed = true
+	w.mu.Unlock()
+	if again {
+		return nil
+	}
+	defer w.release()
+	if err != nil || !w.ClosesLog() {
+		return err
+	}
+	state, err := w.engine.logState(ctx, w.log)
+	if err == nil && state.Attrs.Mode&meta.WriteBits == 0 && state.Next != state.First {
+		err = w.engine.CloseLog(ctx, Caller{}, w.log)
+	}
+	return err
+}
+
+// ClosesLog reports whether Close may close the log as well.
+func (w *Writer) ClosesLog() bool {
+	return w.options.Created && !w.options.Append && w.opened.Attrs.Mode&meta.WriteBits == 0
+}
+
+func (w *Writer) release() {
+	unregister(&w.engine.handles, &w.engine.handles.writers, w.lane.lineage, w)
+	w.engine.lanes.release(w.lane)
+}
