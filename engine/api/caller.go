@@ -1,0 +1,118 @@
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"os/user"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// noGroup is the group of a numeric user whom the system does not know.
+const noGroup = 65534
+
+// identity is who is at the other end of a connection, or why every call of theirs is refused.
+type identity struct {
+	caller  engine.Caller
+	refusal error
+}
+
+func (identity) AuthType() string { return "tlogfs" }
+
+func identityOf(ctx context.Context) identity {
+	p, _ := peer.FromContext(ctx)
+	return p.AuthInfo.(identity)
+}
+
+func callerOf(ctx context.Context) engine.Caller { return identityOf(ctx).caller }
+
+// authenticator names the caller of a connection that the kernel or TLS has vouched for.
+type authenticator struct{ operator engine.Caller }
+
+func (a authenticator) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	var id identity
+	switch inner := conn.(*countedConn).Conn.(type) {
+	case *net.UnixConn:
+		id.caller, id.refusal = socketCaller(inner)
+	case interface{ ConnectionState() tls.ConnectionState }:
+		id.caller, id.refusal = a.certificateCaller(certs.Peer(inner.ConnectionState()))
+	default:
+		return nil, nil, fmt.Errorf("a %T does not say who is calling", inner)
+	}
+	return conn, id, nil
+}
+
+func (authenticator) ClientHandshake(context.Context, string, net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return nil, nil, errors.ErrUnsupported
+}
+func (authenticator) Info() credentials.ProtocolInfo            { return credentials.ProtocolInfo{} }
+func (a authenticator) Clone() credentials.TransportCredentials { return a }
+func (authenticator) OverrideServerName(string) error           { return nil }
+
+func socketCaller(conn *net.UnixConn) (engine.Caller, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return engine.Caller{}, err
+	}
+	var process *unix.Ucred
+	failure := raw.Control(func(fd uintptr) { process, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if err = errors.Join(failure, err); err != nil {
+		return engine.Caller{}, err
+	}
+	return engine.Caller{UID: process.Uid, GID: process.Gid, LoadGroups: groupsOf(process.Uid)}, nil
+}
+
+func (a authenticator) certificateCaller(name string, role certs.Role) (engine.Caller, error) {
+	if role == certs.Node {
+		return a.operator, nil
+	}
+	account, err := user.Lookup(name)
+	if uid, isNumber := parseID(name); isNumber {
+		if account, err = user.LookupId(name); err != nil {
+			return engine.Caller{UID: uid, GID: noGroup}, nil
+		}
+	}
+	if err != nil {
+		return engine.Caller{}, errcode.Denied.New("the certificate is for %q, which is neither a user on this node nor a numeric uid: %v", name, err)
+	}
+	uid, validUID := parseID(account.Uid)
+	gid, validGID := parseID(account.Gid)
+	if !validUID || !validGID {
+		return engine.Caller{}, errcode.Denied.New("user %q has no usable uid and gid", name)
+	}
+	return engine.Caller{UID: uid, GID: gid, LoadGroups: groupsOf(uid)}, nil
+}
+
+func parseID(text string) (uint32, bool) {
+	id, err := strconv.ParseUint(text, 10, 32)
+	return uint32(id), err == nil && id != math.MaxUint32
+}
+
+// groupsOf looks a user's groups up once, when they first matter. A user who cannot be looked up has none.
+func groupsOf(uid uint32) func() []uint32 {
+	return sync.OnceValue(func() (groups []uint32) {
+		account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10))
+		if err != nil {
+			return nil
+		}
+		ids, _ := account.GroupIds()
+		for _, text := range ids {
+			if gid, ok := parseID(text); ok {
+				groups = append(groups, gid)
+			}
+		}
+		return groups
+	})
+}

@@ -1,0 +1,100 @@
+package api
+
+import (
+	"errors"
+	"io"
+	"unicode/utf8"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/api/pb"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// maxRecordsPerResponse keeps a response of tiny records within the 4 MiB that gRPC clients accept by default.
+const maxRecordsPerResponse = 4096
+
+// PackRun returns a run as the API carries it, sharing its memory.
+func PackRun(r tlog.Run) *pb.Run {
+	return &pb.Run{
+		First: r.Start.Record, Offset: r.Start.Offset, TimeUnixNano: r.Time, Node: pb.Escape(r.Node), Uid: r.UID,
+		Count: r.Count, Sizes: r.Sizes, Data: r.Data,
+	}
+}
+
+// UnpackRun undoes PackRun. The result has not been checked.
+func UnpackRun(r *pb.Run) tlog.Run {
+	return tlog.Run{
+		Start: tlog.Position{Record: r.First, Offset: r.Offset}, Time: r.TimeUnixNano, Node: pb.Unescape(r.Node), UID: r.Uid,
+		Count: r.Count, Sizes: r.Sizes, Data: r.Data,
+	}
+}
+
+func (s *service) view(r *pb.ReadRequest) (v engine.View, err error) {
+	v = engine.View{End: r.GetEnd(), Before: r.Before, Follow: r.Follow, Local: r.Local}
+	switch start := r.Start.(type) {
+	case *pb.ReadRequest_Record:
+		v.From = new(tlog.AtRecord(start.Record))
+	case *pb.ReadRequest_Offset:
+		v.From = new(tlog.AtOffset(start.Offset))
+	case *pb.ReadRequest_Since:
+		err = v.Set("since", start.Since, s.engine.Now())
+	case *pb.ReadRequest_Pointer:
+		err = v.Set("pointer", pb.Unescape(start.Pointer), s.engine.Now())
+	}
+	if err == nil && r.Until != "" {
+		err = v.Set("until", r.Until, s.engine.Now())
+	}
+	return v, err
+}
+
+func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
+	ctx := stream.Context()
+	view, err := s.view(r)
+	if err != nil {
+		return err
+	}
+	entry, err := s.find(ctx, r, engine.PathOptions{Local: r.Local})
+	if err != nil {
+		return err
+	}
+	reader, err := s.engine.OpenReader(ctx, callerOf(ctx), entry.ID, view)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	err = stream.Send(&pb.ReadResponse{Id: uint64(entry.ID), Next: reader.Position().Record})
+	for err == nil {
+		var runs []tlog.Run
+		switch runs, err = reader.NextRuns(ctx); {
+		case err == nil && r.Packed:
+			err = stream.Send(&pb.ReadResponse{Next: reader.Position().Record, Runs: each(runs, PackRun)})
+		case err == nil:
+			err = sendRecords(stream, runs)
+		case errors.Is(err, io.EOF) && r.Follow:
+			err = reader.Wait(ctx)
+		}
+	}
+	return ignoreEOF(err)
+}
+
+func sendRecords(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {
+	response, end := &pb.ReadResponse{}, runs[len(runs)-1].End().Record
+	for i := range runs {
+		for r := range runs[i].Records() {
+			record := &pb.Record{Record: new(r.Record), Offset: r.Offset, Time: timestamp(r.Time), Node: pb.Escape(r.Node), Uid: r.UID}
+			if utf8.Valid(r.Data) {
+				record.Content = &pb.Record_Text{Text: string(r.Data)}
+			} else {
+				record.Content = &pb.Record_Data{Data: r.Data}
+			}
+			response.Records, response.Next = append(response.Records, record), r.Record+1
+			if len(response.Records) == maxRecordsPerResponse || response.Next == end {
+				if err := stream.Send(response); err != nil {
+					return err
+				}
+				response = &pb.ReadResponse{}
+			}
+		}
+	}
+	return nil
+}

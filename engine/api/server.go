@@ -1,0 +1,100 @@
+// Package api serves an engine over gRPC, on a Unix socket or on mutual TLS.
+// Its calls are thin: every rule is the engine's. Package pb has the protocol,
+// and package client a Go client.
+package api
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/api/pb"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+const (
+	// maxCalls bounds the calls under way on one node, streams included.
+	maxCalls = 4096
+	// maxConnections bounds those of each listener.
+	maxConnections = 1024
+	// A client that has been silent this long is pinged, and dropped if it stays silent as long again.
+	silence = 10 * time.Second
+)
+
+// The client cannot import these limits, so a difference is made to fail the build.
+var _ = [...]struct{}{
+	[1]struct{}{}[pb.MaxBatchBytes-engine.MaxBatchBytes],
+	[1]struct{}{}[pb.BatchWindow-engine.BatchWindow],
+}
+
+// Server is the API of one node.
+type Server struct{ grpc *grpc.Server }
+
+type service struct {
+	pb.UnimplementedTlogfsServer
+	engine *engine.Engine
+	calls  *semaphore.Weighted
+	locks  sync.Map // lockKey to *engine.Lock
+}
+
+// NewServer returns a server that listens nowhere yet.
+func NewServer(e *engine.Engine) *Server {
+	s := &service{engine: e, calls: semaphore.NewWeighted(maxCalls)}
+	server := grpc.NewServer(
+		grpc.Creds(authenticator{e.Operator()}),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
+			err = s.admit(ctx, func() (err error) { response, err = handle(ctx, request); return err })
+			return response, err
+		}),
+		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return s.admit(stream.Context(), func() error { return handle(server, stream) })
+		}),
+		grpc.MaxRecvMsgSize(pb.MaxMessageBytes),
+		grpc.MaxHeaderListSize(16<<10),
+		grpc.MaxConcurrentStreams(2*maxCalls), // past maxCalls a client is refused, and not left waiting
+		grpc.StaticStreamWindowSize(pb.StreamWindowBytes),
+		grpc.StaticConnWindowSize(pb.ConnWindowBytes),
+		grpc.WriteBufferSize(pb.BufferBytes),
+		grpc.ConnectionTimeout(silence),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: silence, Timeout: silence}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+		grpc.WaitForHandlers(true),
+	)
+	pb.RegisterTlogfsServer(server, s)
+	reflection.Register(server)
+	return &Server{server}
+}
+
+// Serve answers the connections of a listener from socket.Listen or mesh.TLS.API until Close, and closes it.
+func (s *Server) Serve(listener net.Listener) error {
+	if err := s.grpc.Serve(limit(listener, maxConnections)); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// Close drops every connection and waits for the calls to end. Clients take what was under way to another node.
+func (s *Server) Close() { s.grpc.Stop() }
+
+// admit runs a call if its caller is known and there is room for it.
+func (s *service) admit(ctx context.Context, call func() error) error {
+	if err := identityOf(ctx).refusal; err != nil {
+		return pb.ToStatus(err)
+	}
+	if !s.calls.TryAcquire(1) {
+		return pb.ToStatus(errcode.TooMany.New("a node may have %d calls under way", maxCalls))
+	}
+	defer s.calls.Release(1)
+	return pb.ToStatus(call())
+}
+
+func done(err error) (*emptypb.Empty, error) { return &emptypb.Empty{}, err }

@@ -1,0 +1,217 @@
+// Package client is the Go client of tlogfs. It needs no mount.
+//
+// A [Client] talks to one node at a time and moves to another when that one
+// fails. A [Writer] batches and pipelines records and appends each exactly
+// once; a [Reader] carries on where it was. Every error is an *errcode.Error,
+// so errors.Is(err, errcode.Closed) and the like work.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/tlogfs/tlogfs/engine/api/pb"
+	"github.com/tlogfs/tlogfs/engine/api/socket"
+	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// Config says how to reach a cluster: by Socket, or by Addresses with Certs and Name.
+type Config struct {
+	// Socket is the path of api.sock in a node's data directory.
+	Socket string
+	// Addresses are the HOST:PORT of some nodes. No other address is ever dialled.
+	Addresses []string
+	// Certs is a directory with ca.crt, NAME.crt and NAME.key. Name is the user to act as.
+	Certs, Name string
+	// Timeout is how long to keep trying without progress: 30 s if 0, and for ever if negative.
+	Timeout time.Duration
+}
+
+// Client is a connection to a cluster. It is safe for concurrent use.
+type Client struct {
+	nodes   []*node
+	current atomic.Pointer[node]
+	timeout time.Duration // 0 is for ever
+
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+type node struct {
+	address string
+	next    *node // in a ring
+	conn    *grpc.ClientConn
+	rpc     pb.TlogfsClient
+	name    atomic.Pointer[string] // once it has said
+}
+
+// Dial connects to a cluster. It fails if none of the nodes answers, and needs no quorum.
+func Dial(ctx context.Context, config Config) (*Client, error) {
+	addresses, options, err := config.transport()
+	if err != nil {
+		return nil, errcode.Invalid.New("%v", err)
+	}
+	c := &Client{timeout: max(0, cmp.Or(config.Timeout, 30*time.Second))}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	for _, address := range addresses {
+		target := "passthrough:///" + address
+		if config.Socket != "" {
+			target = "passthrough:///localhost" // a path need not be a valid URL
+		}
+		conn, err := grpc.NewClient(target, options...)
+		if err != nil {
+			return nil, errors.Join(errcode.Invalid.New("%v", err), c.Close())
+		}
+		c.nodes = append(c.nodes, &node{address: address, conn: conn, rpc: pb.NewTlogfsClient(conn)})
+	}
+	for i, n := range c.nodes {
+		n.next = c.nodes[(i+1)%len(c.nodes)]
+	}
+	first, err := c.greet(ctx, func(*node) bool { return true })
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	c.current.Store(first)
+	return c, nil
+}
+
+func (config Config) transport() (addresses []string, options []grpc.DialOption, err error) {
+	options = []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(pb.StreamWindowBytes),
+		grpc.WithStaticConnWindowSize(pb.ConnWindowBytes),
+		grpc.WithWriteBufferSize(pb.BufferBytes),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxMessageBytes)),
+		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithNoProxy(),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: attemptTimeout}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: attemptTimeout,
+		}),
+	}
+	if (config.Socket == "") == (len(config.Addresses) == 0) {
+		return nil, nil, errors.New("give either a socket or the addresses of some nodes")
+	}
+	if config.Socket != "" {
+		dial := func(ctx context.Context, _ string) (net.Conn, error) { return socket.Dial(ctx, config.Socket) }
+		return []string{config.Socket}, append(options, grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials())), nil
+	}
+	if config.Certs == "" || config.Name == "" {
+		return nil, nil, errors.New("a node's address needs a certificate directory and a name")
+	}
+	for _, address := range config.Addresses {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return nil, nil, err
+		}
+	}
+	identity, err := certs.Load(config.Certs, config.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	return config.Addresses, append(options, grpc.WithTransportCredentials(credentials.NewTLS(identity.ClientConfig()))), nil
+}
+
+// greet asks every node for its name, and returns the first to answer that is wanted.
+func (c *Client) greet(ctx context.Context, wanted func(*node) bool) (*node, error) {
+	type answer struct {
+		node *node
+		err  error
+	}
+	answers := make(chan answer, len(c.nodes))
+	for _, n := range c.nodes {
+		go func() {
+			ctx, cancel := context.WithTimeout(c.ctx, attemptTimeout)
+			defer cancel()
+			cluster, err := n.rpc.Cluster(ctx, &emptypb.Empty{})
+			if err == nil {
+				n.name.Store(&cluster.Node)
+			}
+			answers <- answer{n, err}
+		}()
+	}
+	var failures error
+	for range c.nodes {
+		select {
+		case <-ctx.Done():
+			return nil, interrupted(ctx)
+		case a := <-answers:
+			if a.err == nil && wanted(a.node) {
+				return a.node, nil
+			}
+			if known, answered := pb.FromStatus(a.err); answered {
+				failures = errors.Join(known, failures)
+			} else if a.err != nil {
+				failures = errors.Join(failures, fmt.Errorf("cannot reach %s: %w", a.node.address, known))
+			}
+		}
+	}
+	return nil, errcode.From(cmp.Or(failures, errors.New("no such node has answered")))
+}
+
+// named returns the node with a name, or nil if the client has no address for it.
+func (c *Client) named(ctx context.Context, name string) *node {
+	hasName := func(n *node) bool { known := n.name.Load(); return known != nil && *known == name }
+	unknown := false
+	for _, n := range c.nodes {
+		if hasName(n) {
+			return n
+		}
+		unknown = unknown || n.name.Load() == nil
+	}
+	if !unknown {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxPause)
+	defer cancel()
+	n, _ := c.greet(ctx, hasName)
+	return n
+}
+
+// Close drops the connections, which fails whatever is under way. Close writers first.
+func (c *Client) Close() (err error) {
+	c.cancel()
+	for _, n := range c.nodes {
+		err = errors.Join(err, n.conn.Close())
+	}
+	return err
+}
+
+// ClusterStatus is the nodes, as one of them sees them.
+type ClusterStatus = pb.ClusterStatus
+
+// Cluster describes the nodes. It needs no quorum.
+func (c *Client) Cluster(ctx context.Context) (*ClusterStatus, error) {
+	return ask(ctx, c, pb.TlogfsClient.Cluster, &emptypb.Empty{})
+}
+
+// DrainNode starts moving a node's replicas to the others. It is done when Cluster shows none left.
+func (c *Client) DrainNode(ctx context.Context, name string) error {
+	return c.changeNode(ctx, name, pb.ChangeNodeRequest_DRAIN)
+}
+
+// RemoveNode starts taking a node out of the cluster. It is done when Cluster no longer lists it.
+func (c *Client) RemoveNode(ctx context.Context, name string) error {
+	return c.changeNode(ctx, name, pb.ChangeNodeRequest_REMOVE)
+}
+
+// ResumeNode calls off a drain or a removal.
+func (c *Client) ResumeNode(ctx context.Context, name string) error {
+	return c.changeNode(ctx, name, pb.ChangeNodeRequest_RESUME)
+}
+
+func (c *Client) changeNode(ctx context.Context, name string, action pb.ChangeNodeRequest_Action) error {
+	_, err := askOnce(ctx, c, pb.TlogfsClient.ChangeNode, &pb.ChangeNodeRequest{Name: pb.Escape(name), Action: action})
+	return err
+}
