@@ -1,0 +1,121 @@
+// Package metrics serves a node's Prometheus metrics, health checks and profiles over HTTP.
+// No label holds a name that users choose, so the number of series is fixed.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/pprof"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/tlogfs/tlogfs/engine"
+)
+
+const (
+	prefix       = "tlogfs_"
+	readyTimeout = 2 * time.Second
+)
+
+// Metrics watches one node. It can answer before the node has started.
+type Metrics struct {
+	registry *prometheus.Registry
+	factory  promauto.Factory
+	engine   atomic.Pointer[engine.Engine]
+	serving  atomic.Bool
+}
+
+// New sets the hooks of a configuration that has yet to be opened.
+func New(config *engine.Config, version string) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.factory = promauto.With(m.registry)
+	m.factory.NewGauge(prometheus.GaugeOpts{
+		Name: prefix + "build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version},
+	}).Set(1)
+
+	histogram := func(name, help string) prometheus.Histogram {
+		return m.factory.NewHistogram(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(100e-6, 2, 19)})
+	}
+	counter := func(name, help string) prometheus.Counter {
+		return m.factory.NewCounter(prometheus.CounterOpts{Name: prefix + name, Help: help})
+	}
+	syncs := histogram("sync_duration_seconds", "Time to write to this node's disk and sync.")
+	appends := histogram("append_duration_seconds", "Time from sending a batch through this node to its outcome.")
+	records := counter("appended_records_total", "Records appended through this node.")
+	bytes := counter("appended_bytes_total", "Bytes appended through this node, with their framing.")
+	failures := counter("append_failures_total", "Batches sent through this node that were refused or timed out.")
+	config.Store.OnSync = func(took time.Duration) { syncs.Observe(took.Seconds()) }
+	config.OnAppend = func(took time.Duration, count uint64, size int, err error) {
+		if appends.Observe(took.Seconds()); err != nil {
+			failures.Inc()
+			return
+		}
+		records.Add(float64(count))
+		bytes.Add(float64(size))
+	}
+	return m
+}
+
+// Watch adds the figures of the node, once it is open.
+func (m *Metrics) Watch(e *engine.Engine) {
+	m.engine.Store(e)
+	m.registry.MustRegister(nodeCollector{e})
+}
+
+// WatchCertificate adds the time at which the node's certificate expires.
+func (m *Metrics) WatchCertificate(expiry func() time.Time) {
+	m.factory.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: prefix + "certificate_expiry_timestamp_seconds", Help: "When this node's certificate stops being valid.",
+	}, func() float64 { return float64(expiry().Unix()) })
+}
+
+// SetServing says whether the node has finished starting and has not begun to stop.
+func (m *Metrics) SetServing(serving bool) { m.serving.Store(serving) }
+
+// Handler serves /metrics, /healthz, /readyz and /debug/pprof/.
+func (m *Metrics) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	mux.Handle("GET /healthz", check(m.healthy))
+	mux.Handle("GET /readyz", check(m.ready))
+	mux.HandleFunc("/debug/pprof/", pprof.Index)
+	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
+	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	return mux
+}
+
+func (m *Metrics) healthy(context.Context) error {
+	if e := m.engine.Load(); e != nil {
+		return e.Err()
+	}
+	return nil
+}
+
+func (m *Metrics) ready(ctx context.Context) error {
+	e := m.engine.Load()
+	if e == nil || !m.serving.Load() {
+		return errors.New("the node is starting or stopping")
+	}
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	return e.Ready(ctx)
+}
+
+type check func(context.Context) error
+
+func (c check) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := c(r.Context()); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}

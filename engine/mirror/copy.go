@@ -1,0 +1,146 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// checkpointInterval is how often the source's pointer is moved up to what the target holds.
+const checkpointInterval = time.Second
+
+// copy brings the target up to date, and follows the source until it closes or
+// rest, which is told how long the source has been idle, says to stop for now.
+func (l *link) copy(ctx context.Context, rest func(idle time.Duration) bool) (err error) {
+	defer l.explain(&err)
+	if err = l.catchUp(ctx, rest); errors.Is(err, errcode.Deleted) {
+		// Deleting closes, and the pointer allows it only once all is copied.
+		err = targetError(l.Target.ID(l.target).CloseLog(ctx))
+		l.finished = err == nil
+	}
+	return err
+}
+
+func (l *link) catchUp(ctx context.Context, rest func(idle time.Duration) bool) error {
+	source, target, err := l.compare(ctx)
+	if err != nil {
+		return err
+	}
+	if l.next = target.Next; source.State == "open" || l.next < source.Next {
+		if err := l.Source.ID(l.source).SetPointer(ctx, l.Pointer, l.next); err != nil {
+			return moved(err, errcode.Trimmed)
+		}
+		l.Logger.Info("mirroring", "target", l.path, "from", l.next, "behind", source.Next-l.next)
+		view := client.View{Record: new(l.next), Follow: true}
+		if l.Once {
+			view.Follow, view.Before = false, &source.Next
+		}
+		// Whatever stood in the way, the next comparison says whether it was for good.
+		if err := l.stream(ctx, view, rest); err != nil {
+			return moved(moved(moved(err, errcode.Trimmed), errcode.NotAtEnd), errcode.Closed)
+		}
+		if source, err = l.Source.ID(l.source).Stat(ctx); err != nil || source.State == "open" || l.next < source.Next {
+			return err
+		}
+	}
+	return l.finish(ctx, source)
+}
+
+// finish closes the target as the source is closed, and lets go of the source.
+func (l *link) finish(ctx context.Context, source *client.Info) error {
+	target := l.Target.ID(l.target)
+	info, err := target.Stat(ctx)
+	if err == nil && info.State == "open" {
+		// The mode has no write bit, so this closes the log.
+		if err = target.SetAttr(ctx, client.Attrs{Mode: &source.Mode}); err == nil {
+			err = target.CloseLog(ctx)
+		}
+		if err == nil {
+			info, err = target.Stat(ctx)
+		}
+	}
+	if err != nil {
+		return targetError(err)
+	}
+	if info.Next != source.Next {
+		return fmt.Errorf("%w: the target ends at record %d, and the source at %d", ErrDiverged, info.Next, source.Next)
+	}
+	if err := except(l.Source.ID(l.source).ReleasePointer(ctx, l.Pointer), errcode.NoAttribute); err != nil {
+		return err
+	}
+	l.finished = true
+	l.Logger.Info("closed", "target", l.path, "next", l.next)
+	return nil
+}
+
+// stream copies a view, moving l.next and the pointer only past records that the target has acknowledged.
+func (l *link) stream(ctx context.Context, view client.View, rest func(idle time.Duration) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	writer, err := l.Target.ID(l.target).OpenWriter(ctx, client.WriterOptions{})
+	if err != nil {
+		return targetError(err)
+	}
+	defer writer.Close(ctx) // nothing is left to flush, unless there is an error already
+	chunks := make(chan []*client.Run, 1)
+	var readError error
+	go func() {
+		defer close(chunks)
+		readError = read(ctx, l.Source.ID(l.source), view, chunks)
+	}()
+
+	sent, lastNews := l.next, time.Now()
+	checkpoint := func() error {
+		if err := writer.Flush(ctx); err != nil || sent == l.next {
+			return targetError(err)
+		}
+		l.next = sent
+		return l.Source.ID(l.source).SetPointer(ctx, l.Pointer, l.next)
+	}
+	for ticks := time.Tick(checkpointInterval); ; {
+		select {
+		case runs, more := <-chunks:
+			if !more {
+				if err := checkpoint(); err != nil {
+					return err
+				}
+				return readError
+			}
+			sent, lastNews = runs[len(runs)-1].Next(), time.Now()
+			if err := writer.SendCopy(ctx, runs); err != nil {
+				return targetError(err)
+			}
+		case <-ticks:
+			if err := checkpoint(); err != nil || rest(time.Since(lastNews)) {
+				return err
+			}
+		}
+	}
+}
+
+func read(ctx context.Context, log client.File, view client.View, chunks chan<- []*client.Run) error {
+	reader, err := log.Read(ctx, view)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for {
+		runs, err := reader.NextRuns()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case chunks <- runs:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

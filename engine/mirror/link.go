@@ -1,0 +1,164 @@
+package mirror
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// sourceAttr is on each target log, and holds CLUSTER/ID of the log that it is a copy of.
+const sourceAttr = "user.mirror.source"
+
+// link is a source log and its copy.
+type link struct {
+	*mirror
+	source, target uint64
+	path           string // the target's
+	// next is where the target ended when it was last seen to match the source.
+	next uint64
+	// finished says that the copy is complete and closed.
+	finished bool
+}
+
+// sourceOf returns the id of the source's log that a target log is a copy of, or 0 if it is not marked as a copy.
+func (m *mirror) sourceOf(ctx context.Context, target uint64) (id uint64, foreign bool, err error) {
+	mark, err := m.Target.ID(target).GetXattr(ctx, sourceAttr)
+	if err != nil {
+		return 0, false, except(err, errcode.NoAttribute)
+	}
+	number, ours := strings.CutPrefix(mark, m.sourceCluster+"/")
+	if id, err = strconv.ParseUint(number, 10, 64); err != nil || !ours {
+		return 0, true, nil
+	}
+	return id, false, nil
+}
+
+// attach makes the target log, or adopts the one at its path if that is a copy of the source so far.
+func (l *link) attach(ctx context.Context, source *client.Info) (err error) {
+	defer l.explain(&err)
+	target, err := l.Target.Path(l.path).Lstat(ctx)
+	if errors.Is(err, errcode.NotFound) {
+		target, err = l.create(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if target.GetKind() != client.Log {
+		return errcode.IsDir.New("the target is not a log, and the source is")
+	}
+	l.target = target.Id
+	switch marked, foreign, err := l.sourceOf(ctx, target.Id); {
+	case err != nil || marked == l.source:
+		return err
+	case foreign || marked != 0:
+		return fmt.Errorf("%w: the target is a copy of another log; to follow rotations, mirror the directory", ErrDiverged)
+	}
+	if _, _, err := l.compare(ctx); err != nil {
+		return err
+	}
+	file := l.Target.ID(l.target)
+	// A target that closed because it lost a node could never catch up.
+	if err := file.SetXattr(ctx, "user.tlog.on-failure", "repair"); err != nil {
+		return err
+	}
+	if err := l.copyOwner(ctx, l.target, source); err != nil {
+		return err
+	}
+	return file.SetXattr(ctx, sourceAttr, fmt.Sprintf("%s/%d", l.sourceCluster, l.source))
+}
+
+func (l *link) explain(err *error) {
+	if *err != nil {
+		*err = fmt.Errorf("mirror to %q: %w", l.path, *err)
+	}
+}
+
+// create holds the source's start still, and makes a target that begins there.
+func (l *link) create(ctx context.Context) (*client.Info, error) {
+	file := l.Source.ID(l.source)
+	if err := file.SetXattr(ctx, "user.tlog.pointer."+l.Pointer, "start"); err != nil {
+		return nil, moved(err, errcode.Trimmed)
+	}
+	source, err := file.Stat(ctx)
+	if err != nil {
+		return nil, err
+	}
+	target, err := l.Target.Path(l.path).CreateAt(ctx, source.Mode|0o600, source.First, source.BaseOffset)
+	if err != nil && !errors.Is(err, errcode.Exists) && !errors.Is(err, errcode.Unavailable) {
+		_ = file.ReleasePointer(ctx, l.Pointer) // it would hold the source for a target that will never be
+	}
+	return target, moved(err, errcode.Exists)
+}
+
+func moved(err error, race errcode.Code) error {
+	if errors.Is(err, race) {
+		return fmt.Errorf("%w: %s", errMoved, err.Error())
+	}
+	return err
+}
+
+// compare checks that the target ends at a place in the source, with the same record before it.
+func (l *link) compare(ctx context.Context) (source, target *client.Info, err error) {
+	// The target is asked first, as it can only be behind.
+	if target, err = l.Target.ID(l.target).Stat(ctx); err != nil {
+		return nil, nil, targetError(err)
+	}
+	if source, err = l.Source.ID(l.source).Stat(ctx); err != nil {
+		return nil, nil, err
+	}
+	end, endOffset := target.Next, source.BaseOffset
+	switch {
+	case end > source.Next:
+		return nil, nil, fmt.Errorf("%w: the target ends at record %d, past the source's end at %d", ErrDiverged, end, source.Next)
+	case end < source.First:
+		return nil, nil, fmt.Errorf("%w: the target needs record %d, and the first that the source has kept is %d", ErrGap, end, source.First)
+	case target.State != "open" && (source.State == "open" || end < source.Next):
+		return nil, nil, fmt.Errorf("%w: the target has been closed at record %d, and the source has not", ErrDiverged, end)
+	case end > source.First:
+		want, err := readRecord(ctx, l.Source.ID(l.source), end-1)
+		got := want
+		if err == nil && end > target.First {
+			got, err = readRecord(ctx, l.Target.ID(l.target), end-1)
+			err = targetError(err)
+		}
+		if err != nil {
+			return nil, nil, moved(err, errcode.Trimmed)
+		}
+		if !bytes.Equal(got.Data, want.Data) || !got.Time.Equal(want.Time) || got.Node != want.Node || got.UID != want.UID {
+			return nil, nil, fmt.Errorf("%w: record %d of the target is not that of the source", ErrDiverged, end-1)
+		}
+		endOffset = want.Offset + uint64(len(want.Data))
+	}
+	if got := target.BaseOffset + target.Size; got != endOffset {
+		return nil, nil, fmt.Errorf("%w: record %d is at offset %d in the target and %d in the source", ErrDiverged, end, got, endOffset)
+	}
+	return source, target, nil
+}
+
+// targetError keeps the loss of the target from being taken for the end of the source.
+func targetError(err error) error {
+	if errors.Is(err, errcode.Deleted) {
+		return fmt.Errorf("%w: the target has been deleted", ErrDiverged)
+	}
+	return err
+}
+
+func readRecord(ctx context.Context, log client.File, number uint64) (client.Record, error) {
+	reader, err := log.Read(ctx, client.View{Record: &number, Before: new(number + 1)})
+	if err != nil {
+		return client.Record{}, err
+	}
+	defer reader.Close()
+	record, err := reader.Next()
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("record %d is missing", number)
+	}
+	return record, err
+}

@@ -1,0 +1,150 @@
+// Package mirror copies a log, or a directory of logs, to another cluster as it
+// grows. Records keep their numbers, times and writers.
+//
+// A mirror has no state of its own. A named pointer on the source keeps what the
+// target does not hold yet, the target's end says where to go on, and an
+// attribute on the target says which log it is a copy of.
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// The failures that waiting cannot cure. They come wrapped, with the particulars.
+var (
+	ErrGap      = errors.New("gap")
+	ErrDiverged = errors.New("diverged")
+)
+
+// Config says what to mirror, and where to.
+type Config struct {
+	Source, Target         *client.Client
+	SourcePath, TargetPath string
+	// Pointer names the pointer on each source log. By default it is made from the target's cluster and path.
+	Pointer string
+	// Once copies what there is and returns, where the default is to follow.
+	Once   bool
+	Logger *slog.Logger
+}
+
+type mirror struct {
+	Config
+	sourceCluster string
+	// ownRoot is the target's id if it is in the source's cluster, where it must not be mirrored again.
+	ownRoot uint64
+}
+
+const retryPause = 500 * time.Millisecond
+
+// Run mirrors until ctx ends, or until a single log has closed and is copied.
+// It waits out a cluster that is unavailable, unless it runs Once.
+func Run(ctx context.Context, config Config) error {
+	m := &mirror{Config: config}
+	m.Logger = cmp.Or(m.Logger, slog.Default())
+	var root *client.Info
+	if err := m.persist(ctx, func() (err error) { root, err = m.survey(ctx); return err }); err != nil {
+		return err
+	}
+	if root.GetKind() == client.Directory {
+		return newTree(m, root).run(ctx)
+	}
+	return m.persist(ctx, func() error {
+		l := &link{mirror: m, source: root.Id, path: m.TargetPath}
+		if err := l.attach(ctx, root); err != nil {
+			return err
+		}
+		return l.copy(ctx, func(time.Duration) bool { return false })
+	})
+}
+
+// survey learns who the two clusters are, and returns what is to be mirrored.
+func (m *mirror) survey(ctx context.Context) (*client.Info, error) {
+	source, err := m.Source.Cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	target, err := m.Target.Cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	place := sha256.Sum256([]byte(target.Cluster + path.Join("/", m.TargetPath)))
+	m.sourceCluster, m.Pointer = source.Cluster, cmp.Or(m.Pointer, fmt.Sprintf("mirror-%x", place[:4]))
+	root, err := m.Source.Path(m.SourcePath).Stat(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("source %q: %w", m.SourcePath, err)
+	}
+	if root.GetKind() == client.Directory {
+		if err := m.makeDirectory(ctx, m.TargetPath, root); err != nil {
+			return nil, err
+		}
+	}
+	if source.Cluster == target.Cluster {
+		copied, err := m.Target.Path(m.TargetPath).Stat(ctx)
+		if err = except(err, errcode.NotFound); err != nil {
+			return nil, err
+		}
+		if m.ownRoot = copied.GetId(); m.ownRoot == root.Id {
+			return nil, errTargetInSource
+		}
+	}
+	return root, nil
+}
+
+var errTargetInSource = errcode.Invalid.New("the target is the source, or lies inside it")
+
+func (m *mirror) makeDirectory(ctx context.Context, at string, like *client.Info) error {
+	info, err := m.Target.Path(at).Stat(ctx)
+	if errors.Is(err, errcode.NotFound) {
+		if info, err = m.Target.Path(at).Mkdir(ctx, like.Mode|0o700); err == nil {
+			err = m.copyOwner(ctx, info.Id, like)
+		}
+	}
+	if err == nil && info.GetKind() != client.Directory {
+		err = errcode.NotDir.New("it is not a directory, and the source is")
+	}
+	if err != nil {
+		return fmt.Errorf("target %q: %w", at, err)
+	}
+	return nil
+}
+
+// copyOwner does nothing for a user who may not give files away, like cp -p.
+func (m *mirror) copyOwner(ctx context.Context, target uint64, like *client.Info) error {
+	return except(m.Target.ID(target).SetAttr(ctx, client.Attrs{UID: &like.Uid, GID: &like.Gid}), errcode.NotPermitted)
+}
+
+func except(err error, harmless errcode.Code) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}
+
+// errMoved says that a cluster changed under a step, which need only be taken again.
+var errMoved = errors.New("a log changed meanwhile")
+
+// persist repeats a step for as long as it fails in a way that waiting may cure.
+func (m *mirror) persist(ctx context.Context, step func() error) error {
+	for {
+		err := step()
+		if waits := errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.NoSpace); !errors.Is(err, errMoved) && (!waits || m.Once) {
+			return err
+		}
+		m.Logger.Warn("trying again", "error", err)
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

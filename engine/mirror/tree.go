@@ -1,0 +1,232 @@
+package mirror
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+const (
+	// maxCopies bounds the logs that are being copied at once. More take turns.
+	maxCopies = 32
+	// A log that has been idle this long is left until a scan sees it grow.
+	maxIdle         = 30 * time.Second
+	minScanInterval = time.Second
+)
+
+// tree mirrors a directory. Logs are known by id, so a copy follows its source
+// through renames and rotations. Nothing on the target is ever deleted.
+type tree struct {
+	*mirror
+	root *client.Info
+
+	copies      map[uint64]*treeCopy // by the source's id
+	byPath      map[string]*treeCopy
+	directories map[string]bool // and symlinks: known to be on the target
+
+	workers *errgroup.Group
+	turns   *semaphore.Weighted
+	waiting atomic.Int64
+}
+
+// treeCopy is a link that belongs to a worker while it is busy, and else to the scan.
+type treeCopy struct {
+	link
+	at      string // the target's path, which the scan may change at any time
+	busy    atomic.Bool
+	visited bool
+}
+
+func newTree(m *mirror, root *client.Info) *tree {
+	return &tree{
+		mirror: m, root: root, turns: semaphore.NewWeighted(maxCopies),
+		copies: map[uint64]*treeCopy{}, byPath: map[string]*treeCopy{}, directories: map[string]bool{},
+	}
+}
+
+func (t *tree) run(ctx context.Context) error {
+	t.workers, ctx = errgroup.WithContext(ctx)
+	t.workers.Go(func() error {
+		for {
+			began, surveyed := time.Now(), len(t.directories) > 0
+			err := t.persist(ctx, func() (err error) {
+				if !surveyed {
+					err = t.findCopies(ctx, t.TargetPath)
+				}
+				if err == nil {
+					err = t.scan(ctx)
+				}
+				surveyed = err == nil // a step that failed may have taken effect
+				return err
+			})
+			if err != nil || t.Once {
+				return err
+			}
+			select {
+			case <-time.After(max(minScanInterval, 10*time.Since(began))):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	})
+	return t.workers.Wait()
+}
+
+// findCopies learns which of the target's logs are copies, and of what.
+func (t *tree) findCopies(ctx context.Context, dir string) error {
+	files, err := t.Target.Path(dir).ListNames(ctx)
+	if err != nil {
+		return fmt.Errorf("target %q: %w", dir, err)
+	}
+	t.directories[dir] = true
+	for _, file := range files {
+		var source uint64
+		at := path.Join(dir, file.Name)
+		switch file.GetKind() {
+		case client.Directory:
+			err = t.findCopies(ctx, at)
+		case client.Log:
+			source, _, err = t.sourceOf(ctx, file.Id)
+		}
+		if err = except(err, errcode.Deleted); err != nil {
+			return err
+		}
+		if source != 0 && t.copies[source] == nil {
+			t.copies[source] = &treeCopy{link: link{mirror: t.mirror, source: source, target: file.Id}}
+		}
+		if c := t.copies[source]; c != nil && c.target == file.Id {
+			t.place(c, at)
+		}
+	}
+	return nil
+}
+
+func (t *tree) place(c *treeCopy, at string) {
+	if t.byPath[c.at] == c {
+		delete(t.byPath, c.at)
+	}
+	c.at, t.byPath[at] = at, c
+}
+
+func (t *tree) scan(ctx context.Context) error {
+	seen := map[uint64]bool{}
+	if err := t.scanDirectory(ctx, t.root, t.TargetPath, seen); err != nil {
+		return err
+	}
+	// A log that has left the directory is followed to its end, so that its pointer is not left behind.
+	for id, c := range t.copies {
+		if seen[id] || c.busy.Load() || c.finished {
+			continue
+		}
+		source, err := t.Source.ID(id).Stat(ctx)
+		if err = except(err, errcode.Deleted); err != nil {
+			return err
+		}
+		t.update(ctx, c, source)
+	}
+	return nil
+}
+
+func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, seen map[uint64]bool) error {
+	if dir.Id == t.ownRoot {
+		return errTargetInSource
+	}
+	if !t.directories[at] {
+		if err := t.makeDirectory(ctx, at, dir); err != nil {
+			return err
+		}
+		t.directories[at] = true
+	}
+	files, err := t.Source.ID(dir.Id).List(ctx)
+	if err != nil {
+		return fmt.Errorf("the source of %q: %w", at, err)
+	}
+	for _, file := range files {
+		seen[file.Id] = true
+		switch at := path.Join(at, file.Name); {
+		case file.Error != "" && t.Once:
+			err = errcode.Unavailable.New("the source of %q: %s", at, file.Error)
+		case file.Error != "":
+			t.Logger.Warn("passing over a file for now", "target", at, "error", file.Error)
+		case file.GetKind() == client.Directory:
+			err = t.scanDirectory(ctx, file, at, seen)
+		case file.GetKind() == client.Log:
+			err = t.scanLog(ctx, file, at)
+		case !t.directories[at]:
+			_, err = t.Target.Path(at).Symlink(ctx, file.Target)
+			err = except(err, errcode.Exists)
+			t.directories[at] = err == nil
+		}
+		if err = except(err, errcode.Deleted); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tree) scanLog(ctx context.Context, source *client.Info, at string) error {
+	c := t.copies[source.Id]
+	if other := t.byPath[at]; other != nil && other != c {
+		// If its own source is still there under another name, it moves on from here in its turn.
+		if err := t.move(ctx, other, asidePath(at, other.source)); err != nil {
+			return err
+		}
+	}
+	if c == nil {
+		c = &treeCopy{link: link{mirror: t.mirror, source: source.Id, path: at}}
+		if err := c.attach(ctx, source); err != nil {
+			return err
+		}
+		t.copies[source.Id] = c
+		t.place(c, at)
+	} else if c.at != at {
+		if err := t.move(ctx, c, at); err != nil {
+			return err
+		}
+	}
+	t.update(ctx, c, source)
+	return nil
+}
+
+func asidePath(at string, source uint64) string {
+	const maxKeptBytes = 230 // of the 255 that a name may have
+	dir, name := path.Split(at)
+	return fmt.Sprintf("%s%s.~%d~", dir, name[:min(len(name), maxKeptBytes)], source)
+}
+
+func (t *tree) move(ctx context.Context, c *treeCopy, to string) error {
+	if err := t.Target.Path(c.at).Rename(ctx, to, false); err != nil {
+		return fmt.Errorf("rename %q to %q on the target: %w", c.at, to, err)
+	}
+	t.place(c, to)
+	return nil
+}
+
+// update starts a worker for a copy that may be behind its source, which is nil if it has been deleted.
+func (t *tree) update(ctx context.Context, c *treeCopy, source *client.Info) {
+	if c.busy.Load() || c.finished || c.visited && source.GetState() == "open" && source.Next == c.next {
+		return
+	}
+	c.path, c.visited = c.at, true
+	c.busy.Store(true)
+	t.workers.Go(func() error {
+		defer c.busy.Store(false)
+		return t.persist(ctx, func() error {
+			t.waiting.Add(1)
+			err := t.turns.Acquire(ctx, 1)
+			if t.waiting.Add(-1); err != nil {
+				return err
+			}
+			defer t.turns.Release(1)
+			return c.copy(ctx, func(idle time.Duration) bool { return !t.Once && (idle > maxIdle || t.waiting.Load() > 0) })
+		})
+	})
+}
