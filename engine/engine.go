@@ -180,6 +180,9 @@ func (e *Engine) Now() time.Time { return e.host.Now() }
 // Space returns the room that this node has left for records, and the size of its disk.
 func (e *Engine) Space() (freeBytes, totalBytes uint64) { return e.store.Space() }
 
+// NameCount is how many logs, directories and symlinks there are.
+func (e *Engine) NameCount() int { return e.catalog.Count() }
+
 var errShutDown = errcode.Unavailable.New("the node is shutting down")
 
 // Close commits what pipelined writers have queued, hands off leadership and stops the node.
@@ -199,7 +202,7 @@ func (e *Engine) leave() error {
 	ctx, cancel := context.WithTimeout(e.ctx, leaveTimeout)
 	defer cancel()
 	_ = e.queuedBytes.waitFor(ctx, 0) // with no quorum they are lost, as pipelined writes may be
-	if len(e.members()) > 1 {
+	if e.hasCompany() {
 		ctx, cancel := context.WithTimeout(e.ctx, leaveTimeout)
 		defer cancel()
 		if e.HasQuorum() {
@@ -209,9 +212,11 @@ func (e *Engine) leave() error {
 		e.host.Leave(ctx)
 	}
 	stored := e.identity
-	stored.StoppedOnPurpose, stored.Clustered = true, len(e.members()) > 1
+	stored.StoppedOnPurpose, stored.Clustered = true, e.hasCompany()
 	return stored.save(e.store)
 }
+
+func (e *Engine) hasCompany() bool { return len(e.Nodes()) > 1 }
 
 func (e *Engine) release() (err error) {
 	if e.mesh != nil {

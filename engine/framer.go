@@ -66,7 +66,7 @@ func newWrite(request Write, byLine bool) *write {
 	if len(request.Data) == 0 {
 		return nil
 	}
-	w := &write{offset: request.Offset, lock: request.Lock}
+	w := &write{offset: request.Offset, lock: request.Lock, announced: request.Announced}
 	w.records = tlog.Run{UID: request.UID, Data: request.Data, Sizes: w.sizes[:0]}
 	for rest := request.Data; len(rest) > 0; w.records.Count++ {
 		size := min(len(rest), tlog.MaxRecordBytes)

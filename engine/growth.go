@@ -20,7 +20,7 @@ type growth struct {
 }
 
 // Watch names the one function that is told when logs have grown through
-// another node, or here by a writer that is not Announced. It must not block.
+// another node, or here by a write that is not Announced. It must not block.
 func (e *Engine) Watch(watcher func(logs []ID)) {
 	e.growth.mu.Lock()
 	defer e.growth.mu.Unlock()

@@ -58,7 +58,7 @@ func (id identity) check(c *Config) error {
 		return fmt.Errorf("the peer list has changed: the cluster was founded with %q, and new nodes join it", id.Peers)
 	case id.Clustered && c.Address != id.Address:
 		return fmt.Errorf("the cluster knows %s at %s, not at %s; to move it, join it again with an empty data directory", id.Name, id.Address, c.Address)
-	case c.Join != "" && id.Node == 1 && len(id.Genesis.Founders) == 1:
+	case c.Join != "" && !id.Clustered:
 		return errors.New("the data directory holds a cluster of its own; a node joins with an empty one")
 	}
 	return nil

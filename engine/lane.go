@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -55,12 +56,13 @@ func (ls *lanes) release(l *lane) {
 
 // write is the records of one call to Writer.Write.
 type write struct {
-	writer   *Writer
-	records  tlog.Run
-	sizes    [4]byte // backs records.Sizes when there is one record
-	offset   uint64  // where the log must end, unless the writer appends
-	lock     *Lock
-	deadline time.Time
+	writer    *Writer
+	records   tlog.Run
+	sizes     [4]byte // backs records.Sizes when there is one record
+	offset    uint64  // where the log must end, unless the writer appends
+	lock      *Lock
+	announced bool
+	deadline  time.Time
 	// done is nil if the write is pipelined, and then it owns its records.
 	done chan error
 	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by lane.mu.
@@ -104,7 +106,8 @@ func (e *Engine) sendBatch(ctx context.Context, l *lane, maxBytes int) (more boo
 	if b := e.takeBatch(l, maxBytes); len(b.writes) > 0 {
 		began := time.Now()
 		result, err := e.commitBatch(ctx, l, &b)
-		e.appended(b.log, b.writes[0].writer.options.Announced && len(b.writes) == 1, began, b.records, len(b.payload), err)
+		announced := slices.ContainsFunc(b.writes, func(w *write) bool { return w.announced && w.writer.log == b.log })
+		e.appended(b.log, announced, began, b.records, len(b.payload), err)
 		for _, w := range b.writes {
 			w.writer.finish(w, b.log, result, err)
 		}

@@ -24,8 +24,6 @@ type WriterOptions struct {
 	Created bool
 	// Resume opens a log even if it has closed, to learn what became of batches that were sent before.
 	Resume bool
-	// Announced says that this node's watchers hear of these writes without Watch.
-	Announced bool
 }
 
 // Writer is an open handle that appends to a log. While it is open the log cannot be deleted.
@@ -60,6 +58,8 @@ type Write struct {
 	UID     uint32
 	// Sync waits for the commit even if the log is pipelined.
 	Sync bool
+	// Announced says that this node's watchers of the log hear of the write without Watch.
+	Announced bool
 	// Lock, if set, must still be held.
 	Lock *Lock
 }
@@ -263,6 +263,15 @@ func (w *Writer) Flush(ctx context.Context, process uint64) error {
 // Sync makes every unfinished line a record and waits for all that has been written.
 func (w *Writer) Sync(ctx context.Context) error {
 	return w.flush(ctx, func(uint64) bool { return true })
+}
+
+// Settle commits what the handle has taken, before something else is done to the
+// log. Unfinished lines go on waiting unless that will close the log, or the
+// handle is one stream. A failure is kept for the writer to hear of.
+func (w *Writer) Settle(ctx context.Context, closing bool) {
+	if err := w.flush(ctx, func(uint64) bool { return closing || !w.options.Append }); err != nil {
+		w.failure.CompareAndSwap(nil, &err)
+	}
 }
 
 func (w *Writer) flush(ctx context.Context, chosen func(process uint64) bool) error {

@@ -102,9 +102,8 @@ func (g *Group) restoreLatest() {
 	if len(sealed) > 0 && (index > g.hard.Commit || live.End.Byte == 0) {
 		index = sealed[len(sealed)-1].Start.Index
 	}
-	var c checkpoint
-	if saved, ok := g.log.Snapshot(); ok && saved.Index >= index && cbor.Unmarshal(saved.State, &c) == nil {
-		g.restore(c, saved.Index)
+	if c, at, ok := savedCheckpoint(g.log); ok && at >= index {
+		g.restore(c, at)
 		return
 	}
 	entries, err := g.log.Entries(index, index+1, 0)
@@ -127,10 +126,15 @@ func (g *Group) snapshotForFlush() *tlog.Snapshot {
 
 // SavedState returns a machine's state without loading its group, or nil if it may be out of date.
 func SavedState(log *tlog.Log) []byte {
-	var c checkpoint
 	_, end := log.Bounds()
-	if saved, ok := log.Snapshot(); !ok || saved.Index+1 != end.Index || cbor.Unmarshal(saved.State, &c) != nil {
-		return nil
+	if c, at, ok := savedCheckpoint(log); ok && at+1 == end.Index {
+		return c.State
 	}
-	return c.State
+	return nil
+}
+
+func savedCheckpoint(log *tlog.Log) (c checkpoint, index uint64, ok bool) {
+	saved, ok := log.Snapshot()
+	ok = ok && cbor.Unmarshal(saved.State, &c) == nil
+	return c, saved.Index, ok
 }

@@ -39,9 +39,7 @@ type tail struct {
 
 func (h *Host) tailOf(id tlog.ID) (t tail) {
 	if log := h.Store.Log(id); log != nil {
-		_, end := log.Bounds()
-		last := max(end.Index, 1) - 1
-		t = tail{Replica: ReplicaID(log.Replica()), Last: entryID{log.Term(last), last}, Hard: log.HardState(), Doubt: log.Doubt()}
+		t = tail{Replica: ReplicaID(log.Replica()), Last: lastEntry(log), Hard: log.HardState(), Doubt: log.Doubt()}
 	}
 	if g := h.IfLoaded(id); g != nil {
 		t.Leading = g.Leader() == h.Node
@@ -49,7 +47,13 @@ func (h *Host) tailOf(id tlog.ID) (t tail) {
 	return t
 }
 
-func (g *Group) tail() entryID { return g.host.tailOf(g.ID()).Last }
+func lastEntry(log *tlog.Log) entryID {
+	_, end := log.Bounds()
+	last := max(end.Index, 1) - 1
+	return entryID{log.Term(last), last}
+}
+
+func (g *Group) tail() entryID { return lastEntry(g.log) }
 
 // free reports whether the replica is in no doubt. If it is, it starts finding out.
 func (g *Group) free() bool {

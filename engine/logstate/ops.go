@@ -139,6 +139,7 @@ func (s *State) change(c meta.Caller, change *meta.Change, now int64) error {
 	if s.Attrs, err = old.Changed(c, change, now); err != nil {
 		return err
 	}
+	s.Attrs.Mode &^= meta.SetIDBits
 	switch before, after := old.Mode&meta.WriteBits, s.Attrs.Mode&meta.WriteBits; {
 	case s.Attrs.Settings.Lines != old.Settings.Lines && s.Next.Record > s.First.Record:
 		return errcode.NotPermitted.New("framing is fixed once the log has a record")

@@ -66,6 +66,12 @@ func (s *State) close(action Action, reason string) error {
 	return nil
 }
 
+// Salvage closes a log whose last records may be lost, so that no record number is ever used twice.
+func (s *State) Salvage() {
+	s.Locks = nil
+	_ = s.close(Close, "recover") // refused only for a deleted log
+}
+
 // CheckDelete returns why the log may not be deleted now, if there is a reason in its state.
 func (s *State) CheckDelete() error {
 	if err := s.Phase.Allows(Delete); err != nil {

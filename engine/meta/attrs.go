@@ -10,6 +10,8 @@ import (
 const (
 	// WriteBits are the three write permissions of a mode.
 	WriteBits = 0o222
+	// SetIDBits are dropped from a log's mode, as whoever may append could change what would run.
+	SetIDBits = syscall.S_ISUID | syscall.S_ISGID
 	// MaxXattrBytes bounds the names and values of the extended attributes stored on one file.
 	MaxXattrBytes = 32 << 10
 )
@@ -149,8 +151,8 @@ func (a *Attrs) Child(c Caller, mode uint32, isDir bool, now int64) Attrs {
 			child.Mode |= syscall.S_ISGID
 		}
 	}
-	if !isDir && c.UID != 0 && !c.InGroup(child.GID) {
-		child.Mode &^= syscall.S_ISGID
+	if !isDir {
+		child.Mode &^= SetIDBits
 	}
 	return child
 }

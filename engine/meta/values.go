@@ -76,13 +76,7 @@ func parseDate(text string, zone *time.Location) (moment time.Time, err error) {
 	return dateparse.ParseIn(text, zone)
 }
 
-// clampTime keeps a moment within what Unix nanoseconds can hold.
-func clampTime(moment time.Time) time.Time {
-	if first := time.Unix(0, 0); moment.Before(first) {
-		return first
-	}
-	if last := time.Unix(0, math.MaxInt64); moment.After(last) {
-		return last
-	}
-	return moment
-}
+// UnixNano returns the nearest moment that Unix nanoseconds can hold.
+func UnixNano(moment time.Time) int64 { return int64(moment.Sub(time.Unix(0, 0))) }
+
+func clampTime(moment time.Time) time.Time { return time.Unix(0, UnixNano(moment)) }

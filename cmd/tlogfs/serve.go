@@ -1,0 +1,161 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/mesh"
+	"github.com/tlogfs/tlogfs/fs"
+)
+
+const (
+	socketName = "api.sock"
+	readyLine  = "tlogfs ready"
+)
+
+type serveCommand struct {
+	Data       string `required:"" env:"TLOGFS_DATA" placeholder:"DIR" help:"Where the node keeps its data."`
+	Mount      string `env:"TLOGFS_MOUNT" placeholder:"DIR" help:"Where to mount. Without it the node only stores."`
+	AllowOther bool   `env:"TLOGFS_ALLOW_OTHER" help:"Let other users into the mount."`
+
+	Name      string   `env:"TLOGFS_NAME" group:"Cluster" help:"This node's name, which is also its certificate's."`
+	Listen    string   `env:"TLOGFS_LISTEN" group:"Cluster" placeholder:"HOST:PORT" help:"Where to listen for nodes and clients."`
+	Advertise string   `env:"TLOGFS_ADVERTISE" group:"Cluster" placeholder:"HOST:PORT" help:"Where other nodes reach this one, if not at --listen."`
+	Certs     string   `env:"TLOGFS_CERTS" group:"Cluster" placeholder:"DIR" help:"The directory that 'tlogfs certs' made."`
+	Peers     []string `env:"TLOGFS_PEERS" group:"Cluster" placeholder:"NAME=HOST:PORT" help:"All the founders of the cluster, this node too."`
+	Join      string   `env:"TLOGFS_JOIN" group:"Cluster" placeholder:"HOST:PORT" help:"A member of the running cluster to join."`
+
+	ArchiveRoot      []string `env:"TLOGFS_ARCHIVE_ROOT" sep:"none" placeholder:"URL" help:"Where archives may go; repeatable, or separated by spaces. The first is the default."`
+	FailureGrace     duration `env:"TLOGFS_FAILURE_GRACE" default:"5m" help:"How long a node may be unreachable before its replicas are lost."`
+	MaintenanceGrace duration `env:"TLOGFS_MAINTENANCE_GRACE" default:"1h" help:"The same for a node that was stopped with SIGTERM."`
+	WriteTimeout     duration `env:"TLOGFS_WRITE_TIMEOUT" default:"30s" help:"How long to wait for a quorum before EIO; 0 waits for ever."`
+	SegmentSize      size     `env:"TLOGFS_SEGMENT_SIZE" default:"64MiB" help:"The size at which a log begins a new segment."`
+	MaxOpenSegments  int      `env:"TLOGFS_MAX_OPEN_SEGMENTS" default:"128" help:"How many segment files may be open at once."`
+	RebuildRate      size     `env:"TLOGFS_REBUILD_RATE" default:"128MiB" help:"Bytes a second that this node reads to fill new replicas."`
+	ScrubInterval    duration `env:"TLOGFS_SCRUB_INTERVAL" default:"24h" help:"The pause between checks of all stored records; 0 is never."`
+	Metrics          string   `env:"TLOGFS_METRICS" placeholder:"HOST:PORT" help:"Serve Prometheus metrics, health checks and profiles."`
+}
+
+func (c *serveCommand) Validate() error {
+	clustered := c.Listen != "" || c.Certs != "" || c.Join != "" || c.Advertise != "" || len(c.Peers) > 0
+	switch {
+	case clustered && (c.Name == "" || c.Listen == "" || c.Certs == ""):
+		return errors.New("a node in a cluster needs --name, --listen and --certs")
+	case c.SegmentSize < 256 || c.SegmentSize > 1<<30:
+		return errors.New("--segment-size must be from 256 bytes to 1GiB")
+	case c.MaxOpenSegments < 2:
+		return errors.New("--max-open-segments must be at least 2")
+	case c.RebuildRate < 64<<10:
+		return errors.New("--rebuild-rate must be at least 64KiB")
+	case c.FailureGrace < duration(time.Second) || c.MaintenanceGrace < duration(time.Second):
+		return errors.New("a grace period must be at least 1s")
+	case c.Name != "":
+		return certs.CheckName(c.Name)
+	}
+	return nil
+}
+
+func (c *serveCommand) config(logger *slog.Logger) (engine.Config, error) {
+	config := engine.DefaultConfig(c.Data)
+	config.Name, config.Join, config.Address, config.Logger = c.Name, c.Join, cmp.Or(c.Advertise, c.Listen), logger
+	config.FailureGrace, config.MaintenanceGrace = time.Duration(c.FailureGrace), time.Duration(c.MaintenanceGrace)
+	config.WriteTimeout, config.ScrubInterval = time.Duration(c.WriteTimeout), time.Duration(c.ScrubInterval)
+	config.SegmentBytes, config.RebuildBytesPerSecond, config.Store.MaxOpenFiles = int64(c.SegmentSize), int(c.RebuildRate), c.MaxOpenSegments
+	for _, root := range c.ArchiveRoot {
+		if words := strings.Fields(root); len(words) > 1 && strings.Contains(words[1], "://") {
+			config.ArchiveRoots = append(config.ArchiveRoots, words...)
+		} else {
+			config.ArchiveRoots = append(config.ArchiveRoots, root)
+		}
+	}
+	config.Peers = map[string]string{}
+	for _, peer := range c.Peers {
+		name, address, _ := strings.Cut(strings.TrimSpace(peer), "=")
+		if _, _, err := net.SplitHostPort(address); err != nil || config.Peers[name] != "" {
+			return config, fmt.Errorf("--peers: %q is not NAME=HOST:PORT, or its name is there twice", peer)
+		}
+		config.Peers[name] = address
+	}
+	if host, _, err := net.SplitHostPort(config.Address); len(c.Peers) == 0 && err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
+		return config, fmt.Errorf("other nodes cannot dial %s; give --advertise", config.Address)
+	}
+	return config, nil
+}
+
+// checkMount refuses, before anything is changed, a mount that cannot work or would need itself.
+func (c *serveCommand) checkMount(archiveRoots []string) error {
+	if err := fs.Prepare(c.Mount); err != nil {
+		return err
+	}
+	roots, err := archive.NewRoots(archiveRoots)
+	if err != nil {
+		return err
+	}
+	defer roots.Close()
+	for _, dir := range append(roots.LocalDirs(), c.Data, filepath.Join(c.Data, "logs"), filepath.Join(c.Data, "archive")) {
+		if below, err := filepath.Rel(fs.Resolve(c.Mount), fs.Resolve(dir)); err == nil && filepath.IsLocal(below) {
+			return fmt.Errorf("%s is inside the mount point %s; data and archives must be outside it", dir, c.Mount)
+		}
+	}
+	return nil
+}
+
+func (c *serveCommand) Run(ctx context.Context) (err error) {
+	logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	tuneRuntime()
+	config, err := c.config(logger)
+	if err == nil && c.Mount != "" {
+		err = c.checkMount(config.ArchiveRoots)
+	}
+	if err != nil {
+		return err
+	}
+	if c.Listen != "" {
+		identity, err := certs.Load(c.Certs, c.Name)
+		if err != nil {
+			return err
+		}
+		if config.Network, err = mesh.ListenTLS(c.Listen, identity, logger); err != nil {
+			return err
+		}
+	}
+	node, err := engine.Open(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, node.Close()) }()
+
+	var unmounted <-chan struct{}
+	if c.Mount != "" {
+		mount, failure := fs.New(node, c.Mount, fs.Options{Source: filepath.Join(fs.Resolve(c.Data), socketName), AllowOther: c.AllowOther, Logger: logger})
+		if failure != nil {
+			return failure
+		}
+		defer func() { err = errors.Join(err, mount.Close()) }()
+		unmounted = mount.Done()
+	}
+	go func() {
+		if node.Ready(ctx) == nil {
+			fmt.Println(readyLine)
+		}
+	}()
+	select {
+	case <-ctx.Done():
+	case <-unmounted:
+		logger.Info("stopping, because the mount was removed")
+	case <-node.Done():
+		return node.Err()
+	}
+	return nil
+}

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tlogfs/tlogfs/engine"
+)
+
+type verifyCommand struct {
+	Data string `arg:"" help:"The data directory."`
+}
+
+func (c *verifyCommand) Run(ctx context.Context) error {
+	report, err := engine.Verify(ctx, c.Data)
+	if err != nil {
+		return err
+	}
+	printFindings(report.Findings)
+	fmt.Printf("checked %d logs, %s\n", report.Logs, humanize.IBytes(report.Bytes))
+	if len(report.Findings) > 0 {
+		return fmt.Errorf("found %d problems; a node in a cluster repairs them from its peers when it runs", len(report.Findings))
+	}
+	return nil
+}
+
+func printFindings(findings []engine.Finding) {
+	for _, finding := range findings {
+		fmt.Printf("%q: %s\n", finding.Path, finding.Text)
+	}
+}

@@ -1,0 +1,67 @@
+package catalog
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// Salvaged is what is left of a log after the loss of a majority.
+type Salvaged struct {
+	Replica raftnode.ReplicaID // 0 if the log is lost or deleted
+	Rotated bool               // it has taken its step in a pending intent
+}
+
+// Adopt names the logs that were made after this copy of the catalogue ends, and returns the names.
+func (c *Catalog) Adopt(logs []tlog.ID) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, id := range slices.Sorted(slices.Values(logs)) {
+		if id > c.LastID {
+			name := fmt.Sprintf("recovered-%d", id)
+			for c.child(Root, name) != nil {
+				name += "_"
+			}
+			c.LastID, names = id, append(names, name)
+			c.put(&Entry{ID: id, Parent: Root, Name: name, Kind: Log, Lineage: id})
+		}
+	}
+	return names
+}
+
+// Salvage makes one node the whole cluster, holding the logs that are left.
+func (c *Catalog) Salvage(survivor raftnode.NodeID, logs map[tlog.ID]Salvaged) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, intent := range slices.Clone(c.Intents) {
+		log := logs[intent.Log]
+		c.settle(&Settlement{intent.ID, !intent.Rotate && log.Replica == 0 || log.Rotated}, c.entries[intent.Log].Attrs.Ctime)
+	}
+	for id, e := range c.entries {
+		if e.Kind != Log {
+			continue
+		}
+		log, known := logs[id]
+		if !known { // a successor that has only now taken its place
+			c.update(id, func(e *Entry) {
+				e.Founders = []raftnode.ReplicaID{raftnode.NewReplicaID(survivor, 0)}
+				e.Placement.Replicas = e.Founders
+			})
+		} else if log.Replica == 0 {
+			c.drop(id)
+		} else {
+			version := max(e.Placement.Version, log.Replica.Serial())
+			c.update(id, func(e *Entry) {
+				e.Placement = Placement{Version: version, Settled: version, Want: e.Placement.Want, Replicas: []raftnode.ReplicaID{log.Replica}}
+			})
+		}
+	}
+	c.Members = slices.Clone(c.Members)
+	for i := range c.Members {
+		if c.Members[i].State = Removed; c.Members[i].ID == survivor {
+			c.Members[i].State = Active
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/tlogfs/tlogfs/engine/catalog"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/mesh"
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// Recover turns the data directory of a stopped node into a cluster of one,
+// after a majority has been lost for good. Of each log it takes the replica
+// that is furthest on, there or in the other survivors' directories. It returns
+// what is lost or uncertain, and changes nothing unless commit is set.
+// If it is interrupted it can be run again.
+func Recover(ctx context.Context, dir string, others []string, commit bool) (findings []Finding, err error) {
+	r := recovery{commit: commit}
+	defer func() {
+		for _, store := range r.stores {
+			err = errors.Join(err, store.Close())
+		}
+	}()
+	for _, dir := range slices.Concat([]string{dir}, others) {
+		if err := r.open(dir); err != nil {
+			return nil, err
+		}
+	}
+	source := r.furthest(raftnode.SystemGroup)
+	names, shared, err := replayCatalog(source)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the catalogue: %w", err)
+	}
+	if shared || source.Doubt() == tlog.Damaged {
+		r.note(catalogPath, "names that were made, changed or removed just before the loss may be as they were earlier")
+	}
+	// The old cluster's nodes must be shut out before any log parts from their history.
+	r.identity.Cluster, r.identity.Peers, r.identity.Seeds, r.identity.Clustered = mesh.RandomName(), "", nil, false
+	if commit {
+		if err := r.identity.save(r.stores[0]); err != nil {
+			return nil, err
+		}
+	}
+	var ids []ID
+	for _, store := range r.stores {
+		for _, log := range store.Logs() {
+			ids = append(ids, log.ID())
+		}
+	}
+	for _, name := range names.Adopt(ids) {
+		r.note(name, "no surviving catalogue has this log's name, so it is given this one")
+	}
+	salvaged := map[ID]catalog.Salvaged{}
+	logs := names.Logs()
+	slices.SortFunc(logs, func(a, b *Entry) int { return cmp.Compare(a.ID, b.ID) })
+	for _, entry := range logs {
+		path, _ := names.Path(entry.ID)
+		if salvaged[entry.ID], err = r.recoverLog(entry, path); err != nil || ctx.Err() != nil {
+			return r.findings, cmp.Or(ctx.Err(), fmt.Errorf("%q: %w", path, err))
+		}
+	}
+	names.Salvage(r.identity.Node, salvaged)
+	_, err = r.refound(source, catalogReplica(r.identity.Node), names.Snapshot())
+	return r.findings, err
+}
+
+type recovery struct {
+	commit   bool
+	identity identity
+	stores   []*tlog.Store // the first is being recovered
+	findings []Finding
+}
+
+func (r *recovery) note(path, format string, args ...any) {
+	r.findings = append(r.findings, Finding{path, fmt.Sprintf(format, args...)})
+}
+
+func (r *recovery) open(dir string) error {
+	store, err := openStopped(dir)
+	if err != nil {
+		return err
+	}
+	r.stores = append(r.stores, store)
+	id, err := loadIdentity(store)
+	switch {
+	case err != nil:
+		return err
+	case id.Genesis == nil:
+		return fmt.Errorf("%s has never been part of a cluster", dir)
+	case len(r.stores) == 1:
+		r.identity = id
+	case id.Genesis.Founders[0].Disk != r.identity.Genesis.Founders[0].Disk:
+		return fmt.Errorf("%s belongs to another cluster", dir)
+	}
+	return nil
+}
+
+func (r *recovery) furthest(id ID) (best *tlog.Log) {
+	for _, store := range r.stores {
+		if log := store.Log(id); log != nil && (best == nil || raftnode.Ahead(log, best)) {
+			best = log
+		}
+	}
+	if best != nil {
+		if _, end := best.Bounds(); end.Index == 0 {
+			return nil
+		}
+	}
+	return best
+}
+
+// noNode stands in for the node of a machine that only replays.
+type noNode struct{ logstate.Node }
+
+func (noNode) Changed(ID) {}
+
+func (r *recovery) recoverLog(entry *Entry, path string) (salvaged catalog.Salvaged, err error) {
+	source := r.furthest(entry.ID)
+	if source == nil {
+		r.note(path, "lost: no survivor has a replica, and the name is removed")
+		return salvaged, nil
+	}
+	machine := logstate.NewMachine(entry.ID, noNode{}, 0)
+	shared, err := raftnode.Replay(source, machine)
+	if err != nil {
+		return salvaged, err
+	}
+	state := *machine.State()
+	if state.Phase == logstate.Deleted {
+		return salvaged, nil
+	}
+	if salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone; !shared && source.Doubt() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
+		salvaged.Replica = raftnode.ReplicaID(source.Replica())
+		return salvaged, nil
+	}
+	if state.Phase == logstate.Open {
+		r.note(path, "closed with records up to %d: later ones may have been acknowledged and lost, and the last few may never have been acknowledged", int64(state.Next.Record)-1)
+	}
+	state.Salvage()
+	salvaged.Replica, err = r.refound(source, raftnode.NewReplicaID(r.identity.Node, entry.Placement.Version+1), logstate.Encode(&state))
+	return salvaged, err
+}
+
+// refound makes the recovered node the only holder of a log, copying it from another survivor if that is further on.
+func (r *recovery) refound(source *tlog.Log, replica raftnode.ReplicaID, state []byte) (raftnode.ReplicaID, error) {
+	if !r.commit {
+		return replica, nil
+	}
+	log := r.stores[0].Create(source.ID(), uint64(replica))
+	if log != source {
+		start, end := source.Bounds()
+		for index := start.Index; index < end.Index; {
+			entries, err := source.Entries(index, end.Index, maxChunkBytes)
+			hard := tlog.HardState{Term: source.HardState().Term}
+			if err == nil && index == start.Index {
+				entries, err = entries[:1], r.restart(&log, replica, hard, entries[0])
+			} else if err == nil {
+				err = log.Write(hard, entries)
+			}
+			if err != nil {
+				return 0, err
+			}
+			index += uint64(len(entries))
+		}
+	}
+	return raftnode.ReplicaID(log.Replica()), raftnode.Refound(log, state)
+}
+
+// restart replaces the recovered node's replica, which is behind, with the first entry of a better one.
+func (r *recovery) restart(log **tlog.Log, replica raftnode.ReplicaID, hard tlog.HardState, first tlog.Entry) error {
+	if err := (*log).Remove(); err != nil {
+		return err
+	}
+	*log = r.stores[0].Create((*log).ID(), uint64(replica))
+	return (*log).Write(hard, []tlog.Entry{first})
+}
