@@ -6,27 +6,60 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"reflect"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 )
 
 type commands struct {
-	Serve   serveCommand   `cmd:"" help:"Run a node, alone or in a cluster."`
-	Dev     devCommand     `cmd:"" help:"Run a cluster on this machine, to try things out."`
-	Certs   certsCommand   `cmd:"" help:"Make a certificate authority and certificates."`
-	Verify  verifyCommand  `cmd:"" help:"Check every record in a stopped node's data directory."`
-	Recover recoverCommand `cmd:"" help:"Bring back what survives after a majority is lost for good."`
+	Serve   serveCommand   `cmd:"" group:"Nodes" help:"Run a node, alone or in a cluster."`
+	Dev     devCommand     `cmd:"" group:"Nodes" help:"Run a cluster on this machine, to try things out."`
+	Certs   certsCommand   `cmd:"" group:"Nodes" help:"Make a certificate authority and certificates."`
+	Status  statusCommand  `cmd:"" group:"Nodes" help:"Show the nodes and the logs, or all about one log."`
+	Node    nodeCommand    `cmd:"" group:"Nodes" help:"List, drain and remove nodes."`
+	Verify  verifyCommand  `cmd:"" group:"Nodes" help:"Check every record in a stopped node's data directory."`
+	Recover recoverCommand `cmd:"" group:"Nodes" help:"Bring back what survives after a majority is lost for good."`
+
+	Ls      lsCommand      `cmd:"" group:"Logs" help:"List a directory."`
+	Cat     catCommand     `cmd:"" group:"Logs" help:"Print a log, or a range of it."`
+	Append  appendCommand  `cmd:"" group:"Logs" help:"Append lines, each as a record."`
+	Consume consumeCommand `cmd:"" group:"Logs" help:"Feed a pointer's unread records to a command."`
+	Close   closeCommand   `cmd:"" group:"Logs" help:"Close logs for good."`
+	Wait    waitCommand    `cmd:"" group:"Logs" help:"Wait until a log has reached a state."`
+	Attr    attrCommand    `cmd:"" group:"Logs" help:"Get or set a setting, a pointer or another attribute."`
+	Mkdir   mkdirCommand   `cmd:"" group:"Logs" help:"Make directories."`
+	Mv      mvCommand      `cmd:"" group:"Logs" help:"Rename a log or a directory."`
+	Rm      rmCommand      `cmd:"" group:"Logs" help:"Delete logs."`
+
+	Archive archiveCommand `cmd:"" group:"Copies" help:"Archive a closed log; or list, print and verify archives."`
+	Export  exportCommand  `cmd:"" group:"Copies" help:"Copy a log's present records to an archive, and keep the log."`
+	Restore restoreCommand `cmd:"" group:"Copies" help:"Make a closed log from an archive."`
+	Mirror  mirrorCommand  `cmd:"" group:"Copies" help:"Copy a log or a directory to another cluster as it grows."`
+
+	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
-func main() {
+func main() { os.Exit(run(os.Args[1:])) }
+
+func run(args []string) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	parsed := kong.Parse(&commands{},
-		kong.Name("tlogfs"), kong.Description("A replicated log service that is used as a directory."),
-		kong.BindTo(ctx, (*context.Context)(nil)), kong.ConfigureHelp(kong.HelpOptions{Compact: true}))
-	if err := parsed.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, "tlogfs:", err)
-		os.Exit(1)
+	parser := kong.Must(&commands{},
+		kong.Name("tlogfs"), kong.Description("A replicated log service that is used as a directory.\n\n"+exitCodesHelp),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)))
+	parsed, err := parser.Parse(args)
+	if err != nil {
+		printError(fmt.Errorf("%w; see --help", err))
+		return exitUsage
 	}
+	if err = parsed.Run(); err == nil {
+		return 0
+	}
+	code := exitCode(err)
+	if code != exitInterrupted {
+		printError(err)
+	}
+	return code
 }

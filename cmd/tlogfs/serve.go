@@ -12,17 +12,19 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/daemon"
+
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/api"
+	"github.com/tlogfs/tlogfs/engine/api/socket"
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/mesh"
+	"github.com/tlogfs/tlogfs/engine/metrics"
 	"github.com/tlogfs/tlogfs/fs"
 )
 
-const (
-	socketName = "api.sock"
-	readyLine  = "tlogfs ready"
-)
+const readyLine = "tlogfs ready"
 
 type serveCommand struct {
 	Data       string `required:"" env:"TLOGFS_DATA" placeholder:"DIR" help:"Where the node keeps its data."`
@@ -121,24 +123,49 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	monitor := metrics.New(&config, version())
+	if c.Metrics != "" {
+		stop, err := monitor.Serve(c.Metrics, logger)
+		if err != nil {
+			return fmt.Errorf("--metrics: %w", err)
+		}
+		defer stop()
+	}
+	var listeners []net.Listener
 	if c.Listen != "" {
 		identity, err := certs.Load(c.Certs, c.Name)
 		if err != nil {
 			return err
 		}
-		if config.Network, err = mesh.ListenTLS(c.Listen, identity, logger); err != nil {
+		network, err := mesh.ListenTLS(c.Listen, identity, logger)
+		if err != nil {
 			return err
 		}
+		config.Network, listeners = network, append(listeners, network.API())
+		monitor.WatchCertificate(identity.Expiry)
 	}
 	node, err := engine.Open(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
+	monitor.Watch(node)
+
+	// The engine has locked the data directory by now, so any socket in it is stale.
+	socketPath := socket.Path(fs.Resolve(c.Data))
+	local, err := socket.Listen(socketPath)
+	if err != nil {
+		return err
+	}
+	server, apiFailed := api.NewServer(node), make(chan error, 2)
+	defer server.Close()
+	for _, listener := range append(listeners, local) {
+		go func() { apiFailed <- server.Serve(listener) }()
+	}
 
 	var unmounted <-chan struct{}
 	if c.Mount != "" {
-		mount, failure := fs.New(node, c.Mount, fs.Options{Source: filepath.Join(fs.Resolve(c.Data), socketName), AllowOther: c.AllowOther, Logger: logger})
+		mount, failure := fs.New(node, c.Mount, fs.Options{Source: socketPath, AllowOther: c.AllowOther, Logger: logger})
 		if failure != nil {
 			return failure
 		}
@@ -147,15 +174,28 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	}
 	go func() {
 		if node.Ready(ctx) == nil {
+			monitor.SetServing(true)
+			notifySystemd(daemon.SdNotifyReady, logger)
 			fmt.Println(readyLine)
 		}
 	}()
+	defer notifySystemd(daemon.SdNotifyStopping, logger)
+	defer monitor.SetServing(false)
 	select {
 	case <-ctx.Done():
 	case <-unmounted:
 		logger.Info("stopping, because the mount was removed")
+	case err := <-apiFailed:
+		return fmt.Errorf("serve the API: %w", err)
 	case <-node.Done():
 		return node.Err()
 	}
 	return nil
+}
+
+// notifySystemd does nothing unless systemd started the process.
+func notifySystemd(state string, logger *slog.Logger) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		logger.Warn("cannot notify systemd", "error", err)
+	}
 }

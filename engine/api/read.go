@@ -13,15 +13,17 @@ import (
 // maxRecordsPerResponse keeps a response of tiny records within the 4 MiB that gRPC clients accept by default.
 const maxRecordsPerResponse = 4096
 
-// PackRun returns a run as the API carries it, sharing its memory.
-func PackRun(r tlog.Run) *pb.Run {
+// PackRuns returns runs as the API carries them, sharing their memory.
+func PackRuns(runs []tlog.Run) []*pb.Run { return each(runs, packRun) }
+
+func packRun(r tlog.Run) *pb.Run {
 	return &pb.Run{
 		First: r.Start.Record, Offset: r.Start.Offset, TimeUnixNano: r.Time, Node: pb.Escape(r.Node), Uid: r.UID,
 		Count: r.Count, Sizes: r.Sizes, Data: r.Data,
 	}
 }
 
-// UnpackRun undoes PackRun. The result has not been checked.
+// UnpackRun returns a run as the engine takes it, sharing its memory. The result has not been checked.
 func UnpackRun(r *pb.Run) tlog.Run {
 	return tlog.Run{
 		Start: tlog.Position{Record: r.First, Offset: r.Offset}, Time: r.TimeUnixNano, Node: pb.Unescape(r.Node), UID: r.Uid,
@@ -67,7 +69,7 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 		var runs []tlog.Run
 		switch runs, err = reader.NextRuns(ctx); {
 		case err == nil && r.Packed:
-			err = stream.Send(&pb.ReadResponse{Next: reader.Position().Record, Runs: each(runs, PackRun)})
+			err = stream.Send(&pb.ReadResponse{Next: reader.Position().Record, Runs: PackRuns(runs)})
 		case err == nil:
 			err = sendRecords(stream, runs)
 		case errors.Is(err, io.EOF) && r.Follow:

@@ -144,7 +144,7 @@ func TestArchiveInEachStore(t *testing.T) {
 		expectError(t, err, archive.ErrNotFound)
 		found, err := archive.List(t.Context(), root)
 		check(t, err)
-		if want := []archive.Listing{{URL: first.String(), Description: large.description()}, {URL: second.String(), Description: small.description()}}; !slices.Equal(found, want) {
+		if want := []archive.Listing{{URL: first.String(), Description: large.description(), Location: first}, {URL: second.String(), Description: small.description(), Location: second}}; !slices.Equal(found, want) {
 			t.Fatalf("List = %+v, want %+v", found, want)
 		}
 		_, err = archive.Copy(t.Context(), unfinished, large.description(), saved, large.source(2), ignoreProgress)

@@ -14,6 +14,8 @@ import (
 type Listing struct {
 	URL         string
 	Description Description
+	// Location lasts as long as the one that was listed.
+	Location Location
 }
 
 // List returns the finished archives at or below a location, in name order.
@@ -28,7 +30,7 @@ func List(ctx context.Context, at Location) (found []Listing, err error) {
 	if has(manifestName) && (has(indexName) || has(partName(0))) {
 		var m manifest
 		if m, err = at.readManifest(ctx); err == nil {
-			found = append(found, Listing{at.String(), m.Description})
+			found = append(found, Listing{at.String(), m.Description, Location{root: at.root, dir: at.dir}})
 		}
 	}
 	slices.SortFunc(entries, func(a, b store.Entry) int { return strings.Compare(a.Name, b.Name) })

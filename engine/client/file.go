@@ -34,6 +34,8 @@ type (
 	Info = pb.File
 	// Status is all there is to say about a log.
 	Status = pb.LogStatus
+	// CopyStatus is the progress of an archive or an export.
+	CopyStatus = pb.LogStatus_Copy
 )
 
 // The kinds of file, as Info.GetKind gives them.

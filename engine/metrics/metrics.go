@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net"
 	"net/http"
 	"net/http/pprof"
 	"sync/atomic"
@@ -15,13 +17,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
 
 	"github.com/tlogfs/tlogfs/engine"
 )
 
 const (
-	prefix       = "tlogfs_"
-	readyTimeout = 2 * time.Second
+	prefix         = "tlogfs_"
+	readyTimeout   = 2 * time.Second
+	maxConnections = 64
 )
 
 // Metrics watches one node. It can answer before the node has started.
@@ -79,6 +83,21 @@ func (m *Metrics) WatchCertificate(expiry func() time.Time) {
 
 // SetServing says whether the node has finished starting and has not begun to stop.
 func (m *Metrics) SetServing(serving bool) { m.serving.Store(serving) }
+
+// Serve runs Handler on a TCP address until stop is called.
+func (m *Metrics) Serve(address string, logger *slog.Logger) (stop func(), err error) {
+	listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	server := &http.Server{Handler: m.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
+	go func() {
+		if err := server.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+			logger.Error("no longer serving metrics", "error", err)
+		}
+	}()
+	return func() { _ = server.Close() }, nil
+}
 
 // Handler serves /metrics, /healthz, /readyz and /debug/pprof/.
 func (m *Metrics) Handler() http.Handler {

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/api"
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// rangeFlags are the options of a view that apply to archives too.
+type rangeFlags struct {
+	Record *uint64 `xor:"start" placeholder:"N" help:"Start at this record."`
+	Offset *uint64 `xor:"start" placeholder:"N" help:"Start at this byte, counted since the log began."`
+	Since  moment  `xor:"start" placeholder:"TIME" help:"Start at this time: RFC 3339, a date, or an age such as 10m."`
+	Before *uint64 `placeholder:"N" help:"Stop before this record."`
+	Until  moment  `placeholder:"TIME" help:"Stop at this time."`
+	JSON   bool    `help:"Print one JSON object for each record."`
+}
+
+// recordPrinter writes runs as a view on the mount shows them.
+type recordPrinter struct {
+	*bufio.Writer
+	json   bool
+	offset *uint64 // where the bytes start, which may be within a record
+}
+
+func (f *rangeFlags) printer(to io.Writer) recordPrinter {
+	return recordPrinter{bufio.NewWriterSize(to, 64<<10), f.JSON, f.Offset}
+}
+
+// print leaves any failure for Flush to report.
+func (p recordPrinter) print(run tlog.Run) {
+	if p.json {
+		for record := range run.Records() {
+			_, _ = p.Write(engine.AppendJSON(p.AvailableBuffer(), record))
+		}
+		return
+	}
+	if p.offset != nil && *p.offset > run.Start.Offset {
+		run.Data = run.Data[min(*p.offset-run.Start.Offset, uint64(len(run.Data))):]
+	}
+	_, _ = p.Write(run.Data)
+}
+
+type catCommand struct {
+	Paths []string `arg:"" name:"path" help:"The logs to print, one after another."`
+	rangeFlags
+	Pointer string `xor:"start" placeholder:"NAME" help:"Start at this pointer, and do not move it."`
+	End     bool   `xor:"start" help:"Start at the end."`
+	Follow  bool   `short:"f" help:"Wait for more records, until the log closes."`
+	Local   bool   `help:"Read what the node holds, with no quorum. It may be behind."`
+	remote
+}
+
+func (c *catCommand) Run(ctx context.Context) error {
+	view := client.View{
+		Record: c.Record, Offset: c.Offset, Since: time.Time(c.Since), Pointer: c.Pointer, End: c.End,
+		Before: c.Before, Until: time.Time(c.Until), Follow: c.Follow, Local: c.Local,
+	}
+	out := c.printer(os.Stdout)
+	return c.withEach(ctx, c.Paths, func(log client.File) error {
+		reader, err := log.Read(ctx, view)
+		if err != nil {
+			return err
+		}
+		defer reader.Close()
+		for err == nil {
+			var runs []*client.Run
+			runs, err = reader.NextRuns()
+			for _, run := range runs {
+				out.print(api.UnpackRun(run))
+			}
+			err = cmp.Or(out.Flush(), err)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+}

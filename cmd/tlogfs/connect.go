@@ -1,0 +1,179 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/tlogfs/tlogfs/engine/api/socket"
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/fs"
+)
+
+// connection is the flags that say which node to talk to.
+type connection struct {
+	Socket   string   `env:"SOCKET" placeholder:"PATH" help:"A node's api.sock."`
+	Data     string   `env:"DATA" placeholder:"DIR" help:"A node's data directory, which holds its socket."`
+	Server   []string `env:"SERVER" placeholder:"HOST:PORT" help:"The addresses of some nodes; needs a certificate."`
+	Certs    string   `env:"CERTS" placeholder:"DIR" help:"The directory with ca.crt and the certificate."`
+	Name     string   `env:"NAME" help:"The certificate's name, which is the user to act as."`
+	Patience duration `env:"PATIENCE" default:"30s" help:"How long to try without progress; 0 is for ever."`
+}
+
+// AfterApply lets a flag win over the environment, whichever way each names a node.
+func (c *connection) AfterApply(parsed *kong.Context) error {
+	var typed []any
+	for _, element := range parsed.Path {
+		if element.Flag != nil && !element.Resolved {
+			typed = append(typed, element.Flag.Target.Addr().Interface())
+		}
+	}
+	server, socket, data := slices.Contains(typed, any(&c.Server)), slices.Contains(typed, any(&c.Socket)), slices.Contains(typed, any(&c.Data))
+	if server && (socket || data) || socket && data {
+		return errors.New("give only one of --server, --socket and --data")
+	}
+	if socket || data {
+		c.Server = nil
+	}
+	if data {
+		c.Socket = ""
+	}
+	return nil
+}
+
+// remote is embedded in each command that talks to one cluster.
+type remote struct {
+	Node connection `embed:"" envprefix:"TLOGFS_" group:"Which node (not needed for a path inside a mount)"`
+}
+
+// config returns how to reach the node, and turns paths inside its mount into paths from the root of the tree.
+func (c *connection) config(paths ...*string) (client.Config, error) {
+	config := client.Config{Timeout: cmp.Or(time.Duration(c.Patience), -1)}
+	switch {
+	case len(c.Server) > 0:
+		config.Addresses, config.Certs, config.Name = c.Server, c.Certs, c.Name
+		return config, nil
+	case c.Socket != "":
+		config.Socket = c.Socket
+	case c.Data != "":
+		config.Socket = socket.Path(c.Data)
+	}
+	given := config.Socket != ""
+	for _, p := range paths {
+		if given && !filepath.IsAbs(*p) {
+			continue
+		}
+		source, inside := locateInMount(*p)
+		if source != "" && (config.Socket == "" || source == fs.Resolve(config.Socket)) {
+			config.Socket, *p = source, inside
+		} else if !given {
+			return config, usageError{fmt.Errorf("%q is not inside a mount of the node; give --socket, --data or --server", *p)}
+		}
+	}
+	if config.Socket == "" {
+		if config.Socket, _ = locateInMount("."); config.Socket == "" {
+			return config, usageError{errors.New("say which node with --socket, --data or --server")}
+		}
+	}
+	return config, nil
+}
+
+// locateInMount returns the socket of the mount that a path lies in, and the path
+// from the root of the tree. It does not look into the mount, which may have no quorum.
+func locateInMount(name string) (source, inside string) {
+	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("fuse.tlogfs")) // with no /proc there is no mount to find
+	if dir, err := syscall.Getwd(); err == nil && !filepath.IsAbs(name) {
+		name = filepath.Join(dir, name)
+	}
+	walked := "/"
+	for rest := strings.TrimPrefix(filepath.Clean(name), "/"); rest != ""; {
+		var next string
+		next, rest, _ = strings.Cut(rest, "/")
+		walked = filepath.Join(walked, next)
+		if source, inside = findMount(mounts, walked); source == "" {
+			walked = fs.Resolve(walked)
+			source, inside = findMount(mounts, walked)
+		}
+		if source != "" {
+			return source, path.Join(inside, rest)
+		}
+	}
+	return "", ""
+}
+
+func findMount(mounts []*mountinfo.Info, name string) (source, inside string) {
+	for _, mount := range slices.Backward(mounts) { // a later mount hides an earlier
+		if below, err := filepath.Rel(mount.Mountpoint, name); err == nil && filepath.IsLocal(below) {
+			return mount.Source, path.Join(mount.Root, below)
+		}
+	}
+	return "", ""
+}
+
+// with connects, and calls use. The paths are by then from the root of the tree.
+func (r *remote) with(ctx context.Context, use func(*client.Client) error, paths ...*string) error {
+	config, err := r.Node.config(paths...)
+	if err != nil {
+		return err
+	}
+	c, err := client.Dial(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return use(c)
+}
+
+// withFile is with for a command on one file, whose path it puts before any error.
+func (r *remote) withFile(ctx context.Context, path string, use func(*client.Client, client.File) error) error {
+	typed := path
+	return r.with(ctx, func(c *client.Client) error { return about(typed, use(c, c.Path(path))) }, &path)
+}
+
+// withLog is withFile for a command that must stay with one log, whatever becomes of its name.
+func (r *remote) withLog(ctx context.Context, path string, use func(client.File, *client.Info) error) error {
+	return r.withFile(ctx, path, func(c *client.Client, file client.File) error {
+		info, err := file.Stat(ctx)
+		if err != nil {
+			return err
+		}
+		if info.GetKind() != client.Log {
+			return errNotLog
+		}
+		return use(c.ID(info.Id), info)
+	})
+}
+
+var errNotLog = errcode.IsDir.New("it is a directory, not a log")
+
+// withEach does something to every path, going on past failures as rm does.
+func (r *remote) withEach(ctx context.Context, paths []string, use func(client.File) error) error {
+	typed, pointers := slices.Clone(paths), make([]*string, len(paths))
+	for i := range paths {
+		pointers[i] = &paths[i]
+	}
+	return r.with(ctx, func(c *client.Client) (failures error) {
+		for i := 0; i < len(paths) && ctx.Err() == nil; i++ {
+			failures = errors.Join(failures, about(typed[i], use(c.Path(paths[i]))))
+		}
+		return cmp.Or(failures, ctx.Err())
+	}, pointers...)
+}
+
+func about(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", shown(path), err)
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+// deadline is the flag of commands that wait.
+type deadline struct {
+	Timeout duration `placeholder:"T" help:"Give up waiting after this long, with exit code 7. By default it waits for ever."`
+}
+
+// poll calls check until it leaves pending empty; that says in words what is not so yet.
+// It waits out a cluster that is unavailable.
+func (d deadline) poll(ctx context.Context, check func(context.Context) (pending string, err error)) error {
+	if d.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(d.Timeout), errTimedOut)
+		defer cancel()
+	}
+	last := "no node has answered"
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		switch pending, err := check(ctx); {
+		case err == nil && pending == "":
+			return nil
+		case err == nil:
+			last = pending
+		case errors.Is(err, errcode.Unavailable):
+			last = err.Error()
+		case ctx.Err() == nil:
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			if errors.Is(context.Cause(ctx), errTimedOut) {
+				return fmt.Errorf("%w after %v: %s", errTimedOut, time.Duration(d.Timeout), last)
+			}
+			return ctx.Err()
+		}
+	}
+}
+
+var lifeCycle = []string{"open", "closed", "archiving", "archived", "deleted"}
+
+type waitCommand struct {
+	Path  string `arg:"" help:"The log."`
+	State string `arg:"" enum:"open,closed,archiving,archived,deleted" help:"One of ${enum}. A later state will do, but for deleted; open waits for the log to exist."`
+	deadline
+	remote
+}
+
+func (c *waitCommand) Run(ctx context.Context) error {
+	return c.withFile(ctx, c.Path, func(node *client.Client, log client.File) error {
+		bar := progress{description: "archiving", bytes: true}
+		defer bar.clear()
+		return c.poll(ctx, func(ctx context.Context) (string, error) {
+			info, err := log.Stat(ctx)
+			switch gone := errors.Is(err, errcode.NotFound) || errors.Is(err, errcode.Deleted); {
+			case gone && c.State == "deleted":
+				return "", nil
+			case gone && c.State == "open":
+				return "there is no such log", nil
+			case err != nil:
+				return "", err
+			case info.GetKind() != client.Log:
+				return "", errNotLog
+			case slices.Index(lifeCycle, info.State) >= slices.Index(lifeCycle, c.State):
+				return "", nil
+			}
+			log = node.ID(info.Id) // a rotation closes this log, and puts another at the path
+			pending := "the log is " + info.State
+			if info.State == "archiving" {
+				if status, err := log.Status(ctx); err == nil {
+					pending += showCopy(&bar, status.Archive)
+				}
+			}
+			return pending, nil
+		})
+	})
+}
+
+// showCopy moves the bar, and returns what is wrong with the copy, if anything, as the end of a sentence.
+func showCopy(bar *progress, job *client.CopyStatus) string {
+	if bar.set(job.GetCopiedBytes(), job.GetTotalBytes()); job.GetError() == "" {
+		return ""
+	}
+	return "; the last attempt failed: " + job.Error
+}
