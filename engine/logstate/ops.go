@@ -96,7 +96,8 @@ func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
 	case op.Pointer != nil:
 		return 0, s.movePointer(op.Pointer)
 	case op.Start != nil:
-		return s.LastJob + 1, s.startJob(*op.Start)
+		err := s.startJob(*op.Start)
+		return s.LastJob, err
 	case op.CancelExports:
 		return 0, s.cancelExports()
 	}
