@@ -1,0 +1,202 @@
+package sim
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+)
+
+// place is where an append's first record lies. Rotation gives successors higher ids.
+type place struct {
+	log    engine.ID
+	record uint64
+}
+
+func (p place) compare(q place) int {
+	return cmp.Or(cmp.Compare(p.log, q.log), cmp.Compare(p.record, q.record))
+}
+
+// checker judges a finished history. Each complaint begins with a word for its kind.
+type checker struct {
+	*history
+	fail   func(format string, args ...any)
+	places map[*appendOp]place
+}
+
+func (h *history) check(fail func(string, ...any)) {
+	c := checker{h, fail, map[*appendOp]place{}}
+	for _, op := range h.appends {
+		if op.told != nil {
+			c.places[op] = place{op.log, *op.told}
+		}
+	}
+	for _, log := range h.ids {
+		c.checkRecords(log)
+		c.checkStates(log)
+	}
+	for _, op := range h.appends {
+		c.checkAppend(op)
+	}
+	for _, log := range h.ids {
+		c.checkLog(log)
+		c.linearizable(fmt.Sprint("the pointer of log ", log), pointerModel, h.logs[log].pointer)
+	}
+	created := map[engine.ID]bool{}
+	for _, operation := range h.names {
+		if op := operation.Input.(nameOp); op.kind == create {
+			created[op.log] = true
+		}
+	}
+	c.linearizable("the directory", nameModel(created), h.names)
+}
+
+// checkRecords finds whose each record is.
+func (c checker) checkRecords(log engine.ID) {
+	records := c.logs[log].records
+	var lastTime int64
+	for _, number := range slices.Sorted(maps.Keys(records)) {
+		record := records[number]
+		if record.Time < lastTime {
+			c.fail("time: record %d of log %d is older than the one before", number, log)
+		}
+		lastTime = record.Time
+		if next, seen := records[number+1]; seen && next.Offset != record.Offset+uint64(len(record.Data)) {
+			c.fail("gap: record %d of log %d does not end where the next begins", number, log)
+		}
+		var owner, i uint64
+		_, err := fmt.Sscan(string(record.Data[:min(20, len(record.Data))]), &owner, &i)
+		if err != nil || owner >= uint64(len(c.appends)) || i >= uint64(len(c.appends[owner].records)) || !bytes.Equal(c.appends[owner].records[i], record.Data) {
+			c.fail("phantom: nobody wrote record %d of log %d, %.40q", number, log, record.Data)
+			continue
+		}
+		op, at := c.appends[owner], place{log, number - i}
+		if other, found := c.places[op]; found && other != at {
+			c.fail("duplicated: %v is at %v and at %v", op, other, at)
+		}
+		if c.places[op] = at; i == 0 && op.wantOffset != nil && *op.wantOffset != record.Offset {
+			c.fail("misplaced: %v was written at offset %d and lies at %d", op, *op.wantOffset, record.Offset)
+		}
+	}
+}
+
+// checkStates finds what happened to a log unasked.
+func (c checker) checkStates(log engine.ID) {
+	l := c.logs[log]
+	var settings request // which a successor inherits
+	for _, relative := range c.logs {
+		if relative.lineage == l.lineage {
+			settings |= relative.requests
+		}
+	}
+	for _, s := range l.states {
+		pointer, held := s.Pointers[pointerName]
+		switch {
+		case s.CloseReason == logstate.ClosedByClient && l.requests&closing == 0, s.Phase == logstate.Open && s.CloseReason != "":
+			c.fail("closed: nobody asked to close log %d", log)
+		case s.First.Record == 0 || settings&hardCap != 0:
+		case settings&trimming == 0 || s.Next.Record-s.First.Record < retainedRecords || held && pointer.Record < s.First.Record:
+			c.fail("lost: log %d was trimmed to %d of %d records, with pointers %v", log, s.First.Record, s.Next.Record, s.Pointers)
+		}
+	}
+}
+
+// targets returns the logs that an append could be in, and whether those are all.
+func (c checker) targets(op *appendOp) (logs []engine.ID, all bool) {
+	if !op.followsRotation || c.logs[op.log].requests&rotation == 0 {
+		return []engine.ID{op.log}, true
+	}
+	for _, log := range c.ids {
+		if log >= op.log && c.logs[log].lineage == c.logs[op.log].lineage {
+			logs = append(logs, log)
+		}
+	}
+	// Each rotation has one successor, and the last log was not rotated.
+	rotated := 0
+	for _, log := range logs {
+		if c.logs[log].requests&rotation != 0 {
+			rotated++
+		}
+	}
+	return logs, rotated == len(logs)-1
+}
+
+// absent reports whether an append is known not to have happened.
+func (c checker) absent(op *appendOp) bool {
+	_, found := c.places[op]
+	logs, all := c.targets(op)
+	return !found && all && !slices.ContainsFunc(logs, func(log engine.ID) bool {
+		l := c.logs[log]
+		return l.end == nil || uint64(len(l.records)) < *l.end
+	})
+}
+
+func (c checker) checkAppend(op *appendOp) {
+	at, found := c.places[op]
+	logs, _ := c.targets(op)
+	switch {
+	case op.fate == acknowledged && c.absent(op):
+		c.fail("lost: %v was acknowledged and is not in log %d", op, op.log)
+	case !found:
+		return
+	case op.fate == refused || !slices.Contains(logs, at.log):
+		c.fail("phantom: %v was refused or sent elsewhere, and is at %v", op, at)
+	case op.wantRecord != nil && *op.wantRecord != at.record:
+		c.fail("misplaced: %v was to be record %d and is at %v", op, *op.wantRecord, at)
+	case op.needsEarlier && c.absent(op.earlier):
+		c.fail("gap: %v is at %v without %v before it", op, at, op.earlier)
+	}
+	for earlier := op.earlier; found && earlier != nil; earlier = earlier.earlier {
+		if other, found := c.places[earlier]; found && other.compare(at) >= 0 {
+			c.fail("reordered: %v is at %v, and its writer's earlier %v at %v", op, at, earlier, other)
+		}
+	}
+}
+
+func (c checker) checkLog(log engine.ID) {
+	ops, known, doubtful := slices.Clone(c.logs[log].ops), map[uint64]bool{}, uint64(0)
+	for _, op := range c.appends {
+		at, found := c.places[op]
+		logs, all := c.targets(op)
+		switch count := uint64(len(op.records)); {
+		case found && at.log == log:
+			ops = append(ops, op.when.of(placed{op, at.record, count}))
+			for i := range count {
+				known[at.record+i] = true
+			}
+		case found || op.fate == refused || !slices.Contains(logs, log):
+		case op.fate == acknowledged && all && len(logs) == 1:
+			ops = append(ops, op.when.of(unplaced{op, count}))
+		default:
+			doubtful += count
+		}
+	}
+	c.linearizable(fmt.Sprint("log ", log), logModel(known, doubtful), ops)
+}
+
+func (c checker) linearizable(what string, model porcupine.Model, ops []porcupine.Operation) {
+	result := porcupine.CheckOperationsTimeout(model, ops, 20*time.Second)
+	if result == porcupine.Ok {
+		return
+	}
+	var listing strings.Builder
+	if *showTrace {
+		slices.SortFunc(ops, func(a, b porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) })
+		for _, op := range ops {
+			fmt.Fprintf(&listing, "\n\t[%d,%d] %T%+v", op.Call, op.Return, op.Input, op.Input)
+		}
+	}
+	if result == porcupine.Unknown {
+		c.fail("undecided: the history of %s took too long to check%s", what, &listing)
+	} else {
+		c.fail("not linearizable: %s%s", what, &listing)
+	}
+}

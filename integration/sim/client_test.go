@@ -1,0 +1,242 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+const pointerName = "consumer"
+
+var root engine.Caller
+
+// client is a user, who does one thing at a time through whichever node is up.
+type client struct {
+	*run
+	label string
+	dice  dice
+	via   *process
+}
+
+func (r *run) newClient(number int) *client {
+	label := fmt.Sprint("c", number)
+	return &client{run: r, label: label, dice: r.dice(label)}
+}
+
+func (c *client) work(end time.Time) {
+	onLog := func(do func(engine.ID)) func() {
+		return func() {
+			if log := c.history.pickLog(c.dice); log != 0 {
+				do(log)
+			}
+		}
+	}
+	// Every client of a run draws from the same choices.
+	actions := append(someOf(c.run.dice("workload"), []weighted{
+		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtEnd)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {5, onLog(c.consume)},
+		{1, onLog(c.closeLog)}, {2, onLog(c.rotate)}, {2, onLog(c.retain)}, {1, onLog(c.archive)},
+		{2, c.rename}, {2, c.remove}, {2, c.lookup}, {1, func() { _, _ = c.list() }},
+	}), c.create, c.create, c.create)
+	for range 5 {
+		actions = append(actions, onLog(c.write), onLog(func(log engine.ID) { _, _ = c.stat(log) }), onLog(c.read))
+	}
+	for time.Now().Before(end) {
+		if c.move() {
+			if c.history.openLogs() < 2 {
+				c.create()
+			}
+			pick(c.dice, actions...)()
+		}
+		time.Sleep(c.dice.duration(0, 200*time.Millisecond))
+	}
+}
+
+// move chooses a node, and reports whether it is up.
+func (c *client) move() bool {
+	p := pick(c.dice, c.nodes...).running()
+	if p != nil {
+		c.via = p
+	}
+	return p != nil
+}
+
+var errDied = errcode.Unavailable.New("the node died")
+
+// do makes one call, and returns when it began and ended in the history's order.
+func (c *client) do(what string, call func(context.Context, *engine.Engine) error) (when span, err error) {
+	began := time.Now()
+	when.call = c.history.tick()
+	if err = call(c.via.ctx, c.via.engine); c.via.ctx.Err() != nil {
+		err = errDied
+	}
+	when.done = c.history.tick()
+	c.log("%s via %s [%d,%d] took %v: %s: %v", c.label, c.via.name, when.call, when.done, time.Since(began), what, err)
+	if _, coded := errors.AsType[*errcode.Error](err); err != nil && !coded && !errors.Is(err, io.EOF) {
+		c.fail("error: %s gave one with no code: %v", what, err)
+	}
+	return when, err
+}
+
+// uncertain reports whether an error leaves open what became of the request.
+func uncertain(err error) bool {
+	return errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.Interrupted)
+}
+
+// onLog makes a call about a log, and records what its error says of the log.
+func (c *client) onLog(what string, log engine.ID, call func(context.Context, *engine.Engine) error) (span, error) {
+	when, err := c.do(fmt.Sprint(what, " log ", log), call)
+	switch {
+	case errors.Is(err, errcode.Deleted):
+		c.history.reached(log, when, logstate.Deleted)
+	case errors.Is(err, errcode.Closed):
+		c.history.reached(log, when, logstate.Closed)
+	case errors.Is(err, errcode.Damaged) && c.Ruin != rot:
+		c.fail("error: %s log %d: %v", what, log, err)
+	}
+	return when, err
+}
+
+func (c *client) stat(log engine.ID) (*logstate.State, error) {
+	var info engine.Info
+	when, err := c.onLog("stat", log, func(ctx context.Context, e *engine.Engine) (err error) {
+		info, err = e.Stat(ctx, log)
+		return err
+	})
+	if err == nil {
+		c.history.sawState(log, when, info.Log)
+	}
+	return info.Log, err
+}
+
+func (c *client) read(log engine.ID) {
+	view := engine.View{Local: c.dice.oneIn(5)}
+	if !c.dice.oneIn(6) {
+		view.From = new(tlog.AtRecord(c.history.firstUnread(log)))
+	}
+	_, _ = c.readView(log, view)
+}
+
+func (c *client) follow(log engine.ID) { _, _ = c.readView(log, engine.View{End: true, Follow: true}) }
+
+// readView reads to the end or, if the view follows, for a moment. It returns the number of the record after the last.
+func (c *client) readView(log engine.ID, view engine.View) (next uint64, err error) {
+	step := c.onLog
+	if view.Local { // what it says of the log may be out of date
+		step = func(what string, log engine.ID, call func(context.Context, *engine.Engine) error) (span, error) {
+			return c.do(fmt.Sprint(what, " local log ", log), call)
+		}
+	}
+	var reader *engine.Reader
+	when, err := step("open to read", log, func(ctx context.Context, e *engine.Engine) (err error) {
+		reader, err = e.OpenReader(ctx, root, log, view)
+		return err
+	})
+	if reader != nil {
+		defer reader.Close()
+	}
+	if err != nil {
+		return 0, err
+	}
+	if !view.Local {
+		c.history.sawState(log, when, reader.State())
+	}
+	at := reader.Position()
+	when, err = step("read", log, func(ctx context.Context, _ *engine.Engine) error {
+		waiting, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
+		defer cancel()
+		for {
+			record, err := reader.Next(ctx)
+			switch {
+			case errors.Is(err, io.EOF) && view.Follow:
+				err = reader.Wait(waiting)
+			case err == nil && record.Position != at && (view.From == nil || record.Record != view.From.Value):
+				c.fail("gap: a reader of log %d went from %v to %v", log, at, record.Position)
+				return io.EOF
+			case err == nil:
+				c.history.sawRecord(log, record, c.fail)
+				at = reader.Position()
+			}
+			if err != nil {
+				return err
+			}
+		}
+	})
+	if !errors.Is(err, io.EOF) {
+		return at.Record, err
+	}
+	if !view.Local && (view.From == nil || view.From.Value <= at.Record) {
+		c.history.sawEnd(log, when, at.Record)
+	}
+	return at.Record, nil
+}
+
+// consume reads from the named pointer and then moves it, which lets the log be trimmed or deleted.
+func (c *client) consume(log engine.ID) {
+	state, err := c.stat(log)
+	if err != nil {
+		return
+	}
+	move, value := pointerOp{kind: setPointer}, ""
+	at, exists := state.Pointers[pointerName]
+	if exists {
+		move, value = pointerOp{kind: movePointer, from: int64(at.Record)}, fmt.Sprint(at.Record, ":")
+	}
+	next, err := c.readView(log, engine.View{From: new(tlog.AtRecord(max(at.Record, state.First.Record)))})
+	if err != nil {
+		return
+	}
+	move.to, value = int64(next), fmt.Sprint(value, next)
+	if exists && c.dice.oneIn(4) {
+		move, value = pointerOp{kind: setPointer, to: noPointer}, ""
+	}
+	when, err := c.onLog("set the pointer to "+value+" in", log, func(ctx context.Context, e *engine.Engine) error {
+		if value == "" {
+			return e.ReleasePointer(ctx, root, log, pointerName)
+		}
+		return e.SetPointer(ctx, root, log, pointerName, value)
+	})
+	c.history.changedPointer(log, when, move, err)
+}
+
+func (c *client) set(id engine.ID, name, value string) error {
+	_, err := c.onLog("set "+name+"="+value+" on", id, func(ctx context.Context, e *engine.Engine) error {
+		return e.ChangeXattr(ctx, root, id, meta.XattrChange{Name: engine.ControlPrefix + name, Value: value})
+	})
+	return err
+}
+
+const retainedRecords = 4
+
+func (c *client) retain(log engine.ID) {
+	if c.dice.oneIn(4) {
+		c.history.allow(log, hardCap)
+		_ = c.set(log, "retain.max-bytes", "4096")
+	} else {
+		c.history.allow(log, trimming)
+		_ = c.set(log, "retain.records", fmt.Sprint(retainedRecords))
+	}
+}
+
+func (c *client) closeLog(log engine.ID) {
+	c.history.allow(log, closing)
+	when, err := c.onLog("close", log, func(ctx context.Context, e *engine.Engine) error { return e.CloseLog(ctx, root, log) })
+	if err == nil {
+		c.history.reached(log, when, logstate.Closed)
+	}
+}
+
+func (c *client) archive(log engine.ID) {
+	c.closeLog(log)
+	when, err := c.onLog("archive", log, func(ctx context.Context, e *engine.Engine) error { return e.Archive(ctx, root, log, "") })
+	if err == nil {
+		c.history.reached(log, when, logstate.Archiving)
+	}
+}

@@ -1,0 +1,252 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
+)
+
+// nemesis causes faults, which overlap and mostly end by themselves.
+type nemesis struct {
+	*run
+	dice    dice
+	end     time.Time
+	victim  *node // the only node whose data may be ruined
+	wiped   bool
+	lasting sync.WaitGroup
+}
+
+func (r *run) injectFaults(end time.Time) {
+	m := &nemesis{run: r, dice: r.dice("faults"), end: end}
+	m.victim = pick(m.dice, r.nodes[:r.Founders]...)
+	choices := []weighted{
+		{3, func() { m.cutPower(m.anyNode()) }}, {2, func() { m.cutPower(r.nodes...) }}, {2, m.cutPowerInSync},
+		{2, m.kill}, {1, m.terminate}, {1, m.failSync}, {1, m.stallSyncs}, {1, m.jumpClock},
+	}
+	if len(r.nodes) > 1 {
+		choices = append(choices, weighted{4, m.partition}, weighted{3, m.spoilWeather}, weighted{3, m.resetLinks}, weighted{1, m.drain})
+	}
+	if r.Ruin == noRuin {
+		choices = append(choices, weighted{1, m.fillDisks})
+	}
+	if r.Ruin == noRuin && r.Founders > 1 {
+		choices = append(choices, weighted{1, m.remove})
+	}
+	faults := someOf(m.dice, choices)
+	switch r.Ruin {
+	case rot:
+		faults = append(faults, m.rot, m.rot, m.rot, m.rot)
+	case wipe:
+		faults = append(faults, m.wipe, m.wipe, m.wipe, m.wipe)
+	default:
+		faults = append(faults, m.kill)
+	}
+	pace := pick(m.dice, 600*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
+	for time.Sleep(m.dice.duration(0, pace)); time.Now().Before(end); time.Sleep(m.dice.duration(0, pace)) {
+		pick(m.dice, faults...)()
+	}
+	m.lasting.Wait()
+}
+
+// endFaults calls off those that are still waiting to happen.
+func (r *run) endFaults() {
+	for _, n := range r.nodes {
+		n.change(func() { n.atSync, n.downUntil = nil, time.Time{} })
+	}
+	r.log("the faults end")
+}
+
+func (m *nemesis) anyNode() *node { return pick(m.dice, m.nodes...) }
+
+// while is how long a fault lasts.
+func (m *nemesis) while() time.Duration {
+	return m.dice.duration(0, pick(m.dice, 200*time.Millisecond, 1500*time.Millisecond, 4*time.Second))
+}
+
+// later ends a fault after a while.
+func (m *nemesis) later(what string, undo func()) {
+	pause := min(m.while(), time.Until(m.end))
+	m.log("FAULT %s, for %v", what, pause)
+	m.lasting.Go(func() { time.Sleep(pause); undo() })
+}
+
+func (m *nemesis) survival() float64 {
+	// A torn tail cannot be told from a rotten one, so with a wiped node it could make a majority that has lost a record.
+	if m.Ruin == wipe {
+		return pick(m.dice, 0.0, 1)
+	}
+	return pick(m.dice, 0, 0, 0.5, 0.9)
+}
+
+func (m *nemesis) cutPower(nodes ...*node) {
+	for _, n := range nodes {
+		survival, downtime := m.survival(), m.while()/time.Duration(len(nodes))
+		m.log("FAULT power loss on %s, survival %v, for %v", n.name, survival, downtime)
+		n.cutPower(survival, downtime)
+	}
+}
+
+func (m *nemesis) atSomeSync(n *node, do func() error) {
+	n.change(func() { n.atSync, n.syncsLeft = do, m.dice.IntN(20) })
+}
+
+// cutPowerInSync waits for a moment when there is something to lose.
+func (m *nemesis) cutPowerInSync() {
+	n, survival, downtime := m.anyNode(), m.survival(), m.while()/2
+	struck := pick(m.dice, []*node{n}, m.nodes)
+	m.atSomeSync(n, func() error {
+		for _, n := range struck {
+			m.log("FAULT power loss in a sync on %s, survival %v, for %v", n.name, survival, downtime)
+			n.cutPower(survival, downtime)
+		}
+		return crashable.ErrPowerLost
+	})
+}
+
+func (m *nemesis) failSync() {
+	n := m.anyNode()
+	m.atSomeSync(n, func() error { m.log("FAULT failed sync on %s", n.name); return syscall.EIO })
+}
+
+func (m *nemesis) kill() {
+	n, downtime := m.anyNode(), m.while()
+	m.log("FAULT kill %s, for %v", n.name, downtime)
+	n.kill(downtime)
+}
+
+func (m *nemesis) terminate() {
+	n, downtime := m.anyNode(), m.while()
+	m.log("FAULT stop %s, for %v", n.name, downtime)
+	n.terminate(downtime)
+}
+
+func (m *nemesis) stallSyncs() {
+	n, pause := m.anyNode(), m.while()
+	m.log("FAULT stuck syncs on %s, for %v", n.name, pause)
+	n.change(func() { n.stuckUntil = time.Now().Add(pause) })
+}
+
+func (m *nemesis) fillDisks() {
+	for _, n := range pick(m.dice, []*node{m.anyNode()}, m.nodes) {
+		n.change(func() {
+			if disk := n.disk; disk != nil {
+				free, total, _ := disk.Mount().Space()
+				disk.Resize(total - free + pick[uint64](m.dice, 0, 160<<10))
+				m.later("full disk on "+n.name, func() { disk.Resize(diskBytes) })
+			}
+		})
+	}
+}
+
+func (m *nemesis) jumpClock() {
+	n, skew := m.anyNode(), pick[time.Duration](m.dice, -1, 1)*pick(m.dice, 500*time.Millisecond, time.Minute, 48*time.Hour)
+	n.clockSkew.Store(int64(skew))
+	m.later("clock of "+n.name+" off by "+skew.String(), func() { n.clockSkew.Store(0) })
+}
+
+// partition cuts one node off in one direction or both, from one other or from all.
+func (m *nemesis) partition() {
+	n, directions := m.anyNode(), 1+m.dice.IntN(3)
+	var pairs [][2]string
+	for _, other := range pick(m.dice, []*node{m.anyNode()}, m.nodes, m.nodes) {
+		if other != n && directions&1 != 0 {
+			pairs = append(pairs, [2]string{n.name, other.name})
+		}
+		if other != n && directions&2 != 0 {
+			pairs = append(pairs, [2]string{other.name, n.name})
+		}
+	}
+	what := "partition"
+	for _, pair := range pairs {
+		m.network.cut(pair[0], pair[1], 1)
+		what += " " + pair[0] + ">" + pair[1]
+	}
+	m.later(what, func() {
+		for _, pair := range pairs {
+			m.network.cut(pair[0], pair[1], -1)
+		}
+	})
+}
+
+func (m *nemesis) spoilWeather() {
+	m.network.setWeather(weather{pick(m.dice, 0, 0.02, 0.2), pick(m.dice, 0, 0.02, 0.2), pick(m.dice, 0, 0.1, 0.5)})
+	m.later("lost, late and duplicated frames", func() { m.network.setWeather(weather{}) })
+}
+
+func (m *nemesis) resetLinks() {
+	for range 1 + m.dice.IntN(8) {
+		a, b := m.anyNode(), m.anyNode()
+		m.log("FAULT reset between %s and %s", a.name, b.name)
+		m.network.reset(a.name, b.name)
+		time.Sleep(m.dice.duration(0, 60*time.Millisecond))
+	}
+}
+
+func (m *nemesis) drain()  { m.manage("drain", (*engine.Engine).DrainNode) }
+func (m *nemesis) remove() { m.manage("remove", (*engine.Engine).RemoveNode) }
+
+func (m *nemesis) manage(what string, command func(*engine.Engine, context.Context, engine.Caller, string) error) {
+	target := m.anyNode()
+	// The others join through the first node, and one that began alone would found a cluster of its own again.
+	if p := m.anyNode().running(); p != nil && (target != m.nodes[0] || m.Joiners == 0) {
+		m.lasting.Go(func() {
+			m.log("FAULT %s %s: %v", what, target.name, command(p.engine, p.ctx, engine.Caller{}, target.name))
+		})
+	}
+}
+
+// wipe replaces the victim's disk, perhaps while a partition hides that from another node.
+func (m *nemesis) wipe() {
+	if m.wiped {
+		return
+	}
+	if m.wiped = true; m.dice.oneIn(2) {
+		m.partition()
+	}
+	m.log("FAULT wipe %s", m.victim.name)
+	m.victim.cutPower(0, m.while())
+	m.victim.change(func() { m.victim.wiped = true })
+}
+
+// rot flips a bit on the victim's disk, and then may give it the best chance to be elected.
+func (m *nemesis) rot() {
+	n := m.victim
+	restart := m.dice.oneIn(2)
+	if restart {
+		m.cutPower(n)
+	}
+	n.change(func() {
+		names, _ := n.disk.Mount().List()
+		names = slices.DeleteFunc(names, func(name string) bool {
+			return !strings.HasSuffix(name, ".tlog") && !strings.HasPrefix(name, "journal")
+		})
+		if len(names) == 0 {
+			return
+		}
+		name := pick(m.dice, names...)
+		n.disk.Alter(name, func(content []byte) []byte {
+			if used := len(bytes.TrimRight(content, "\x00")); used > 0 {
+				at := m.dice.IntN(used)
+				content[at] ^= 1 << m.dice.IntN(8)
+				m.log("FAULT rot on %s, at byte %d of %s", n.name, at, name)
+			}
+			return content
+		})
+	})
+	if m.dice.oneIn(2) {
+		n.change(func() { n.downUntil = time.Time{} })
+		for _, other := range m.nodes {
+			if other != n {
+				m.log("FAULT kill %s, to favour %s", other.name, n.name)
+				other.kill(m.dice.duration(100*time.Millisecond, time.Second))
+			}
+		}
+	}
+}

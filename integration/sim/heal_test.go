@@ -1,0 +1,161 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// patience is how long a healed cluster may take over any one step. It allows for two rounds of the slowest upkeep.
+const patience = 90 * time.Second
+
+// eventually reports whether try came to succeed.
+func (r *run) eventually(what string, try func() error) bool {
+	deadline := time.Now().Add(patience)
+	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, 5*time.Second) {
+		err := try()
+		if err == nil {
+			return true
+		}
+		if time.Now().After(deadline) {
+			r.fail("stuck: %s: %v", what, err)
+			return false
+		}
+		time.Sleep(pause)
+	}
+}
+
+// awaitNodes succeeds if the nodes are up, are active members, and see each other.
+func (r *run) awaitNodes(nodes []*node) error {
+	for _, n := range nodes {
+		p := n.running()
+		if p == nil {
+			return fmt.Errorf("%s is not running", n.name)
+		}
+		ctx, cancel := context.WithTimeout(p.ctx, time.Second)
+		defer cancel()
+		if err := p.engine.Ready(ctx); err != nil {
+			return fmt.Errorf("%s: %w", n.name, err)
+		}
+		members := p.engine.Nodes()
+		for _, other := range nodes {
+			i := slices.IndexFunc(members, func(m engine.Node) bool { return m.Name == other.name })
+			if i >= 0 && members[i].State == "draining" {
+				_ = p.engine.ResumeNode(ctx, root, other.name)
+			}
+			if i < 0 || members[i].Health != "up" || members[i].State != "active" {
+				return fmt.Errorf("%s sees %+v", n.name, members)
+			}
+		}
+	}
+	return nil
+}
+
+// heal requires that, with no more faults, every log works again and has all its replicas.
+func (r *run) heal() {
+	c := r.newClient(9)
+	var logs []*engine.Entry
+	step := func(what string, try func() error) bool {
+		return r.eventually(what, func() error {
+			if !c.move() {
+				return errors.New("a node is down")
+			}
+			return try()
+		})
+	}
+	settled := step("the nodes", func() error { return r.awaitNodes(r.nodes) }) && step("the directory", func() (err error) {
+		logs, err = c.list()
+		if slices.ContainsFunc(logs, func(e *engine.Entry) bool { return e.Intent != 0 }) {
+			return errors.New("a change of names has not been settled")
+		}
+		return err
+	})
+	if !settled {
+		return
+	}
+	for _, entry := range logs {
+		log := entry.ID
+		// Replicas come first: they must catch up without an append to wake them.
+		settled = settled && step(fmt.Sprint("replicating log ", log), func() error { return c.checkReplicas(log) }) &&
+			step(fmt.Sprint("appending to log ", log), func() error { return c.finishLog(log) })
+	}
+	_ = settled && step("freeing replicas", c.checkGarbage)
+}
+
+func (c *client) checkReplicas(log engine.ID) error {
+	status, err := c.via.engine.Status(c.via.ctx, root, log)
+	if err != nil {
+		return err
+	}
+	var want int
+	_, _ = fmt.Sscan(status.Settings["replicas"], &want)
+	if want = min(want, len(c.nodes)); len(status.Nodes) != want || len(status.Replicas) != want || status.State == "archiving" {
+		return fmt.Errorf("its status is %+v", *status)
+	}
+	for _, n := range c.nodes {
+		if !slices.Contains(status.Nodes, n.name) {
+			continue
+		}
+		p := n.running()
+		if p == nil {
+			return fmt.Errorf("%s is down", n.name)
+		}
+		c.via = p
+		if next, err := c.readView(log, engine.View{Local: true}); err != nil || next < status.Next {
+			return errors.Join(fmt.Errorf("%s has %d records of %d", n.name, next, status.Next), err)
+		}
+	}
+	return nil
+}
+
+// finishLog appends to a log if it is open, closes it, and reads what has not been read.
+func (c *client) finishLog(log engine.ID) error {
+	state, err := c.stat(log)
+	if err != nil {
+		return err
+	}
+	if state.Phase == logstate.Open {
+		if err := c.tryBatch(log, false); err != nil {
+			return err
+		}
+		c.closeLog(log)
+		if state, err = c.stat(log); err != nil || state.Phase == logstate.Open {
+			return errors.Join(errors.New("it does not close"), err)
+		}
+	}
+	_, err = c.readView(log, engine.View{From: new(tlog.AtRecord(c.history.firstUnread(log)))})
+	return err
+}
+
+// checkGarbage requires that no disk has segments of a log that is deleted or placed elsewhere.
+func (c *client) checkGarbage() error {
+	logs, err := c.list()
+	if err != nil {
+		return err
+	}
+	holders := map[engine.ID][]string{}
+	for _, entry := range logs {
+		status, err := c.via.engine.Status(c.via.ctx, root, entry.ID)
+		if err != nil {
+			return err
+		}
+		holders[entry.ID] = status.Nodes
+	}
+	for _, n := range c.nodes {
+		var files []string
+		n.change(func() { files, _ = n.disk.Mount().List() })
+		for _, file := range files {
+			var log engine.ID
+			if _, err := fmt.Sscanf(file, "%016x-", &log); err == nil && log != 0 && !slices.Contains(holders[log], n.name) {
+				return fmt.Errorf("%s still has %s", n.name, file)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,219 @@
+package sim
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// span is when a call began and ended, as counts of events: virtual time stands still between many of them.
+type span struct{ call, done int64 }
+
+const never = math.MaxInt64
+
+func (s span) of(input any) porcupine.Operation {
+	return porcupine.Operation{Input: input, Call: s.call, Return: s.done}
+}
+
+// history is all that the clients have asked and been told.
+type history struct {
+	events atomic.Int64
+
+	mu      sync.Mutex
+	logs    map[engine.ID]*logHistory
+	ids     []engine.ID // in the order they were first seen
+	appends []*appendOp
+	names   []porcupine.Operation
+}
+
+type logHistory struct {
+	lineage  engine.ID
+	records  map[uint64]tlog.Record
+	unread   uint64 // the first record that is kept and that nobody has seen
+	states   []*logstate.State
+	phase    logstate.Phase
+	ops      []porcupine.Operation // but for the appends
+	pointer  []porcupine.Operation
+	requests request
+	// end is the log's length, once nothing more can be appended.
+	end *uint64
+}
+
+// request is the things that someone has asked of a log, and that may therefore have happened.
+type request uint8
+
+const (
+	closing request = 1 << iota
+	rotation
+	trimming
+	hardCap
+)
+
+// appendOp is records that were sent together. Only its client changes it.
+type appendOp struct {
+	number  int
+	log     engine.ID
+	records [][]byte
+	when    span
+	fate    fate
+	// earlier is the writer's last append, which may not land after this one. With needsEarlier it must land before.
+	earlier         *appendOp
+	needsEarlier    bool
+	followsRotation bool
+
+	wantRecord, wantOffset *uint64 // conditions
+	told                   *uint64 // the first record's number
+}
+
+type fate uint8
+
+const (
+	refused fate = iota // or never sent
+	inDoubt
+	acknowledged
+)
+
+func (op *appendOp) String() string { return fmt.Sprint("#", op.number) }
+
+func (op *appendOp) finish(when span, err error) {
+	switch {
+	case op.fate == acknowledged:
+	case err == nil:
+		op.fate, op.when.done = acknowledged, when.done
+	case uncertain(err):
+		op.fate = inDoubt
+	case !errors.Is(err, errcode.OutOfOrder): // which says nothing of the attempts that the client made before
+		op.fate = refused
+	}
+}
+
+func newHistory() *history { return &history{logs: map[engine.ID]*logHistory{}} }
+
+func (h *history) tick() int64 { return h.events.Add(1) }
+
+// newAppend makes records that say whose they are.
+func (h *history) newAppend(log engine.ID, sizes []int, earlier *appendOp) *appendOp {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	op := &appendOp{number: len(h.appends), log: log, earlier: earlier, when: span{h.tick(), never}}
+	for i, size := range sizes {
+		label := fmt.Appendf(nil, "%d %d ", op.number, i)
+		op.records = append(op.records, bytes.Repeat(label, 1+size/len(label)))
+	}
+	h.appends = append(h.appends, op)
+	return op
+}
+
+func (h *history) with(log engine.ID, use func(*logHistory)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	use(h.logs[log])
+}
+
+func (h *history) sawEntry(entry *engine.Entry) {
+	h.with(entry.ID, func(l *logHistory) {
+		if l == nil {
+			h.logs[entry.ID], h.ids = &logHistory{lineage: entry.Lineage, records: map[uint64]tlog.Record{}}, append(h.ids, entry.ID)
+		}
+	})
+}
+
+// before returns the logs that are not known to have reached a phase.
+func (h *history) before(phase logstate.Phase) []engine.ID {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(h.ids), func(log engine.ID) bool { return h.logs[log].phase >= phase })
+}
+
+func (h *history) openLogs() int { return len(h.before(logstate.Closed)) }
+
+// pickLog favours open logs. It returns 0 if there is none to pick.
+func (h *history) pickLog(d dice) engine.ID {
+	if logs := h.before(pick(d, logstate.Closed, logstate.Closed, logstate.Closed, logstate.Deleted, logstate.Deleted+1)); len(logs) > 0 {
+		return pick(d, logs...)
+	}
+	return 0
+}
+
+func (h *history) allow(log engine.ID, asked request) {
+	h.with(log, func(l *logHistory) { l.requests |= asked })
+}
+
+func (h *history) firstUnread(log engine.ID) (record uint64) {
+	h.with(log, func(l *logHistory) {
+		for l.records[l.unread].Data != nil {
+			l.unread++
+		}
+		record = l.unread
+	})
+	return record
+}
+
+func (h *history) sawRecord(log engine.ID, record tlog.Record, fail func(string, ...any)) {
+	h.with(log, func(l *logHistory) {
+		known, seen := l.records[record.Record]
+		if !seen {
+			record.Data = bytes.Clone(record.Data)
+			l.records[record.Record] = record
+		} else if known.Position != record.Position || known.Time != record.Time || known.Node != record.Node || !bytes.Equal(known.Data, record.Data) {
+			fail("diverged: log %d has both %.20q at %v, time %d and %.20q at %v, time %d",
+				log, known.Data, known.Position, known.Time, record.Data, record.Position, record.Time)
+		}
+	})
+}
+
+func (h *history) sawState(log engine.ID, when span, state *logstate.State) {
+	h.with(log, func(l *logHistory) {
+		l.states, l.phase, l.unread = append(l.states, state), max(l.phase, state.Phase), max(l.unread, state.First.Record)
+		if state.Phase != logstate.Open {
+			l.end = new(state.Next.Record)
+		}
+		l.ops = append(l.ops, when.of(sawState{state.Phase, state.First.Record, state.Next.Record}))
+		op := pointerOp{kind: readPointer, from: noPointer}
+		if at, exists := state.Pointers[pointerName]; exists {
+			op.from = int64(at.Record)
+		}
+		l.pointer = append(l.pointer, when.of(op))
+	})
+}
+
+func (h *history) sawEnd(log engine.ID, when span, next uint64) {
+	h.with(log, func(l *logHistory) { l.ops = append(l.ops, when.of(sawEnd{next})) })
+}
+
+// reached records that a log was in a phase or a later one.
+func (h *history) reached(log engine.ID, when span, phase logstate.Phase) {
+	h.with(log, func(l *logHistory) { l.phase, l.ops = max(l.phase, phase), append(l.ops, when.of(reached{phase})) })
+}
+
+func (h *history) changedPointer(log engine.ID, when span, op pointerOp, err error) {
+	switch {
+	case uncertain(err):
+		op.maybe, when.done = true, never
+	case errors.Is(err, errcode.Conflict):
+		op.kind = missPointer
+	case err != nil:
+		return
+	}
+	h.with(log, func(l *logHistory) { l.pointer = append(l.pointer, when.of(op)) })
+}
+
+func (h *history) usedNames(when span, op nameOp) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if op.maybe {
+		when.done = never
+	}
+	h.names = append(h.names, when.of(op))
+}

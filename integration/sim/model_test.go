@@ -1,0 +1,110 @@
+package sim
+
+import (
+	"github.com/anishathalye/porcupine"
+
+	"github.com/tlogfs/tlogfs/engine/logstate"
+)
+
+// The operations of a log's model.
+type (
+	// placed is an append whose place is known, and unplaced an acknowledged one that was trimmed or deleted unread.
+	placed struct {
+		append       *appendOp
+		first, count uint64
+	}
+	unplaced struct {
+		append *appendOp
+		count  uint64
+	}
+	sawState struct {
+		phase       logstate.Phase
+		first, next uint64
+	}
+	sawEnd  struct{ next uint64 }
+	reached struct{ phase logstate.Phase }
+)
+
+type logState struct {
+	phase       logstate.Phase
+	first, next uint64
+	final       bool
+	// doubtful counts the records that may be in the log though nobody has seen them.
+	doubtful uint64
+}
+
+// logModel is one log. Rather than try each append in doubt at each place, it
+// lets them fill places that are not known when something later needs that.
+func logModel(known map[uint64]bool, doubtful uint64) porcupine.Model {
+	grow := func(s *logState, count uint64) bool {
+		for range count {
+			if known[s.next] || s.final {
+				return false
+			}
+			s.next++
+		}
+		return true
+	}
+	growTo := func(s *logState, next uint64) bool {
+		if next < s.next || next-s.next > s.doubtful {
+			return false
+		}
+		s.doubtful -= next - s.next
+		return grow(s, next-s.next)
+	}
+	return porcupine.Model{
+		Init: func() any { return logState{doubtful: doubtful} },
+		Step: func(state, input, _ any) (bool, any) {
+			s, ok := state.(logState), true
+			switch op := input.(type) {
+			case placed:
+				ok = s.phase == logstate.Open && growTo(&s, op.first)
+				s.next += op.count
+			case unplaced:
+				ok = s.phase == logstate.Open && grow(&s, op.count)
+			case sawState:
+				ok = op.phase >= s.phase && op.first >= s.first && growTo(&s, op.next)
+				s.phase, s.first, s.final = op.phase, op.first, op.phase != logstate.Open
+			case sawEnd:
+				ok = growTo(&s, op.next)
+			case reached:
+				s.phase = max(s.phase, op.phase)
+			}
+			return ok, s
+		},
+	}
+}
+
+const noPointer = -1
+
+type pointerOp struct {
+	kind     pointerKind
+	from, to int64
+	maybe    bool
+}
+
+type pointerKind string
+
+const (
+	readPointer pointerKind = "read"
+	setPointer  pointerKind = "set"
+	movePointer pointerKind = "move"
+	missPointer pointerKind = "miss" // a move that found the pointer elsewhere
+)
+
+// pointerModel is a register with compare-and-swap.
+var pointerModel = porcupine.Model{
+	Init: func() any { return int64(noPointer) },
+	Step: func(state, input, _ any) (bool, any) {
+		switch op, there := input.(pointerOp), input.(pointerOp).from == state.(int64); {
+		case op.kind == readPointer:
+			return there, state
+		case op.kind == missPointer:
+			return !there, state
+		case op.kind == setPointer || there:
+			return true, op.to
+		default:
+			return op.maybe, state
+		}
+	},
+}

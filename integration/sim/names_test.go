@@ -1,0 +1,200 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/logstate"
+)
+
+// name is one of the few names in the root directory, so that clients meet.
+type name int
+
+func (n name) String() string { return string(rune('a' + n)) }
+
+// directory is the log under each name, or 0.
+type directory [6]engine.ID
+
+// unnamed stands for a log whose id its maker was not told.
+const unnamed = ^engine.ID(0)
+
+type nameOp struct {
+	kind     nameKind
+	name, to name
+	log      engine.ID
+	listing  directory
+	// maybe says that the caller was not told the result. Such a call never ends, so it can always be put last.
+	maybe bool
+}
+
+type nameKind string
+
+const (
+	create nameKind = "create"
+	remove nameKind = "remove"
+	rename nameKind = "rename"
+	rotate nameKind = "rotate"
+	lookup nameKind = "lookup"
+	taken  nameKind = "taken"
+	list   nameKind = "list"
+)
+
+// nameModel is the directory. created holds the ids that cannot be those of unnamed logs.
+func nameModel(created map[engine.ID]bool) porcupine.Model {
+	holds := func(d *directory, n name, log engine.ID) bool {
+		if d[n] == unnamed && log != 0 && !created[log] && !slices.Contains(d[:], log) {
+			d[n] = log
+		}
+		return d[n] == log
+	}
+	return porcupine.Model{
+		Init: func() any { return directory{} },
+		Step: func(state, input, _ any) (bool, any) {
+			d, op, ok := state.(directory), input.(nameOp), true
+			switch op.kind {
+			case create:
+				ok, d[op.name] = d[op.name] == 0, op.log
+			case remove:
+				ok, d[op.name] = d[op.name] != 0, 0
+			case rename:
+				moved := d[op.name]
+				d[op.name] = 0
+				ok, d[op.to] = moved != 0, moved
+			case rotate:
+				from := slices.Index(d[:], op.log)
+				if ok = from >= 0 && d[op.to] == 0; ok {
+					d[from], d[op.to] = unnamed, op.log
+				}
+			case lookup:
+				ok = holds(&d, op.name, op.log)
+			case taken:
+				ok = d[op.name] != 0
+			case list:
+				for n, log := range op.listing {
+					ok = ok && holds(&d, name(n), log)
+				}
+			}
+			if !ok {
+				return op.maybe, state
+			}
+			return true, d
+		},
+	}
+}
+
+func (c *client) anyName() name { return name(c.dice.IntN(len(directory{}))) }
+
+// change makes a call that alters the directory if it succeeds.
+func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) error) (span, error) {
+	when, err := c.do(fmt.Sprint(op.kind, " ", op.name, " ", op.to, " ", op.log), call)
+	switch {
+	case err == nil || uncertain(err):
+		op.maybe = err != nil
+		c.history.usedNames(when, *op)
+	case errors.Is(err, errcode.NotFound):
+		c.history.usedNames(when, nameOp{kind: lookup, name: op.name})
+	case errors.Is(err, errcode.Exists):
+		c.history.usedNames(when, nameOp{kind: taken, name: op.to})
+	}
+	return when, err
+}
+
+func (c *client) create() {
+	n := c.anyName()
+	op := nameOp{kind: create, name: n, to: n, log: unnamed}
+	var entry *engine.Entry
+	_, err := c.change(&op, func(ctx context.Context, e *engine.Engine) (err error) {
+		if entry, err = e.Create(ctx, root, engine.Root, n.String(), 0o644); err == nil {
+			op.log = entry.ID
+		}
+		return err
+	})
+	switch {
+	case errors.Is(err, errcode.Exists) && c.history.openLogs() < 2:
+		c.removeName(n)
+	case err == nil:
+		c.history.sawEntry(entry)
+		if c.Pipelined {
+			_ = c.set(entry.ID, "ack", "pipelined")
+		}
+		if c.Replicas != 3 {
+			_ = c.set(entry.ID, "replicas", fmt.Sprint(c.Replicas))
+		}
+		if c.dice.oneIn(2) {
+			_ = c.set(entry.ID, "on-failure", "repair")
+		}
+	}
+}
+
+func (c *client) remove() { c.removeName(c.anyName()) }
+
+func (c *client) removeName(n name) {
+	if log := c.lookupName(n); log != 0 {
+		c.consume(log) // or else nothing could be said of its last records
+	}
+	_, _ = c.change(&nameOp{kind: remove, name: n}, func(ctx context.Context, e *engine.Engine) error {
+		return e.Remove(ctx, root, engine.Root, n.String())
+	})
+}
+
+func (c *client) rename() {
+	from, to, options := c.anyName(), c.anyName(), engine.RenameOptions{NoReplace: c.dice.oneIn(3)}
+	_, _ = c.change(&nameOp{kind: rename, name: from, to: to}, func(ctx context.Context, e *engine.Engine) error {
+		return e.Rename(ctx, root, engine.Root, from.String(), engine.Root, to.String(), options)
+	})
+}
+
+func (c *client) rotate(log engine.ID) {
+	to := c.anyName()
+	c.history.allow(log, closing)
+	when, err := c.change(&nameOp{kind: rotate, log: log, to: to}, func(ctx context.Context, e *engine.Engine) error {
+		return e.Rotate(ctx, root, log, to.String())
+	})
+	if err == nil || uncertain(err) {
+		c.history.allow(log, rotation)
+	}
+	if err == nil {
+		c.history.reached(log, when, logstate.Closed)
+		_, _ = c.list()
+	}
+}
+
+func (c *client) lookup() { c.lookupName(c.anyName()) }
+
+func (c *client) lookupName(n name) (log engine.ID) {
+	when, err := c.do(fmt.Sprint("lookup ", n), func(ctx context.Context, e *engine.Engine) error {
+		entry, err := e.Lookup(ctx, root, engine.Root, n.String())
+		if err == nil {
+			log = entry.ID
+			c.history.sawEntry(entry)
+		}
+		return err
+	})
+	if err == nil || errors.Is(err, errcode.NotFound) {
+		c.history.usedNames(when, nameOp{kind: lookup, name: n, log: log})
+	}
+	return log
+}
+
+func (c *client) list() (entries []*engine.Entry, err error) {
+	when, err := c.do("list", func(ctx context.Context, e *engine.Engine) (err error) {
+		entries, err = e.List(ctx, root, engine.Root)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	op := nameOp{kind: list}
+	for _, entry := range entries {
+		op.listing[entry.Name[0]-'a'] = entry.ID
+		c.history.sawEntry(entry)
+	}
+	c.history.usedNames(when, op)
+	return entries, nil
+}

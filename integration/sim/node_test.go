@@ -1,0 +1,244 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/mesh"
+	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
+)
+
+const diskBytes = 1 << 30
+
+// node is a machine, whose daemon is started again whenever it ends.
+type node struct {
+	run       *run
+	name      string
+	founder   bool
+	clockSkew atomic.Int64
+
+	mu         sync.Mutex
+	dice       dice
+	disk       *crashable.Disk
+	process    *process // nil while the node is down
+	downUntil  time.Time
+	stuckUntil time.Time
+	// atSync, if set, runs in place of a sync once syncsLeft more have passed.
+	atSync    func() error
+	syncsLeft int
+	wiped     bool // the next start has a new disk
+	retired   bool
+}
+
+// process is one run of a node's daemon.
+type process struct {
+	name     string
+	engine   *engine.Engine // nil until it has opened
+	endpoint *endpoint
+	// ctx ends when the process dies or is told to stop. What it says after that is not believed.
+	ctx  context.Context
+	stop context.CancelFunc
+}
+
+// startNodes founds the cluster, and reports whether that worked.
+func (r *run) startNodes() bool {
+	for i := range r.Founders + r.Joiners {
+		n := &node{run: r, name: fmt.Sprint("n", i+1), founder: i < r.Founders, wiped: true}
+		if n.dice = r.dice(n.name); !n.founder {
+			n.downUntil = time.Now().Add(n.dice.duration(0, r.Length))
+		}
+		r.nodes = append(r.nodes, n)
+	}
+	for _, n := range r.nodes {
+		r.background.Go(n.supervise)
+	}
+	return r.eventually("founding", func() error { return r.awaitNodes(r.nodes[:r.Founders]) })
+}
+
+func (r *run) stopNodes() {
+	for _, n := range r.nodes {
+		n.mu.Lock()
+		n.retired = true
+		n.mu.Unlock()
+		n.terminate(0)
+	}
+	r.background.Wait()
+	time.Sleep(10 * time.Second) // for timeouts to run out; whatever is left then has leaked
+}
+
+// running returns the node's process if it is serving, and otherwise nil.
+func (n *node) running() *process {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if p := n.process; p != nil && p.engine != nil {
+		return p
+	}
+	return nil
+}
+
+func (n *node) supervise() {
+	for {
+		n.mu.Lock()
+		if retired := n.retired; retired || time.Now().Before(n.downUntil) {
+			if n.mu.Unlock(); retired {
+				return
+			}
+			time.Sleep(20 * time.Millisecond)
+			continue
+		}
+		if n.wiped {
+			n.disk, n.wiped = crashable.New(diskBytes), false
+			n.disk.BeforeSync(n.beforeSync)
+		}
+		p := &process{name: n.name, endpoint: n.run.network.listen(n.name)}
+		p.ctx, p.stop = context.WithCancel(context.Background())
+		n.process = p
+		config := n.config(p)
+		n.mu.Unlock()
+
+		n.run.log("%s starts", n.name)
+		if err := n.serve(p, config); p.ctx.Err() == nil {
+			n.ended(err)
+		}
+	}
+}
+
+// serve returns when the process has ended, and says why if that was its own doing.
+func (n *node) serve(p *process, config engine.Config) error {
+	e, err := engine.Open(p.ctx, config)
+	if err != nil {
+		return err
+	}
+	n.mu.Lock()
+	p.engine = e
+	n.mu.Unlock()
+	select {
+	case <-p.ctx.Done():
+	case <-e.Done():
+		err = e.Err()
+	}
+	_ = e.Close() // fails if the disk has gone
+	p.endpoint.unplug(true)
+	return err
+}
+
+// ended does what an operator would about a daemon that has exited.
+func (n *node) ended(cause error) {
+	n.run.log("%s exited: %v", n.name, cause)
+	_, refused := errors.AsType[*mesh.RefusedError](cause)
+	switch {
+	case errors.Is(cause, syscall.EIO):
+		n.cutPower(0, 100*time.Millisecond) // the kernel drops what it could not sync
+		return
+	case strings.Contains(cause.Error(), "it can join again with an empty data directory"):
+		n.mu.Lock()
+		n.wiped = true
+		n.mu.Unlock()
+	case !refused && !errors.Is(cause, syscall.ENOSPC):
+		n.run.fail("exit: %s: %v", n.name, cause)
+	}
+	n.kill(300 * time.Millisecond)
+}
+
+func (n *node) config(p *process) engine.Config {
+	r, c := n.run, engine.DefaultConfig("")
+	c.Name, c.Disk, c.Operator, c.ArchiveRoots = n.name, n.disk.Mount(), engine.Caller{}, []string{r.archiveRoot}
+	c.FailureGrace, c.WriteTimeout, c.SegmentBytes, c.ScrubInterval = r.FailureGrace, r.WriteTimeout, r.SegmentBytes, 7*time.Second
+	c.Store = tlog.Options{JournalBytes: 64 << 10, IndexBytes: 512, MaxOpenFiles: 16}
+	c.Clock = func() time.Time { return time.Now().Add(time.Duration(n.clockSkew.Load())) }
+	c.Logger = slog.New(daemonLog{r, p})
+	if len(r.nodes) > 1 {
+		c.Network, c.Address = p.endpoint, n.name
+	}
+	switch {
+	case !n.founder:
+		c.Join = r.nodes[0].name
+	case r.Founders > 1:
+		c.Peers = map[string]string{}
+		for _, founder := range r.nodes[:r.Founders] {
+			c.Peers[founder.name] = founder.name
+		}
+	}
+	return c
+}
+
+func (n *node) beforeSync() error {
+	n.mu.Lock()
+	pause := max(n.dice.duration(100*time.Microsecond, pick[time.Duration](n.dice, 1, 1, 3, 20)*time.Millisecond), time.Until(n.stuckUntil))
+	var instead func() error
+	if n.syncsLeft--; n.syncsLeft < 0 {
+		instead, n.atSync = n.atSync, nil
+	}
+	n.mu.Unlock()
+	if time.Sleep(pause); instead != nil {
+		return instead()
+	}
+	return nil
+}
+
+// change alters the node under its lock.
+func (n *node) change(alter func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	alter()
+}
+
+// end stops the process, if there is one, and keeps the node down for a while.
+func (n *node) end(downtime time.Duration, how func(*process)) {
+	n.change(func() {
+		if p := n.process; p != nil {
+			n.process, n.downUntil = nil, time.Now().Add(downtime)
+			p.stop()
+			how(p)
+		}
+	})
+}
+
+func (n *node) terminate(downtime time.Duration) { n.end(downtime, func(*process) {}) }
+
+func (n *node) kill(downtime time.Duration) {
+	n.end(downtime, func(p *process) {
+		p.endpoint.unplug(true)
+		n.disk.Kill()
+	})
+}
+
+// cutPower lets each unsynced sector survive with a probability.
+func (n *node) cutPower(survival float64, downtime time.Duration) {
+	n.end(downtime, func(p *process) {
+		p.endpoint.unplug(false)
+		n.disk.Crash(n.dice.Rand, survival)
+	})
+}
+
+// daemonLog traces what a daemon logs. Nothing but rot gives it cause to log an error.
+type daemonLog struct {
+	run     *run
+	process *process
+}
+
+func (l daemonLog) Enabled(_ context.Context, level slog.Level) bool {
+	return l.process.ctx.Err() == nil && (*showTrace || level >= slog.LevelError)
+}
+
+func (l daemonLog) Handle(_ context.Context, record slog.Record) error {
+	text := record.Message
+	record.Attrs(func(a slog.Attr) bool { text += " " + a.String(); return true })
+	l.run.log("%s logs: %s", l.process.name, text)
+	if record.Level >= slog.LevelError && (l.run.Ruin != rot || !strings.Contains(text, "unreadable")) {
+		l.run.fail("error: %s logged: %s", l.process.name, text)
+	}
+	return nil
+}
+
+func (l daemonLog) WithAttrs([]slog.Attr) slog.Handler { return l }
+func (l daemonLog) WithGroup(string) slog.Handler      { return l }

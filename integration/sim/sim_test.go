@@ -1,0 +1,202 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"runtime/debug"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var (
+	firstSeed = flag.Uint64("first", 1, "the first seed")
+	seedCount = flag.Uint64("seeds", 0, "how many seeds to run; by default a quick slice")
+	showTrace = flag.Bool("trace", false, "print all that happened in a run that fails")
+)
+
+func TestSimulation(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(800))
+	count := *seedCount
+	if count == 0 {
+		if count = 150; testing.Short() {
+			count = 12
+		}
+	}
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed) })
+	}
+}
+
+// plan is what a seed holds constant for a whole run.
+type plan struct {
+	Founders, Joiners int
+	Replicas          int
+	// Ruin is the one way in which a run may destroy a node's data. The promise
+	// needs a majority's copies, so such a run never lets a log go below three.
+	Ruin         ruin
+	Pipelined    bool
+	FailureGrace time.Duration
+	WriteTimeout time.Duration
+	SegmentBytes int64
+	Length       time.Duration
+}
+
+type ruin string
+
+const (
+	noRuin ruin = "none"
+	rot    ruin = "rot"
+	wipe   ruin = "wipe"
+)
+
+func choosePlan(r dice) plan {
+	p := plan{
+		Founders: pick(r, 1, 3, 3, 3, 3, 5), Replicas: 3, Ruin: noRuin, Pipelined: r.oneIn(3), FailureGrace: time.Hour,
+		WriteTimeout: pick(r, time.Second, 4*time.Second, 8*time.Second), SegmentBytes: pick[int64](r, 1<<10, 4<<10, 64<<10),
+		Length: r.duration(4*time.Second, 9*time.Second),
+	}
+	if p.Founders < 5 && r.oneIn(3) {
+		p.Joiners = 1 + r.IntN(2)
+	}
+	if p.Founders > 1 {
+		p.Ruin = pick(r, noRuin, noRuin, rot, wipe)
+	}
+	if p.Founders == 5 && r.oneIn(4) {
+		p.Replicas = 5
+	}
+	if p.Ruin == noRuin && r.oneIn(2) {
+		p.FailureGrace = r.duration(500*time.Millisecond, 2*time.Second)
+	}
+	return p
+}
+
+// run is one seed's cluster and all that is known about it.
+type run struct {
+	plan
+	seed        uint64
+	archiveRoot string
+	network     *network
+	nodes       []*node
+	history     *history
+	began       time.Time
+	background  sync.WaitGroup
+
+	mu       sync.Mutex
+	trace    []traceLine
+	failures []string
+}
+
+type traceLine struct {
+	at     time.Duration
+	format string
+	args   []any
+}
+
+func simulate(t *testing.T, seed uint64) {
+	// Virtual time stands still while a goroutine spins or waits for a mutex.
+	defer time.AfterFunc(2*time.Minute, func() {
+		debug.SetTraceback("all")
+		panic(fmt.Sprintf("seed %d hangs", seed))
+	}).Stop()
+	archives, err := os.MkdirTemp("/dev/shm", "tlogfs-sim")
+	if err != nil {
+		archives = t.TempDir()
+	}
+	defer os.RemoveAll(archives)
+
+	r := &run{seed: seed, archiveRoot: "file://" + archives, history: newHistory()}
+	r.plan = choosePlan(r.dice("plan"))
+	defer r.report(t)
+	synctest.Test(t, func(*testing.T) {
+		r.began = time.Now()
+		r.network = newNetwork(r.dice("network"))
+		defer r.stopNodes()
+		if r.startNodes() {
+			r.storm()
+			r.heal()
+		}
+	})
+	r.history.check(r.fail)
+}
+
+// storm runs the clients and the faults together.
+func (r *run) storm() {
+	var actors sync.WaitGroup
+	end := time.Now().Add(r.Length)
+	for i := range 5 {
+		actors.Go(func() { r.newClient(i).work(end) })
+	}
+	r.injectFaults(end)
+	r.endFaults()
+	actors.Wait()
+}
+
+func (r *run) log(format string, args ...any) {
+	if *showTrace {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.trace = append(r.trace, traceLine{time.Since(r.began), format, args})
+	}
+}
+
+func (r *run) fail(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.failures = append(r.failures, fmt.Sprintf(format, args...))
+}
+
+func (r *run) report(t *testing.T) {
+	if leak := recover(); leak != nil { // which is how synctest reports goroutines that never end
+		var stacks strings.Builder
+		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+		r.fail("leak: %v\n%s", leak, &stacks)
+	}
+	if len(r.failures) == 0 {
+		return
+	}
+	for _, line := range r.trace {
+		fmt.Fprintf(t.Output(), "%9.4f %s\n", line.at.Seconds(), fmt.Sprintf(line.format, line.args...))
+	}
+	t.Errorf("%+v\n%s", r.plan, strings.Join(r.failures[:min(5, len(r.failures))], "\n"))
+}
+
+// dice is one actor's own random source.
+type dice struct{ *rand.Rand }
+
+func (r *run) dice(actor string) dice {
+	var seed [32]byte
+	copy(seed[:], fmt.Sprint(r.seed, " ", actor))
+	return dice{rand.New(rand.NewChaCha8(seed))}
+}
+
+func (d dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+
+func (d dice) duration(least, most time.Duration) time.Duration {
+	return least + time.Duration(d.Int64N(int64(most-least)))
+}
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+// weighted is something an actor may do, and how often.
+type weighted struct {
+	weight int
+	do     func()
+}
+
+// someOf leaves out some of the choices, so that runs differ in kind and rare pairs meet more often.
+func someOf(d dice, choices []weighted) (kept []func()) {
+	for _, choice := range choices {
+		if !d.oneIn(3) {
+			for range choice.weight {
+				kept = append(kept, choice.do)
+			}
+		}
+	}
+	return kept
+}

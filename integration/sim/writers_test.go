@@ -1,0 +1,166 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// openWriter returns nil if the log could not be opened.
+func (c *client) openWriter(log engine.ID, options engine.WriterOptions) (w *engine.Writer) {
+	when, err := c.onLog("open to write", log, func(ctx context.Context, e *engine.Engine) (err error) {
+		w, err = e.OpenWriter(ctx, root, log, options)
+		return err
+	})
+	if err == nil {
+		c.history.sawState(log, when, w.Opened())
+		return w
+	}
+	if w != nil {
+		_ = w.Close(c.via.ctx)
+	}
+	return nil
+}
+
+// newAppend makes records of which some are too large for the journal.
+func (c *client) newAppend(log engine.ID, count int, earlier *appendOp) *appendOp {
+	sizes := make([]int, count)
+	for i := range sizes {
+		sizes[i] = c.dice.IntN(pick(c.dice, 30, 30, 300, 300, 300, 300, 300, 6000))
+	}
+	return c.history.newAppend(log, sizes, earlier)
+}
+
+func (c *client) pause() { time.Sleep(c.dice.duration(0, pick[time.Duration](c.dice, 1, 10, 60)*time.Millisecond)) }
+
+// write appends through one handle, which follows rotations and carries on after errors.
+func (c *client) write(log engine.ID) {
+	w := c.openWriter(log, engine.WriterOptions{Append: true})
+	if w == nil {
+		return
+	}
+	pipelined := c.Pipelined && !c.dice.oneIn(4)
+	var last *appendOp
+	var unsynced []*appendOp
+	settle := func(when span, err error) {
+		if pipelined && err != nil {
+			err = errcode.Unavailable // the error may be any one of theirs
+		}
+		for _, op := range unsynced {
+			op.finish(when, err)
+		}
+		unsynced = nil
+	}
+	for range 1 + c.dice.IntN(8) {
+		op := c.newAppend(log, 1, last)
+		op.followsRotation, op.needsEarlier = true, len(unsynced) > 0
+		last, unsynced = op, append(unsynced, op)
+		when, err := c.onLog(fmt.Sprint("write ", op, " to"), log, func(ctx context.Context, _ *engine.Engine) error {
+			return w.Write(ctx, engine.Write{Data: op.records[0], Sync: c.Pipelined && !pipelined})
+		})
+		if err != nil || !pipelined {
+			settle(when, err)
+		}
+		c.pause()
+	}
+	settle(c.onLog("close the writer of", log, func(ctx context.Context, _ *engine.Engine) error { return w.Close(ctx) }))
+}
+
+// writeAtEnd writes at offsets, as cp does.
+func (c *client) writeAtEnd(log engine.ID) {
+	w := c.openWriter(log, engine.WriterOptions{})
+	if w == nil {
+		return
+	}
+	defer w.Close(c.via.ctx)
+	var last *appendOp
+	for offset, left := w.Opened().Next.Offset, 1+c.dice.IntN(4); left > 0; left-- {
+		op := c.newAppend(log, 1, last)
+		op.wantOffset, last = new(offset), op
+		when, err := c.onLog(fmt.Sprint("write ", op, " at ", offset, " of"), log, func(ctx context.Context, _ *engine.Engine) error {
+			return w.Write(ctx, engine.Write{Data: op.records[0], Offset: offset, Sync: true})
+		})
+		if op.finish(when, err); err == nil {
+			offset += uint64(len(op.records[0]))
+		}
+		c.pause()
+	}
+}
+
+func (op *appendOp) batch() engine.Batch {
+	var run tlog.Run
+	for _, record := range op.records {
+		run.Add(record)
+	}
+	return engine.Batch{Runs: []tlog.Run{run}, IfNext: op.wantRecord}
+}
+
+// await waits for a batch, and records its fate.
+func (c *client) await(op *appendOp, pending *engine.PendingBatch) error {
+	var first uint64
+	when, err := c.onLog(fmt.Sprint("append batch ", op, " to"), op.log, func(context.Context, *engine.Engine) (err error) {
+		first, err = pending.Wait()
+		return err
+	})
+	if op.finish(when, err); err == nil {
+		op.told = &first
+	}
+	return err
+}
+
+func (c *client) appendBatch(log engine.ID) { _ = c.tryBatch(log, c.dice.oneIn(2)) }
+
+func (c *client) tryBatch(log engine.ID, conditional bool) error {
+	w := c.openWriter(log, engine.WriterOptions{Append: true})
+	if w == nil {
+		return errcode.Unavailable.New("cannot open log %d", log)
+	}
+	defer w.Close(c.via.ctx)
+	op := c.newAppend(log, 1+c.dice.IntN(3), nil)
+	if conditional {
+		op.wantRecord = new(w.Opened().Next.Record)
+	}
+	return c.await(op, w.StartBatch(c.via.ctx, op.batch()))
+}
+
+// produce is an API client: it has a window of batches under way, and sends those in doubt again through another node.
+func (c *client) produce(log engine.ID) {
+	producer := engine.Producer{ID: 1 + c.dice.Uint64N(1<<62)}
+	var ops []*appendOp
+	var last *appendOp
+	for range 2 + c.dice.IntN(engine.BatchWindow-1) {
+		last = c.newAppend(log, 1+c.dice.IntN(2), last)
+		last.needsEarlier, ops = len(ops) > 0, append(ops, last)
+	}
+	for acked, tries := 0, 0; acked < len(ops) && tries < 3; tries++ {
+		c.move()
+		w := c.openWriter(log, engine.WriterOptions{Append: true, Resume: producer.Retry})
+		if w == nil {
+			continue
+		}
+		var pending []*engine.PendingBatch
+		for i := acked; i < len(ops); i++ {
+			batch := ops[i].batch()
+			producer.Sequence, producer.After = uint64(i+1), uint64(i)
+			batch.Producer = producer
+			pending = append(pending, w.StartBatch(c.via.ctx, batch))
+		}
+		var failure error
+		for i, op := range ops[acked:] {
+			if err := c.await(op, pending[i]); failure == nil && err != nil {
+				failure = err
+			} else if failure == nil {
+				acked++
+			}
+		}
+		if _ = w.Close(c.via.ctx); !uncertain(failure) && !errors.Is(failure, errcode.OutOfOrder) {
+			return
+		}
+		producer.Retry = true
+	}
+}
