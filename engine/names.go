@@ -198,10 +198,13 @@ func (e *Engine) create(ctx context.Context, c Caller, creation *catalog.Creatio
 			}
 		}
 		id, err := e.changeCatalog(ctx, &catalog.Op{Caller: c, Create: creation})
-		if err == nil {
-			entry, err = e.entry(ctx, ID(id))
+		if err != nil {
+			return err
 		}
-		return err
+		if entry, _ = e.catalog.Get(ID(id)); entry == nil { // it was made, and someone has removed it already
+			entry = &Entry{ID: ID(id), Parent: creation.Parent, Name: creation.Name, Kind: creation.Kind, Lineage: ID(id)}
+		}
+		return nil
 	})
 	return entry, err
 }
