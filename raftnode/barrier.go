@@ -45,14 +45,18 @@ func (g *Group) requestReadIndex() bool {
 	if len(g.waiting) == 0 || len(g.asking) > 0 || g.Leader() == 0 || g.role == raft.StateLeader && !g.ready {
 		return false
 	}
-	g.asking, g.waiting, g.readTicks = g.waiting, nil, 0
-	if g.ready && len(g.members.Voters) == 1 {
-		g.confirm(g.hard.Commit)
-		return true
-	}
+	g.asking, g.waiting = g.waiting, nil
 	g.readSerial++
-	g.raft.ReadIndex(binary.LittleEndian.AppendUint64(nil, g.readSerial))
+	g.askReadIndex()
 	return true
+}
+
+func (g *Group) askReadIndex() {
+	if g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {
+		g.confirm(g.hard.Commit)
+	} else {
+		g.raft.ReadIndex(binary.LittleEndian.AppendUint64(nil, g.readSerial))
+	}
 }
 
 func (g *Group) readIndexKnown(state raft.ReadState) {
@@ -106,8 +110,11 @@ func (g *Group) failBarriers(err error) {
 	}
 }
 
+// tickBarriers asks again under the same serial, so that a slow answer still counts. A leader's
+// heartbeats repeat its question, unless its last follower has been removed meanwhile.
 func (g *Group) tickBarriers() {
-	if g.readTicks++; g.readTicks >= readRetryTicks && g.role != raft.StateLeader {
-		g.waiting, g.asking = append(g.asking, g.waiting...), nil
+	repeated := g.role == raft.StateLeader && (!g.ready || len(g.members.Voters) > 1)
+	if g.readTicks++; len(g.asking) > 0 && g.readTicks >= readRetryTicks && !repeated {
+		g.askReadIndex()
 	}
 }
