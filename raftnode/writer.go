@@ -99,11 +99,16 @@ func (g *Group) write(batch []*raftpb.Message) {
 	g.host.unwrittenBytes.Add(-bytes)
 
 	if !g.run(func() { g.writing = false; must(err); g.written(batch) }) {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.writing = false; g.unloading {
-			g.forgetWhenWritten(faultPause)
-		}
+		g.writeEnded()
+	}
+}
+
+// writeEnded follows a write to the log of a group that has stopped.
+func (g *Group) writeEnded() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.writing = false; g.unloading {
+		g.forgetWhenWritten(faultPause)
 	}
 }
 
@@ -135,7 +140,7 @@ func (g *Group) forgetWhenWritten(pause time.Duration) {
 	time.AfterFunc(pause, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.unloading {
+		if g.unloading && !g.writing {
 			g.host.forget(g)
 		}
 	})
