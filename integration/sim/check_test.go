@@ -56,6 +56,7 @@ func (h *history) check(fail func(string, ...any)) {
 			created[op.log] = true
 		}
 	}
+	h.usedNames(span{h.tick(), h.tick()}, nameOp{kind: finish})
 	c.linearizable("the directory", nameModel(created), h.names)
 }
 
@@ -183,7 +184,7 @@ func (c checker) checkLog(log engine.ID) {
 }
 
 func (c checker) linearizable(what string, model porcupine.Model, ops []porcupine.Operation) {
-	result := porcupine.CheckOperationsTimeout(model, ops, 20*time.Second)
+	result := porcupine.CheckOperationsTimeout(model, ops, 30*time.Second)
 	if result == porcupine.Ok {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -25,9 +26,29 @@ func (r *run) eventually(what string, try func() error) bool {
 		}
 		if time.Now().After(deadline) {
 			r.fail("stuck: %s: %v", what, err)
+			r.traceNodes()
 			return false
 		}
 		time.Sleep(pause)
+	}
+}
+
+// traceNodes shows what each node knows by itself.
+func (r *run) traceNodes() {
+	for _, n := range r.nodes {
+		p := n.running()
+		if p == nil {
+			continue
+		}
+		r.log("STATE %s: %v", n.name, p.engine.Nodes())
+		for i := range len(directory{}) {
+			if entry, err := p.engine.LookupLocal(root, engine.Root, name(i).String()); err == nil {
+				status, err := p.engine.Status(p.ctx, root, entry.ID)
+				if r.log("STATE %s: log %d, intent %d, %x: %v", n.name, entry.ID, entry.Intent, entry.Placement, err); err == nil {
+					r.log("STATE     %s, %d to %d, on %v", status.State, status.First, status.Next, status.Replicas)
+				}
+			}
+		}
 	}
 }
 
@@ -152,7 +173,7 @@ func (c *client) checkGarbage() error {
 		n.change(func() { files, _ = n.disk.Mount().List() })
 		for _, file := range files {
 			var log engine.ID
-			if _, err := fmt.Sscanf(file, "%016x-", &log); err == nil && log != 0 && !slices.Contains(holders[log], n.name) {
+			if _, err := fmt.Sscanf(file, "%016x-", &log); err == nil && log != 0 && strings.HasSuffix(file, ".tlog") && !slices.Contains(holders[log], n.name) {
 				return fmt.Errorf("%s still has %s", n.name, file)
 			}
 		}

@@ -28,7 +28,7 @@ func (s span) of(input any) porcupine.Operation {
 
 // history is all that the clients have asked and been told.
 type history struct {
-	events atomic.Int64
+	events, changesInDoubt atomic.Int64
 
 	mu      sync.Mutex
 	logs    map[engine.ID]*logHistory
@@ -213,6 +213,7 @@ func (h *history) usedNames(when span, op nameOp) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if op.maybe {
+		h.changesInDoubt.Add(1)
 		when.done = never
 	}
 	h.names = append(h.names, when.of(op))

@@ -29,8 +29,12 @@ type nameOp struct {
 	name, to name
 	log      engine.ID
 	listing  directory
-	// maybe says that the caller was not told the result. Such a call never ends, so it can always be put last.
+	// maybe says that the caller was not told the result. Such a call never ends, so it can be put after the finish.
 	maybe bool
+}
+
+func (op nameOp) String() string {
+	return fmt.Sprintf("%s %v %v log %d %v maybe %v", op.kind, op.name, op.to, int64(op.log), op.listing, op.maybe)
 }
 
 type nameKind string
@@ -43,7 +47,13 @@ const (
 	lookup nameKind = "lookup"
 	taken  nameKind = "taken"
 	list   nameKind = "list"
+	finish nameKind = "finish"
 )
+
+// The work of checking a history doubles with each change in doubt, so clients make no more changes after this many.
+const maxChangesInDoubt = 8
+
+var errTooMuchDoubt = errcode.Busy.New("the change was not sent")
 
 // nameModel is the directory. created holds the ids that cannot be those of unnamed logs.
 func nameModel(created map[engine.ID]bool) porcupine.Model {
@@ -56,7 +66,11 @@ func nameModel(created map[engine.ID]bool) porcupine.Model {
 	return porcupine.Model{
 		Init: func() any { return directory{} },
 		Step: func(state, input, _ any) (bool, any) {
-			d, op, ok := state.(directory), input.(nameOp), true
+			d, running := state.(directory)
+			op, ok := input.(nameOp), true
+			if !running || op.kind == finish {
+				return true, nil
+			}
 			switch op.kind {
 			case create:
 				ok, d[op.name] = d[op.name] == 0, op.log
@@ -80,10 +94,7 @@ func nameModel(created map[engine.ID]bool) porcupine.Model {
 					ok = ok && holds(&d, name(n), log)
 				}
 			}
-			if !ok {
-				return op.maybe, state
-			}
-			return true, d
+			return ok, d
 		},
 	}
 }
@@ -92,7 +103,10 @@ func (c *client) anyName() name { return name(c.dice.IntN(len(directory{}))) }
 
 // change makes a call that alters the directory if it succeeds.
 func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) error) (span, error) {
-	when, err := c.do(fmt.Sprint(op.kind, " ", op.name, " ", op.to, " ", op.log), call)
+	if c.history.changesInDoubt.Load() >= maxChangesInDoubt {
+		return span{}, errTooMuchDoubt
+	}
+	when, err := c.do(op.String(), call)
 	switch {
 	case err == nil || uncertain(err):
 		op.maybe = err != nil

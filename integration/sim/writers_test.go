@@ -36,7 +36,9 @@ func (c *client) newAppend(log engine.ID, count int, earlier *appendOp) *appendO
 	return c.history.newAppend(log, sizes, earlier)
 }
 
-func (c *client) pause() { time.Sleep(c.dice.duration(0, pick[time.Duration](c.dice, 1, 10, 60)*time.Millisecond)) }
+func (c *client) pause() {
+	time.Sleep(c.dice.duration(0, pick[time.Duration](c.dice, 1, 10, 60)*time.Millisecond))
+}
 
 // write appends through one handle, which follows rotations and carries on after errors.
 func (c *client) write(log engine.ID) {

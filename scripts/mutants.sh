@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Shows that the simulation's checks can fail: breaks the product in a temporary
+# copy of one file at a time, and requires the simulation to notice.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+survivors=0
+
+# mutant NAME FILE TEXT REPLACEMENT COMPLAINTS
+mutant() {
+	local name=$1 file=$2 text=$3 replacement=$4 complaints=$5 source first caught
+	source=$(<"$file")
+	if [[ $source != *"$text"* || ${source#*"$text"} == *"$text"* ]]; then
+		echo "$name: $file does not have this exactly once: $text" >&2
+		exit 1
+	fi
+	printf '%s\n' "${source/"$text"/"$replacement"}" >"$work/mutant.go"
+	printf '{"Replace": {"%s": "%s"}}\n' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
+	go test -overlay "$work/overlay.json" -c -o "$work/sim" ./integration/sim
+	for ((first = 1; first <= 1000; first += 10)); do
+		# A failure of another kind, such as a panic, would not show that the right check works.
+		if ! "$work/sim" -first "$first" -seeds 10 >"$work/output" 2>&1 && caught=$(grep -E -m 1 "^ *($complaints): " "$work/output"); then
+			echo "$name: caught within $((first + 9)) seeds: ${caught#"${caught%%[! ]*}"}"
+			return
+		fi
+	done
+	echo "$name: NOT caught" >&2
+	survivors=$((survivors + 1))
+}
+
+mutant "no sync before an ack" tlog/store.go \
+	'err = s.failIf(file.Sync())' 'err = nil' 'lost'
+mutant "no deduplication" engine/logstate/machine.go \
+	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
+mutant "no read barrier on a log" engine/stat.go \
+	'err = e.barrier(ctx, log)' 'err = nil' 'not linearizable'
+mutant "no read barrier on the catalogue" engine/engine.go \
+	'return e.barrier(ctx, raftnode.SystemGroup)' 'return nil' 'not linearizable'
+
+((survivors == 0))
