@@ -99,7 +99,11 @@ func (w *Writer) StartBatch(ctx context.Context, b Batch) *PendingBatch {
 func (w *Writer) checkBatch(b *Batch) (op []byte, size int, records uint64, err error) {
 	for i := range b.Runs {
 		if b.Runs[i].Check() != nil {
-			return nil, 0, 0, errcode.TooLarge.New("a record may have %d bytes, and sizes must add up to the data", tlog.MaxRecordBytes)
+			code := errcode.Invalid
+			if len(b.Runs[i].Data) > tlog.MaxRecordBytes {
+				code = errcode.TooLarge
+			}
+			return nil, 0, 0, code.New("a record may have %d bytes, and sizes must add up to the data", tlog.MaxRecordBytes)
 		}
 		size, records = size+b.Runs[i].EncodedBytes(), records+b.Runs[i].Count
 	}

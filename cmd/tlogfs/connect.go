@@ -31,8 +31,8 @@ type connection struct {
 	Patience duration `env:"PATIENCE" default:"30s" help:"How long to try without progress; 0 is for ever."`
 }
 
-// AfterApply lets a flag win over the environment, whichever way each names a node.
-func (c *connection) AfterApply(parsed *kong.Context) error {
+// preferFlags lets a flag win over the environment, whichever way each names a node.
+func (c *connection) preferFlags(parsed *kong.Context) error {
 	var typed []any
 	for _, element := range parsed.Path {
 		if element.Flag != nil && !element.Resolved {
@@ -56,6 +56,8 @@ func (c *connection) AfterApply(parsed *kong.Context) error {
 type remote struct {
 	Node connection `embed:"" envprefix:"TLOGFS_" group:"Which node (not needed for a path inside a mount)"`
 }
+
+func (r *remote) AfterApply(parsed *kong.Context) error { return r.Node.preferFlags(parsed) }
 
 // config returns how to reach the node, and turns paths inside its mount into paths from the root of the tree.
 func (c *connection) config(paths ...*string) (client.Config, error) {

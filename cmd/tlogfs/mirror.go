@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"time"
+
+	"github.com/alecthomas/kong"
 
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -25,6 +28,10 @@ type mirrorCommand struct {
 func (c *mirrorCommand) Help() string {
 	return "Records keep their numbers, times and writers. It can be stopped at any moment and started again. " +
 		"It exits with 8 if the source has trimmed records that the target needs, and with 5 if the target has diverged."
+}
+
+func (c *mirrorCommand) AfterApply(parsed *kong.Context) error {
+	return cmp.Or(c.From.preferFlags(parsed), c.To.preferFlags(parsed))
 }
 
 func (c *mirrorCommand) Run(ctx context.Context) error {

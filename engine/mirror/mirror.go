@@ -40,8 +40,6 @@ type Config struct {
 type mirror struct {
 	Config
 	sourceCluster string
-	// ownRoot is the target's id if it is in the source's cluster, where it must not be mirrored again.
-	ownRoot uint64
 }
 
 const retryPause = 500 * time.Millisecond
@@ -83,24 +81,30 @@ func (m *mirror) survey(ctx context.Context) (*client.Info, error) {
 	if err != nil {
 		return nil, fmt.Errorf("source %q: %w", m.SourcePath, err)
 	}
-	if root.GetKind() == client.Directory {
-		if err := m.makeDirectory(ctx, m.TargetPath, root); err != nil {
-			return nil, err
-		}
-	}
 	if source.Cluster == target.Cluster {
-		copied, err := m.Target.Path(m.TargetPath).Stat(ctx)
-		if err = except(err, errcode.NotFound); err != nil {
-			return nil, err
-		}
-		if m.ownRoot = copied.GetId(); m.ownRoot == root.Id {
-			return nil, errTargetInSource
-		}
+		err = m.checkApart(ctx, root.Id)
 	}
-	return root, nil
+	if err == nil && root.GetKind() == client.Directory {
+		err = m.makeDirectory(ctx, m.TargetPath, root)
+	}
+	return root, err
 }
 
-var errTargetInSource = errcode.Invalid.New("the target is the source, or lies inside it")
+// checkApart keeps a mirror within one cluster from copying its own copies for ever.
+func (m *mirror) checkApart(ctx context.Context, source uint64) error {
+	at := m.TargetPath
+	info, err := m.Target.Path(at).Stat(ctx)
+	if errors.Is(err, errcode.NotFound) {
+		at = path.Dir(path.Clean(at))
+		info, err = m.Target.Path(at).Stat(ctx)
+	}
+	for ; err == nil; info, err = m.Target.Path(at).Stat(ctx) {
+		if at += "/.."; info.Id == source {
+			return errcode.Invalid.New("the target is the source, or lies inside it")
+		}
+	}
+	return except(except(err, errcode.Invalid), errcode.NotDir) // past the root, or above a log
+}
 
 func (m *mirror) makeDirectory(ctx context.Context, at string, like *client.Info) error {
 	info, err := m.Target.Path(at).Stat(ctx)

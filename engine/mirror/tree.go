@@ -136,9 +136,6 @@ func (t *tree) scan(ctx context.Context) error {
 }
 
 func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, seen map[uint64]bool) error {
-	if dir.Id == t.ownRoot {
-		return errTargetInSource
-	}
 	if !t.directories[at] {
 		if err := t.makeDirectory(ctx, at, dir); err != nil {
 			return err
