@@ -16,6 +16,9 @@ import (
 // MaxBatchBytes bounds the records in one request, as encoded.
 const MaxBatchBytes = 4 << 20
 
+// A batch is given up at its last write's deadline, which is at most this long after its first's.
+const deadlineSpread = 250 * time.Millisecond
+
 // A lane carries all of this node's writes to one log and its successors, one
 // request at a time. What arrives while one is under way shares the next, and
 // so its syncs. That order also makes a single watermark enough to tell repeats.
@@ -64,7 +67,7 @@ type write struct {
 	announced bool
 	deadline  time.Time
 	// done is nil if the write is pipelined, and then it owns its records.
-	done chan error
+	done func(error)
 	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by lane.mu.
 	abandoned bool
 }
@@ -124,7 +127,7 @@ func (e *Engine) takeBatch(l *lane, maxBytes int) (b batch) {
 	defer l.mu.Unlock()
 	taken, size := 0, 0
 	for _, w := range l.queue {
-		if len(b.writes) > 0 && (!w.joins(b.writes[len(b.writes)-1]) || size+w.records.EncodedBytes() > maxBytes) {
+		if len(b.writes) > 0 && (!w.joins(b.writes[len(b.writes)-1]) || size+w.records.EncodedBytes() > maxBytes || w.deadline.Sub(b.writes[0].deadline) > deadlineSpread) {
 			break
 		}
 		if taken++; w.abandoned || w.writer.broken() {

@@ -39,7 +39,7 @@ type outcome struct {
 }
 
 // proposeHere hands a request to this node's replica. done runs under the group's lock.
-func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, done func(request.Result, error)) {
+func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, waiting bool, done func(request.Result, error)) {
 	r, err := request.Parse(payload)
 	if err != nil {
 		done(request.Refusal(errcode.Invalid.New("the request is malformed")), nil)
@@ -53,13 +53,13 @@ func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, done func(req
 	if len(r.Runs) == 0 {
 		from = 0 // only writers draw the leadership to their node
 	}
-	g.Propose(raftnode.Proposal{Payload: payload, Origin: from, Done: func(result any, err error) {
+	g.Propose(raftnode.Proposal{Payload: payload, Origin: from, Waiting: waiting, Done: func(result any, err error) {
 		answer, _ := result.(request.Result)
 		done(answer, err)
 	}})
 }
 
-func (s *submission) send(node raftnode.NodeID) (a attempt) {
+func (s *submission) send(node raftnode.NodeID, waiting bool) (a attempt) {
 	if s.tried { // an earlier attempt may still be reading the payload
 		s.payload = bytes.Clone(s.payload)
 	}
@@ -75,7 +75,7 @@ func (s *submission) send(node raftnode.NodeID) (a attempt) {
 		return a
 	}
 	local := make(chan outcome, 1)
-	s.engine.proposeHere(s.payload, node, func(result request.Result, err error) { local <- outcome{result, err} })
+	s.engine.proposeHere(s.payload, node, waiting, func(result request.Result, err error) { local <- outcome{result, err} })
 	return attempt{local: local}
 }
 
@@ -86,6 +86,10 @@ func (a *attempt) wait(ctx context.Context) (request.Result, error) {
 	if a.local == nil {
 		answer, err := awaitReply(ctx, a.remote, attemptTimeout)
 		return answer.Result, err
+	}
+	if len(a.local) > 0 {
+		o := <-a.local
+		return o.result, o.err
 	}
 	select {
 	case o := <-a.local:
@@ -98,7 +102,7 @@ func (a *attempt) wait(ctx context.Context) (request.Result, error) {
 // start makes the first attempt without waiting, so that requests reach the leader in the order they were started.
 func (s *submission) start(ctx context.Context) {
 	if node, err := s.engine.guessLeader(ctx, s.group, 0); err == nil {
-		s.sent = new(s.send(node))
+		s.sent = new(s.send(node, false))
 	}
 }
 
@@ -111,7 +115,7 @@ func (s *submission) wait(ctx context.Context) (result request.Result, err error
 	}
 	// A request that overtook the one before it has its turn now.
 	if s.sent == nil || finish(*s.sent) != nil || errors.Is(result.Err.Err(), errcode.OutOfOrder) {
-		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node)) })
+		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node, true)) })
 	}
 	if s.uncertain && errors.Is(err, errcode.Deleted) {
 		return result, errcode.Unavailable.New("the log was deleted before the fate of the request was known")

@@ -12,7 +12,6 @@ import (
 	"github.com/tlogfs/tlogfs/engine/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/request"
-	"github.com/tlogfs/tlogfs/raftnode"
 )
 
 // WriterOptions say how a log is opened for writing.
@@ -168,19 +167,17 @@ func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
 		}
 		return nil
 	}
-	next.writer, next.records.Node = w, e.identity.Name
-	if e.config.WriteTimeout > 0 {
-		next.deadline = time.Now().Add(e.config.WriteTimeout)
-	}
+	var done chan error
 	pipelined := w.pipelined.Load() && !sync
 	if pipelined {
 		next.records.Data = append([]byte(nil), next.records.Data...)
 		w.pending.add(1)
 		e.queuedBytes.add(next.budget())
 	} else {
-		next.done = make(chan error, 1)
+		done = make(chan error, 1)
+		next.done = func(err error) { done <- err }
 	}
-	idle := w.lane.enqueue(next)
+	idle := w.enqueue(next)
 	w.mu.Unlock()
 
 	// A lone writer runs the lane itself for its own write, which saves two changes of goroutine.
@@ -192,35 +189,57 @@ func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
 		_ = e.queuedBytes.waitFor(ctx, maxQueuedBytes) // the write is queued, whatever becomes of its caller
 		return nil
 	}
-	err := w.await(ctx, next)
+	err := w.await(ctx, next, done)
 	if errors.Is(err, errEarlierWriteFailed) {
 		return cmp.Or(w.drain(ctx), err)
 	}
 	return err
 }
 
-func (w *Writer) await(ctx context.Context, next *write) error {
+func (w *Writer) enqueue(next *write) (idle bool) {
+	next.writer, next.records.Node = w, w.engine.identity.Name
+	if timeout := w.engine.config.WriteTimeout; timeout > 0 {
+		next.deadline = time.Now().Add(timeout)
+	}
+	return w.lane.enqueue(next)
+}
+
+func (w *Writer) await(ctx context.Context, next *write, done <-chan error) error {
 	select {
-	case err := <-next.done:
+	case err := <-done:
 		return err
 	default:
 	}
-	var timeout <-chan time.Time
-	if !next.deadline.IsZero() {
-		timer := time.NewTimer(time.Until(next.deadline))
-		defer timer.Stop()
-		timeout = timer.C
-	}
 	select {
-	case err := <-next.done:
+	case err := <-done:
 		return err
-	case <-timeout:
 	case <-ctx.Done():
 	}
 	w.lane.mu.Lock()
 	defer w.lane.mu.Unlock()
 	next.abandoned = true
-	return errcode.Unavailable.New("no quorum answered in time: %v", raftnode.ErrUncertain)
+	return errcode.Unavailable.New("gave up waiting for the write: %v", ctx.Err())
+}
+
+// CanStart reports whether the next write is simply one durable record, and so may be made with Start.
+func (w *Writer) CanStart() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.framer.fixed && !w.framer.lines && !w.closed && !w.pipelined.Load() && !w.broken()
+}
+
+// Start is Write for a caller that serves many writers and has no goroutine to
+// spare for each. It keeps the data, which must not be empty, and calls done
+// with the outcome. If it returns a function, the caller must run that: it
+// commits this write and any that follow it closely, and may take as long as Write.
+func (w *Writer) Start(request Write, done func(error)) (commit func()) {
+	w.flushed.Store(false)
+	next := newWrite(request, false)
+	if next.done = done; !w.enqueue(next) {
+		return nil
+	}
+	w.engine.lanes.use(w.lane.lineage)
+	return func() { w.engine.runLane(w.lane) }
 }
 
 // finish is the lane's report on a write.
@@ -230,7 +249,7 @@ func (w *Writer) finish(done *write, log ID, result request.Result, err error) {
 		w.pipelined.Store(result.Pipelined)
 	}
 	if done.done != nil {
-		done.done <- err
+		done.done(err)
 		return
 	}
 	if err != nil {

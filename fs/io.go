@@ -50,12 +50,16 @@ func (f *fileSystem) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []b
 		if err != nil {
 			return err
 		}
-		return w.Write(r, engine.Write{
-			Data: data, Offset: h.base + in.Offset, Process: in.LockOwner, UID: in.Uid, Lock: h.lock.Load().fence(),
-			Sync:      in.Flags&syscall.O_DSYNC != 0, // no FSYNC follows a direct write
-			Announced: h.log == h.inode.file && f.inodes.isCurrent(h.inode),
-		})
+		return w.Write(r, f.writeOf(h, in, data))
 	})
+}
+
+func (f *fileSystem) writeOf(h *handle, in *fuse.WriteIn, data []byte) engine.Write {
+	return engine.Write{
+		Data: data, Offset: h.base + in.Offset, Process: in.LockOwner, UID: in.Uid, Lock: h.lock.Load().fence(),
+		Sync:      in.Flags&syscall.O_DSYNC != 0, // no FSYNC follows a direct write
+		Announced: h.log == h.inode.file && f.inodes.isCurrent(h.inode),
+	}
 }
 
 func (r *request) writerOf(h *handle, appending bool) (*engine.Writer, error) {

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -104,17 +105,6 @@ func Resolve(path string) string {
 	return path
 }
 
-// detach unmounts at once, even while files are open.
-func detach(dir string) error {
-	if os.Geteuid() == 0 {
-		return unix.Unmount(dir, unix.MNT_DETACH)
-	}
-	if output, err := exec.CommandContext(context.Background(), "fusermount3", "-uz", "--", dir).CombinedOutput(); err != nil {
-		return fmt.Errorf("%w: %s", err, output)
-	}
-	return nil
-}
-
 // New mounts an engine on dir, which it creates if need be.
 func New(e *engine.Engine, dir string, options Options) (*Mount, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -122,23 +112,24 @@ func New(e *engine.Engine, dir string, options Options) (*Mount, error) {
 	}
 	dir = Resolve(dir)
 	f := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), engine: e, logger: options.Logger, inodes: newInodes(), stop: make(chan struct{})}
-	server, err := fuse.NewServer(f, dir, &fuse.MountOptions{
-		Name: "tlogfs", FsName: options.Source, AllowOther: options.AllowOther, DirectMountStrict: os.Geteuid() == 0,
-		MaxWrite: ioBytes, MaxBackground: 128, EnableLocks: true, DisableReadDirPlus: true, DisableSplice: true,
-		// Each write under way holds a whole buffer of the library's.
-		MaxInflightRequestBytes: 512 * ioBytes,
-		// Without the second, the kernel asks for an attribute before every write.
-		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
-		Logger:            slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
-	})
+	fd, err := attach(dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
 	}
+	server := newLoop(f, fd, &fuse.MountOptions{
+		MaxWrite: ioBytes, MaxBackground: 128, EnableLocks: true, DisableReadDirPlus: true,
+		// Without the second, the kernel asks for an attribute before every write.
+		ExtraCapabilities: fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_HANDLE_KILLPRIV_V2,
+		Logger:            slog.NewLogLogger(options.Logger.Handler(), slog.LevelDebug),
+		PanicHandler: func(cause any) fuse.Status {
+			options.Logger.Error("a request hit a bug", "cause", cause, "stack", string(debug.Stack()))
+			return fuse.EIO
+		},
+	})
 	m := &Mount{dir, f, make(chan struct{})}
-	go func() { server.Serve(); close(m.done) }()
-	// WaitMount opens a file in the mount, so it too must run on the notifier's thread.
+	go func() { server.run(); close(m.done) }()
 	started := make(chan error)
-	f.workers.Go(func() { f.runNotifier(dir, server.WaitMount, started) })
+	f.workers.Go(func() { f.runNotifier(dir, started) })
 	f.workers.Go(func() { f.requests.watch(f.stop) })
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), m.Close())

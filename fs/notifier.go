@@ -79,7 +79,7 @@ func isolateThread() error {
 	return nil
 }
 
-func (f *fileSystem) runNotifier(dir string, waitMount func() error, started chan<- error) {
+func (f *fileSystem) runNotifier(dir string, started chan<- error) {
 	n := &f.notifier
 	n.wake, n.grown = make(chan struct{}, 1), map[engine.ID]struct{}{}
 	if unix.Gettid() == unix.Getpid() {
@@ -87,15 +87,12 @@ func (f *fileSystem) runNotifier(dir string, waitMount func() error, started cha
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		var other sync.WaitGroup
-		other.Go(func() { f.runNotifier(dir, waitMount, started) })
+		other.Go(func() { f.runNotifier(dir, started) })
 		other.Wait()
 		return
 	}
 	err := isolateThread()
-	if err == nil {
-		n.thread.Store(uint32(unix.Gettid()))
-		err = waitMount()
-	}
+	n.thread.Store(uint32(unix.Gettid()))
 	for started <- err; err == nil; {
 		select {
 		case <-f.stop:

@@ -64,7 +64,7 @@ func (rs *requests) watch(stop <-chan struct{}) {
 		select {
 		case <-stop:
 			return
-		case <-time.After(250 * time.Millisecond):
+		case <-time.After(deathCheckInterval):
 		}
 		var interrupted []*request
 		rs.mu.Lock()
@@ -77,12 +77,19 @@ func (rs *requests) watch(stop <-chan struct{}) {
 		}
 		rs.mu.Unlock()
 		for _, r := range interrupted {
-			// The kernel marks every fatal signal as a pending SIGKILL.
-			if pending, _ := strconv.ParseUint(threadStatus(r.thread, "SigPnd"), 16, 64); pending&(1<<(syscall.SIGKILL-1)) != 0 {
+			if dying(r.thread) {
 				r.cancel()
 			}
 		}
 	}
+}
+
+const deathCheckInterval = 250 * time.Millisecond
+
+// dying reports whether a thread has had a fatal signal, which the kernel marks as a pending SIGKILL.
+func dying(thread uint32) bool {
+	pending, _ := strconv.ParseUint(threadStatus(thread, "SigPnd"), 16, 64)
+	return pending&(1<<(syscall.SIGKILL-1)) != 0
 }
 
 // threadStatus returns a field of /proc/TID/status, or "" if the thread cannot be seen.

@@ -17,6 +17,8 @@ const (
 type Proposal struct {
 	Payload []byte // nil asks for a new segment
 	Origin  NodeID // where the writer is, if leadership should follow it
+	// Waiting says that the caller has nothing to do until Done, and can be lent for the write to the disk.
+	Waiting bool
 	// Done is called once, under the group's lock. Unless the error is ErrUncertain, an error means no effect.
 	Done func(result any, err error)
 }
@@ -40,7 +42,12 @@ type proposedEntry struct {
 
 // Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
 func (g *Group) Propose(p Proposal) {
+	var batch []*raftpb.Message
 	ran := g.run(func() {
+		// With other voters it must stay free, to follow the leadership away from a disk that is stuck.
+		if p.Waiting && len(g.members.Voters) == 1 {
+			g.lentTo = &batch
+		}
 		if leader := g.Leader(); leader != g.host.Node && (leader != 0 || !g.canElect()) || len(g.queued) >= maxQueuedProposals {
 			p.Done(nil, NotLeaderError{leader})
 			return
@@ -50,6 +57,9 @@ func (g *Group) Propose(p Proposal) {
 	})
 	if !ran {
 		p.Done(nil, g.Err())
+	}
+	if batch != nil {
+		g.write(batch)
 	}
 }
 

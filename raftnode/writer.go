@@ -14,8 +14,10 @@ import (
 type writer struct {
 	unwritten  []*raftpb.Message
 	writing    bool
-	writeTicks int  // how long the current write has taken
-	unloading  bool // the group failed, and is forgotten when its write ends
+	writeTicks int // how long the current write has taken
+	// lentTo, during one event, takes the write that would otherwise get a goroutine.
+	lentTo    *[]*raftpb.Message
+	unloading bool // the group failed, and is forgotten when its write ends
 }
 
 func entriesBytes(entries []*raftpb.Entry) (total int64) {
@@ -59,6 +61,8 @@ func (g *Group) dropUnwritten() {
 }
 
 func (g *Group) startWrite() {
+	lent := g.lentTo
+	g.lentTo = nil
 	if g.writing || len(g.unwritten) == 0 {
 		return
 	}
@@ -69,7 +73,11 @@ func (g *Group) startWrite() {
 	}
 	batch := g.unwritten[:n:n]
 	g.unwritten, g.writing, g.writeTicks = g.unwritten[n:], true, 0
-	go g.write(batch)
+	if lent != nil {
+		*lent = batch
+	} else {
+		go g.write(batch)
+	}
 }
 
 func (g *Group) write(batch []*raftpb.Message) {

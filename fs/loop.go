@@ -1,0 +1,161 @@
+package fs
+
+import (
+	"bytes"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// The opcodes that the loop looks at itself.
+const (
+	opForget      = 2
+	opReadlink    = 5
+	opRead        = 15
+	opWrite       = 16
+	opGetXattr    = 22
+	opListXattr   = 23
+	opReadDir     = 28
+	opInterrupt   = 36
+	opIoctl       = 39
+	opBatchForget = 42
+)
+
+const (
+	bufferBytes = ioBytes + 4096
+	// Requests and replies up to this size are copied, and so hold no large buffer while they wait.
+	smallBytes     = 16 << 10
+	maxIdleReaders = 3
+)
+
+// loop reads the kernel's requests and has the library decode and dispatch them.
+//
+// It stands in for the library's own loop, which ties a goroutine and a 1 MiB
+// buffer to each request until it is answered. Here a small append is only
+// queued, and whoever commits its batch answers all its writers in a row.
+type loop struct {
+	fs       *fileSystem
+	fd       int
+	protocol *fuse.ProtocolServer
+	readers  sync.WaitGroup
+	idle     atomic.Int32
+	spare    chan []byte
+	queued   queuedWrites
+}
+
+func newLoop(f *fileSystem, fd int, options *fuse.MountOptions) *loop {
+	return &loop{fs: f, fd: fd, protocol: fuse.NewProtocolServer(f, options), spare: make(chan []byte, 16)}
+}
+
+// run serves until the mount is gone.
+func (l *loop) run() {
+	l.addReader()
+	l.readers.Wait()
+	l.queued.pending.Wait()
+	_ = unix.Close(l.fd)
+}
+
+func (l *loop) addReader() {
+	l.idle.Add(1)
+	l.readers.Go(l.read)
+}
+
+// borrow returns a buffer outside Go's heap. Only the pages that are used cost
+// memory, so a thousand readers can wait with one each.
+func (l *loop) borrow() []byte {
+	select {
+	case buffer := <-l.spare:
+		return buffer
+	default:
+	}
+	buffer, err := unix.Mmap(-1, 0, bufferBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return make([]byte, bufferBytes) // Munmap will refuse it
+	}
+	return buffer
+}
+
+func (l *loop) giveBack(buffer []byte) {
+	select {
+	case l.spare <- buffer:
+	default:
+		_ = unix.Munmap(buffer)
+	}
+}
+
+// read handles each request on the thread that read it, having made sure that another is reading.
+func (l *loop) read() {
+	buffer := l.borrow()
+	defer func() { l.giveBack(buffer) }()
+	for {
+		n, err := unix.Read(l.fd, buffer)
+		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) { // the second: the request was withdrawn
+			continue
+		}
+		if err != nil {
+			l.idle.Add(-1)
+			return
+		}
+		request := buffer[:n]
+		work, handled := l.shortcut(request)
+		if handled && work == nil {
+			continue
+		}
+		if l.idle.Add(-1) == 0 {
+			l.addReader()
+		}
+		if handled {
+			work()
+		} else if header(request).Opcode == opRead {
+			l.dispatch(bytes.Clone(request), buffer)
+		} else {
+			l.dispatch(request, nil)
+		}
+		if l.idle.Add(1) > maxIdleReaders {
+			l.idle.Add(-1)
+			return
+		}
+	}
+}
+
+func header(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
+
+// shortcut deals with the requests that need not wait. What remains to be done may.
+func (l *loop) shortcut(request []byte) (remaining func(), handled bool) {
+	switch header(request).Opcode {
+	case opForget, opBatchForget:
+		l.dispatch(request, nil)
+		return nil, true
+	case opInterrupt:
+		if !l.interruptWrite((*fuse.InterruptIn)(unsafe.Pointer(&request[0])).Unique) {
+			l.dispatch(request, nil)
+		}
+		return nil, true
+	case opWrite:
+		if len(request) <= smallBytes {
+			return l.queueWrite((*fuse.WriteIn)(unsafe.Pointer(&request[0])), request[unsafe.Sizeof(fuse.WriteIn{}):])
+		}
+	}
+	return nil, false
+}
+
+func (l *loop) dispatch(request, reply []byte) {
+	switch opcode := header(request).Opcode; {
+	case reply != nil:
+	case opcode == opGetXattr || opcode == opListXattr || opcode == opReadDir || opcode == opIoctl || opcode == opReadlink:
+		reply = l.borrow()
+		defer l.giveBack(reply)
+	default:
+		reply = make([]byte, 512)
+	}
+	if n, _ := l.protocol.HandleRequest([][]byte{request}, [][]byte{reply}); n > 0 {
+		l.send(reply[:n])
+	}
+}
+
+// send fails only if the request has been withdrawn or the mount is gone.
+func (l *loop) send(reply []byte) { _, _ = unix.Write(l.fd, reply) }
