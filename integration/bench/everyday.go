@@ -20,7 +20,7 @@ type chore struct {
 	unit      string
 	// setUp makes what the command needs at path. Chores without one get a new path for each turn.
 	setUp func(path string, size int) error
-	// script is run by sh with the path and the size, and must print want(size).
+	// script is run by sh with the path, the size and the tlogfs program, and must print want(size).
 	script string
 	want   func(size int) string
 	// onlyTlogfs marks a chore that a plain directory cannot do.
@@ -61,7 +61,7 @@ func everydayRows() []row {
 	}} {
 		rows = append(rows, c.row())
 	}
-	return slices.Concat(rows, replicaRows(), contentionRows())
+	return slices.Concat(rows, cliRows(), replicaRows(), contentionRows())
 }
 
 func createEmptyFiles(dir string, count int) error {
@@ -85,6 +85,10 @@ func (c chore) row() row {
 
 func (c chore) in(s *stage, dir string) func(size int) (timedWork, error) {
 	return func(size int) (timedWork, error) {
+		program, err := cluster.Binary()
+		if err != nil {
+			return nil, err
+		}
 		path := filepath.Join(dir, s.newName())
 		if c.setUp != nil {
 			if err := c.setUp(path, size); err != nil {
@@ -94,7 +98,7 @@ func (c chore) in(s *stage, dir string) func(size int) (timedWork, error) {
 		return func() (time.Duration, error) {
 			var printed string
 			elapsed, err := timed(func() (err error) {
-				printed, err = s.output("sh", "-c", c.script, "sh", path, strconv.Itoa(size))
+				printed, err = s.output("sh", "-c", c.script, "sh", path, strconv.Itoa(size), program)
 				return err
 			})
 			if want := strings.TrimSpace(c.want(size)); err == nil && printed != want {

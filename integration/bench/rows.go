@@ -48,15 +48,15 @@ func speedRows() []row {
 	const one, leader = "tlogfs", "tlogfs-leader"
 	return []row{{
 		id: "1", title: "1 node, 1 writer, 128 B", metrics: smallMetrics,
-		contenders: append(doing(oneSmall.appending, singleMount, natsSynced(1), redisStreams, plainFile), syncLimit),
+		contenders: append(doing(oneSmall.appending, singleMount, goClient(1), natsSynced(1), redisStreams, plainFile), syncLimit),
 		targets:    []target{beats(one, "nats", recordRate, 2), beats(one, "redis", recordRate, 1), beats(one, "file", recordRate, 1)},
 	}, {
 		id: "2", title: "1 node, 64 writers, one log, 128 B", metrics: smallMetrics,
-		contenders: append(doing(manySmall.appending, singleMount, natsSynced(1), redisStreams, redisShared, plainFile), fuseLimit(manySmall)),
+		contenders: append(doing(manySmall.appending, singleMount, goClient(1), natsSynced(1), redisStreams, redisShared, plainFile), fuseLimit(manySmall)),
 		targets:    []target{beats(one, "redis", recordRate, 1.25), beats("tlogfs-client", "redis", recordRate, 2)},
 	}, {
 		id: "3", title: "1 node, 1 writer, 512 KiB", metrics: largeMetrics,
-		contenders: append(doing(oneLarge.appending, singleMount, natsSynced(1), plainFile), directLimit),
+		contenders: append(doing(oneLarge.appending, singleMount, goClient(1), natsSynced(1), plainFile), directLimit),
 		targets:    []target{beats(one, "nats", byteRate, 2)},
 	}, {
 		id: "4", title: "3 nodes, 1 writer, 128 B", metrics: smallMetrics,
@@ -64,7 +64,7 @@ func speedRows() []row {
 		targets:    []target{beats(leader, "nats", recordRate, 2), beats(leader, "nats", tailLatency, 2)},
 	}, {
 		id: "5", title: "3 nodes, 64 writers, one log, 128 B", metrics: smallMetrics,
-		contenders: append(doing(manySmall.appending, leaderMount, followerMount, natsSynced(3), natsUnsynced(3)), fuseLimit(manySmall)),
+		contenders: append(doing(manySmall.appending, leaderMount, followerMount, goClient(3), natsSynced(3), natsUnsynced(3)), fuseLimit(manySmall)),
 		targets:    []target{beats(leader, "nats", recordRate, 2.5), beats(leader, "nats-nosync", recordRate, 1)},
 	}, {
 		id: "6", title: "3 nodes, 64 writers, 64 logs, 128 B", metrics: smallMetrics,
@@ -76,11 +76,11 @@ func speedRows() []row {
 		targets:    []target{beats(leader, "nats", byteRate, 3)},
 	}, {
 		id: "8", title: "1 node, read back 128 B records, cached", metrics: []metric{recordRate, byteRate},
-		contenders: doing(manySmall.reading(400_000), singleMount, natsUnsynced(1)),
+		contenders: doing(manySmall.reading(400_000), singleMount, goClient(1), natsUnsynced(1)),
 		targets:    []target{beats(one, "nats-nosync", recordRate, 10)},
 	}, {
 		id: "9", title: "1 node, read back 512 KiB records, cached", metrics: []metric{byteRate},
-		contenders: doing(oneLarge.reading(1024), singleMount, natsUnsynced(1)),
+		contenders: doing(oneLarge.reading(1024), singleMount, goClient(1), natsUnsynced(1)),
 		targets:    []target{beats(one, "nats-nosync", byteRate, 2)},
 	}, {
 		id: "10", title: "3 nodes, create a log and append its first record", metrics: []metric{medianLatency},
@@ -88,7 +88,7 @@ func speedRows() []row {
 		targets:    []target{beats(leader, "nats", medianLatency, 10)},
 	}, {
 		id: "11", title: "3 nodes, batched stream of 100 B records", metrics: []metric{recordRate, byteRate},
-		contenders: doing(smallStream.appending, kafkaSynced, kafkaUnsynced),
+		contenders: doing(smallStream.appending, goClient(3), kafkaSynced, kafkaUnsynced),
 		targets:    []target{beats("tlogfs-client", "kafka", recordRate, 2), beats("tlogfs-client", "kafka-nosync", recordRate, 1)},
 	}, {
 		id: "12", title: "3 nodes, append on one to arrival on another, 128 B", metrics: []metric{medianLatency, tailLatency},
