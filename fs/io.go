@@ -34,6 +34,9 @@ func (f *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []b
 		}
 		return err
 	})
+	if !status.Ok() {
+		return nil, status // go-fuse takes the status from any result, and an empty one is end of file
+	}
 	return fuse.ReadResultData(buffer[:n]), status
 }
 
