@@ -1,0 +1,309 @@
+package faults
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+// resumeWithin is how long a writer may have to wait when its log's leader dies.
+const resumeWithin = 2 * time.Second
+
+var linesEach = flag.Int("lines", 10000, "how many lines each writer of TestWritersOutliveLeaders appends")
+
+// lineWriter appends numbered lines through one mount.
+type lineWriter struct {
+	node *cluster.Node
+	// deaths is odd while the node is being killed and started again.
+	deaths  atomic.Int64
+	written atomic.Int64
+	longest time.Duration // of the writes that its own node lived through
+}
+
+func (w *lineWriter) line(number int64) string {
+	return fmt.Sprintf("%s %d %s\n", w.node.Name, number, strings.Repeat("x", int(number%61)))
+}
+
+// run goes on after the death of its own node from where the log shows that it got to. Any other error ends it.
+func (w *lineWriter) run(name string) error {
+	for {
+		deaths := w.deaths.Load()
+		err := w.resume(w.node.Path(name), deaths)
+		if err == nil || deaths%2 == 0 && deaths == w.deaths.Load() {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func (w *lineWriter) resume(path string, deaths int64) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// A write that the node's last run left under way is settled, one way or the other, by this run's first.
+	if _, err := file.WriteString("-\n"); err != nil {
+		return err
+	}
+	data, err := readAll(path)
+	if err != nil {
+		return err
+	}
+	if line := w.line(w.written.Load()); bytes.Contains(data, []byte(line)) {
+		w.written.Add(1)
+	}
+	for w.written.Load() < int64(*linesEach) {
+		began := time.Now()
+		if _, err := file.WriteString(w.line(w.written.Load())); err != nil {
+			return err
+		}
+		if w.written.Add(1); deaths%2 == 0 {
+			w.longest = max(w.longest, time.Since(began))
+		}
+	}
+	return nil
+}
+
+func TestWritersOutliveLeaders(t *testing.T) {
+	const kills = 6
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--segment-size=256KiB"}})
+	makeLog(t, c.Nodes[0].Path("log"))
+	writers := map[*cluster.Node]*lineWriter{}
+	var running sync.WaitGroup
+	for _, n := range c.Nodes {
+		w := &lineWriter{node: n}
+		writers[n] = w
+		running.Go(func() {
+			if err := w.run("log"); err != nil {
+				t.Errorf("the writer on %s, which was not killed: %v", n.Name, err)
+			}
+		})
+	}
+	for kill := range kills {
+		cluster.Eventually(t, func() error {
+			var sum int64
+			for _, w := range writers {
+				sum += w.written.Load()
+			}
+			if sum < int64((kill+1)**linesEach*2/kills) {
+				return fmt.Errorf("only %d lines are written", sum)
+			}
+			return nil
+		})
+		leader := leaderOf(t, c, c.Nodes[0].Path("log"))
+		writers[leader].deaths.Add(1)
+		leader.Kill()
+		cluster.Must(t, leader.Start())
+		writers[leader].deaths.Add(1)
+	}
+	running.Wait()
+
+	data, err := readAll(c.Nodes[0].Path("log"))
+	cluster.Must(t, err)
+	next := map[string]int64{}
+	for line := range strings.Lines(string(data)) {
+		name, _, _ := strings.Cut(line, " ")
+		if w := writers[c.Node(name)]; line != "-\n" && (w == nil || line != w.line(next[name])) {
+			t.Fatalf("got %q where line %d of its writer should be", line, next[name])
+		}
+		next[name]++
+	}
+	for n, w := range writers {
+		cluster.Must(t, holds(n.Path("log"), string(data))())
+		if t.Logf("the longest write on %s took %v", n.Name, w.longest); next[n.Name] != int64(*linesEach) || w.longest > resumeWithin {
+			t.Errorf("%s has %d lines in the log, and waited up to %v", n.Name, next[n.Name], w.longest)
+		}
+	}
+}
+
+// A machine that vanishes sends no reset, so its peers have only its silence to go by.
+func TestWritesResumeWhenTheLeaderVanishes(t *testing.T) {
+	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3})
+	w := newNetwork(t, c)
+	cluster.Must(t, c.Start())
+	cluster.Must(t, appendTo(c.Nodes[0].Path("log"), "before\n"))
+	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
+	began := time.Now()
+	cluster.Must(t, w.isolate(leader))
+	leader.Kill()
+	cluster.Must(t, appendTo(c.Others(leader)[0].Path("log"), "after\n"))
+	took := time.Since(began)
+	if t.Logf("the write took %v", took); took > resumeWithin {
+		t.Error("that is too long")
+	}
+	cluster.Must(t, holds(c.Others(leader)[1].Path("log"), "before\nafter\n")())
+}
+
+func TestOneCopyWhenTheReplyIsLostAndTheLeaderDies(t *testing.T) {
+	t.Parallel()
+	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3})
+	w := newNetwork(t, c)
+	cluster.Must(t, c.Start())
+	cluster.Must(t, appendTo(c.Nodes[0].Path("log"), "first\n"))
+	awaitCopies(t, c, c.Nodes[0], "log", 3)
+	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
+	writer, witness := c.Others(leader)[0], c.Others(leader)[1]
+	file, err := openToAppend(writer.Path("log"))
+	cluster.Must(t, err)
+	defer file.Close()
+
+	cluster.Must(t, w.deafen(writer, leader))
+	var writeErr error
+	var writing sync.WaitGroup
+	writing.Go(func() { _, writeErr = file.WriteString("once\n") })
+	cluster.Eventually(t, holds(witness.Path("log"), "first\nonce\n"))
+	leader.Kill()
+	writing.Wait()
+	cluster.Must(t, errors.Join(writeErr, w.heal(), leader.Start(), appendTo(leader.Path("log"), "last\n")))
+	for _, n := range c.Nodes {
+		cluster.Must(t, holds(n.Path("log"), "first\nonce\nlast\n")())
+	}
+}
+
+// output collects what a running command prints.
+type output struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.text = append(o.text, p...)
+	return len(p), nil
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return string(o.text)
+}
+
+func (o *output) has(text string) func() error {
+	return func() error {
+		if got := o.String(); !strings.Contains(got, text) {
+			return fmt.Errorf("%.60q is not among the %d bytes printed, which end in %q", text, len(got), got[max(0, len(got)-500):])
+		}
+		return nil
+	}
+}
+
+func watch(t *testing.T, c *cluster.Cluster, name string, args ...string) *output {
+	t.Helper()
+	printed, cmd := &output{}, c.Group().Command(name, args...)
+	cmd.Stdout, cmd.Stderr = printed, printed
+	cluster.Must(t, cmd.Start())
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	return printed
+}
+
+func TestTailAndInotifySeeOtherNodesThroughAFailover(t *testing.T) {
+	t.Parallel()
+	needTools(t, "inotifywait", "tail")
+	c := cluster.ForTest(t, cluster.Config{Nodes: 4})
+	makeLog(t, c.Nodes[0].Path("log"))
+	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
+	survivors := c.Others(leader) // one of them has no replica
+	var followers, watchers []*output
+	for _, n := range survivors[1:] {
+		followers = append(followers, watch(t, c, "tail", "-c", "+1", "-f", n.Path("log")), watch(t, c, "cat", n.Path("log@follow")))
+		watchers = append(watchers, watch(t, c, "inotifywait", "-m", "-e", "modify", n.Path("log")), watch(t, c, "inotifywait", "-m", "-e", "modify", n.Mount))
+	}
+	for _, watcher := range watchers {
+		cluster.Eventually(t, watcher.has("Watches established"))
+	}
+	var want string
+	for i := range 200 {
+		if i == 100 {
+			leader.Kill()
+		}
+		cluster.Must(t, appendTo(survivors[0].Path("log"), string(record(i))))
+		if want += string(record(i)); i%100 != 99 {
+			continue
+		}
+		for _, follower := range followers {
+			if cluster.Eventually(t, follower.has(want)); follower.String() != want {
+				t.Fatalf("a follower printed %d bytes of a log of %d", len(follower.String()), len(want))
+			}
+		}
+	}
+	for _, watcher := range watchers {
+		cluster.Eventually(t, watcher.has("MODIFY"))
+	}
+}
+
+func TestAMinorityGivesEIOAndNothingStale(t *testing.T) {
+	t.Parallel()
+	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
+	w := newNetwork(t, c)
+	cluster.Must(t, c.Start())
+	cluster.Must(t, appendTo(c.Nodes[0].Path("log"), "old\n"))
+	alone := leaderOf(t, c, c.Nodes[0].Path("log"))
+	writer, err := openToAppend(alone.Path("log"))
+	cluster.Must(t, err)
+	defer writer.Close()
+	reader, err := os.Open(alone.Path("log"))
+	cluster.Must(t, err)
+	defer reader.Close()
+
+	cluster.Must(t, w.isolate(alone))
+	other := c.Others(alone)[0]
+	cluster.Eventually(t, func() error { _, err := os.Stat(other.Path("log")); return err })
+	cluster.Must(t, errors.Join(appendTo(other.Path("log"), "new\n"), appendTo(other.Path("made"), "new\n")))
+	for what, try := range map[string]func() error{
+		"write":         func() error { _, err := writer.WriteString("doubtful\n"); return err },
+		"read to end":   func() error { _, err := io.ReadAll(reader); return err },
+		"stat":          func() error { _, err := os.Stat(alone.Path("log")); return err },
+		"stat new name": func() error { _, err := os.Stat(alone.Path("made")); return err },
+		"list":          func() error { _, err := os.ReadDir(alone.Mount); return err },
+		"create":        func() error { return appendTo(alone.Path("other"), "") },
+	} {
+		wantError(t, what, try(), syscall.EIO)
+	}
+	cluster.Must(t, holds(alone.Path("log@local"), "old\n")())
+
+	cluster.Must(t, w.heal())
+	cluster.Eventually(t, holds(alone.Path("made"), "new\n"))
+	_, err = writer.WriteString("again\n")
+	cluster.Must(t, err)
+	cluster.Must(t, holds(other.Path("log"), "old\nnew\nagain\n")())
+}
+
+func TestALockLostInAPartitionFencesItsHandle(t *testing.T) {
+	t.Parallel()
+	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3})
+	w := newNetwork(t, c)
+	cluster.Must(t, c.Start())
+	var files []*os.File
+	for _, n := range c.Nodes[:2] {
+		file, err := openToAppend(n.Path("log"))
+		cluster.Must(t, err)
+		defer file.Close()
+		files = append(files, file)
+	}
+	lock := func(file *os.File) error { return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
+	write := func(file *os.File, text string) error { _, err := file.WriteString(text); return err }
+	cluster.Must(t, errors.Join(lock(files[0]), write(files[0], "first holder\n")))
+	wantError(t, "a second lock", lock(files[1]), syscall.EWOULDBLOCK)
+
+	cluster.Must(t, w.isolate(c.Nodes[0]))
+	during := make(chan error, 1)
+	go func() { during <- write(files[0], "during the partition\n") }()
+	cluster.Eventually(t, func() error { return lock(files[1]) })
+	cluster.Must(t, errors.Join(write(files[1], "second holder\n"), w.heal()))
+	wantError(t, "a write begun during the partition", <-during, syscall.ENOLCK)
+	wantError(t, "a write after it", write(files[0], "after the partition\n"), syscall.ENOLCK)
+	cluster.Must(t, holds(c.Nodes[0].Path("log"), "first holder\nsecond holder\n")())
+}

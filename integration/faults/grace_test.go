@@ -1,0 +1,107 @@
+package faults
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+func TestALostNodeClosesLogsUnlessTheyRepair(t *testing.T) {
+	t.Parallel()
+	const grace = 3 * time.Second
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
+	lost, n := c.Nodes[0], c.Nodes[1]
+	var names []string
+	for i := range 12 {
+		names = append(names, fmt.Sprint("log", i))
+		cluster.Must(t, appendTo(c.Nodes[i%3].Path(names[i]), names[i]))
+	}
+	makeLog(t, lost.Path("repair"), "on-failure=repair")
+	l := startLoad(t, c.Others(lost), "repair")
+	l.progress()
+
+	killedAt := time.Now()
+	lost.Kill()
+	for _, name := range names {
+		cluster.Eventually(t, cluster.AttrIs(n.Path(name), "state", "closed"))
+		if time.Since(killedAt) < grace {
+			t.Fatalf("%s closed within the grace", name)
+		}
+		cluster.Must(t, errors.Join(cluster.AttrIs(n.Path(name), "close-reason", lost.Name)(), holds(n.Path(name), name)()))
+		wantError(t, "append", appendTo(n.Path(name), "more"), syscall.EPERM)
+	}
+	cluster.Must(t, appendTo(n.Path("later"), "made without the lost node"))
+	l.progress()
+
+	cluster.Must(t, lost.Start())
+	l.finish(c.Nodes)
+	if failed := l.failedWrites.Load(); failed > 0 {
+		t.Errorf("%d writes to the repair log failed", failed)
+	}
+	for _, name := range append(names, "repair", "later") {
+		awaitCopies(t, c, n, name, 3)
+	}
+	cluster.Must(t, cluster.AttrIs(n.Path("later"), "state", "open")())
+}
+
+func TestRestartsCloseNothing(t *testing.T) {
+	t.Parallel()
+	const grace = 2 * time.Second
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
+	makeLog(t, c.Nodes[0].Path("busy"))
+	makeLog(t, c.Nodes[1].Path("idle"))
+	outlastGrace := func() { time.Sleep(grace + time.Second) } // what is tested is that nothing comes of it
+	stillOpen := func(after string) {
+		t.Helper()
+		for _, name := range []string{"busy", "idle"} {
+			if state := cluster.Attr(t, c.Nodes[0].Path(name), "state"); state != "open" {
+				t.Fatalf("after %s, %s is %s", after, name, state)
+			}
+		}
+	}
+
+	for _, n := range c.Nodes {
+		l := startLoad(t, c.Others(n), "busy")
+		l.progress()
+		cluster.Must(t, n.Stop())
+		outlastGrace()
+		cluster.Must(t, n.Start())
+		if l.stop(); l.failedWrites.Load() > 0 {
+			t.Errorf("%d writes failed while %s restarted", l.failedWrites.Load(), n.Name)
+		}
+		stillOpen("a rolling restart")
+		cluster.Must(t, os.Remove(n.Path("busy")))
+		makeLog(t, n.Path("busy"))
+	}
+
+	// The last node to stop has no quorum to tell, and is the last to come back.
+	for _, n := range c.Nodes {
+		cluster.Must(t, n.Stop())
+	}
+	cluster.Must(t, errors.Join(c.Nodes[0].Launch(), c.Nodes[1].Start()))
+	outlastGrace()
+	cluster.Must(t, c.Nodes[2].Start())
+	stillOpen("a full restart")
+
+	for _, n := range c.Nodes {
+		n.Kill()
+	}
+	cluster.Must(t, c.Nodes[0].Launch())
+	outlastGrace()
+	cluster.Must(t, errors.Join(c.Start(), c.Nodes[0].WaitReady()))
+	outlastGrace()
+	stillOpen("a power cut")
+}
+
+func TestTheMaintenanceGraceRunsOut(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--maintenance-grace=1s"}})
+	makeLog(t, c.Nodes[0].Path("log"))
+	cluster.Must(t, c.Nodes[0].Stop())
+	cluster.Eventually(t, cluster.AttrIs(c.Nodes[1].Path("log"), "close-reason", "n1"))
+}

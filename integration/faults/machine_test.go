@@ -1,0 +1,153 @@
+package faults
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+// lacking skips a test that this machine cannot run, except in CI.
+func lacking(t *testing.T, err error) {
+	t.Helper()
+	if err != nil && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	cluster.Must(t, err)
+}
+
+func needTools(t *testing.T, tools ...string) {
+	t.Helper()
+	for _, tool := range tools {
+		_, err := exec.LookPath(tool)
+		lacking(t, err)
+	}
+}
+
+func run(input string, commandLine ...string) error {
+	cmd := exec.Command(commandLine[0], commandLine[1:]...)
+	cmd.Stdin = strings.NewReader(input)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", strings.Join(commandLine, " "), err, output)
+	}
+	return nil
+}
+
+// network puts each node in a namespace of its own, on a bridge that has no way out.
+// The namespaces have no names, and so end with the processes that hold them.
+type network struct {
+	t       *testing.T
+	cluster *cluster.Cluster
+	bridge  *cluster.Process
+	holders map[*cluster.Node]*cluster.Process
+}
+
+// newNetwork takes in the cluster's nodes, which must not have started.
+func newNetwork(t *testing.T, c *cluster.Cluster) *network {
+	t.Helper()
+	needTools(t, "unshare", "nsenter", "ip", "nft")
+	lacking(t, run("", "unshare", "--net", "nft", "add table ip probe"))
+	w := &network{t: t, cluster: c, holders: map[*cluster.Node]*cluster.Process{}}
+	w.bridge = w.namespace("bridge")
+	cluster.Must(t, inside(w.bridge, "link add hub up type bridge", "ip", "-batch", "-"))
+	for _, n := range c.Nodes {
+		w.add(n)
+	}
+	return w
+}
+
+func (w *network) namespace(name string) *cluster.Process {
+	holder, err := w.cluster.Group().Start("net-"+name, []string{"unshare", "--net", "sh", "-c", "echo entered; exec sleep infinity"}, nil)
+	cluster.Must(w.t, err)
+	cluster.Must(w.t, holder.WaitOutput("entered"))
+	return holder
+}
+
+func enter(holder *cluster.Process) []string {
+	return []string{"nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", holder.PID())}
+}
+
+func inside(holder *cluster.Process, input string, commandLine ...string) error {
+	return run(input, slices.Concat(enter(holder), commandLine)...)
+}
+
+func (w *network) add(n *cluster.Node) {
+	holder := w.namespace(n.Name)
+	w.holders[n], n.Prefix = holder, enter(holder)
+	n.Host = "192.0.2." + strconv.Itoa(len(w.holders))
+	cluster.Must(w.t, inside(w.bridge, fmt.Sprintf("link add %s up master hub type veth peer name eth0 netns %d", n.Name, holder.PID()), "ip", "-batch", "-"))
+	cluster.Must(w.t, inside(holder, fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up", n.Host), "ip", "-batch", "-"))
+}
+
+// deafen drops the packets that come to a node from others, and not those that it sends them.
+func (w *network) deafen(n *cluster.Node, to ...*cluster.Node) error {
+	rules := "table ip faults { chain input { type filter hook input priority 0\n"
+	for _, other := range to {
+		rules += "ip saddr " + other.Host + " drop\n"
+	}
+	return inside(w.holders[n], rules+"}\n}\n", "nft", "-f", "-")
+}
+
+// cut drops all packets between a node and others.
+func (w *network) cut(n *cluster.Node, from ...*cluster.Node) error {
+	err := w.deafen(n, from...)
+	for _, other := range from {
+		err = errors.Join(err, w.deafen(other, n))
+	}
+	return err
+}
+
+func (w *network) isolate(n *cluster.Node) error { return w.cut(n, w.cluster.Others(n)...) }
+
+func (w *network) heal() (err error) {
+	for _, holder := range w.holders {
+		err = errors.Join(err, inside(holder, "flush ruleset", "nft", "-f", "-"))
+	}
+	return err
+}
+
+// smallDisk is an ext4 file system in a file, with one node's data on it.
+type smallDisk struct{ dir string }
+
+// newSmallDisk moves the data directory of a node that has not started. The node keeps about 112 MiB for itself.
+func newSmallDisk(t *testing.T, c *cluster.Cluster, n *cluster.Node, size string) smallDisk {
+	t.Helper()
+	needTools(t, "mkfs.ext4", "mount")
+	image, dir := filepath.Join(n.Dir, "disk.img"), filepath.Join(n.Dir, "disk")
+	cluster.Must(t, errors.Join(os.Mkdir(dir, 0o755), c.Group().DetachAtClose(dir)))
+	cluster.Must(t, run("", "mkfs.ext4", "-q", "-m", "0", "-b", "4096", image, size))
+	lacking(t, run("", "mount", "-o", "loop", image, dir))
+	n.Data = filepath.Join(dir, "data")
+	return smallDisk{dir}
+}
+
+// fill takes every free block, as another program on the machine might.
+func (d smallDisk) fill() error {
+	ballast, err := os.Create(filepath.Join(d.dir, "ballast"))
+	if err != nil {
+		return err
+	}
+	defer ballast.Close()
+	for size, step := int64(0), int64(16<<20); step >= 4096; {
+		switch err := unix.Fallocate(int(ballast.Fd()), 0, size, step); {
+		case err == nil:
+			size += step
+		case errors.Is(err, unix.ENOSPC):
+			step /= 2
+		case !errors.Is(err, unix.EINTR):
+			return err
+		}
+	}
+	return nil
+}
+
+func (d smallDisk) free() error { return os.Remove(filepath.Join(d.dir, "ballast")) }
