@@ -109,7 +109,9 @@ func (l *loop) read() {
 			l.addReader()
 		}
 		if handled {
+			l.giveBack(buffer) // there may be one of these for each busy log
 			work()
+			buffer = l.borrow()
 		} else if header(request).Opcode == opRead {
 			l.dispatch(bytes.Clone(request), buffer)
 		} else {

@@ -172,6 +172,7 @@ func (g *Group) tick() {
 		return
 	}
 	g.campaigned = false
+	g.chooseSpares()
 	if g.stuck() || g.ID() != SystemGroup && g.host.Full(g.host.Node) {
 		g.handOff()
 	}
@@ -219,7 +220,7 @@ func (g *Group) followWriter() (moved bool) {
 	}
 	i := slices.IndexFunc(g.members.Voters, func(r ReplicaID) bool { return r.Node() == o.node })
 	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		moved = moved || i >= 0 && ReplicaID(id) == g.members.Voters[i] && g.canTakeOver(ReplicaID(id), &p) && p.Match+2 >= g.last
+		moved = moved || i >= 0 && ReplicaID(id) == g.members.Voters[i] && g.canTakeOver(ReplicaID(id), &p) && p.Next > g.last && p.Match+followEntries >= g.last
 	})
 	if moved {
 		g.transferTo(g.members.Voters[i])

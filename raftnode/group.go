@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,6 +49,7 @@ type Group struct {
 	lastUsed time.Time
 	// quietCommit is set while handling an event that can only move the commit index.
 	quietCommit bool
+	spare       []ReplicaID // see chooseSpares
 
 	writer
 	proposer
@@ -225,7 +227,7 @@ func (g *Group) handle(rd raft.Ready) {
 }
 
 func (g *Group) leaderChanged() {
-	g.ready, g.origin = false, origin{}
+	g.ready, g.origin, g.spare = false, origin{}, nil
 	g.failProposed()
 	if leader := g.Leader(); leader != 0 && leader != g.host.Node {
 		g.failQueued(NotLeaderError{leader})
@@ -247,7 +249,7 @@ func (g *Group) route(messages []*raftpb.Message) {
 }
 
 func (g *Group) send(m *raftpb.Message) {
-	to := ReplicaID(m.GetTo()).Node()
+	to, unhurried := ReplicaID(m.GetTo()).Node(), false
 	switch kind := m.GetType(); {
 	case kind == raftpb.MsgSnap:
 		// If the snapshot is lost, the probe that follows finds out.
@@ -257,8 +259,10 @@ func (g *Group) send(m *raftpb.Message) {
 		return // the next append or heartbeat carries the commit index, which halves the messages
 	case g.host.Full(to) && hasRecords(m.Entries) && g.host.MajorityHasRoom(g.members.Voters):
 		return
+	default:
+		unhurried = len(m.Entries) > 0 && slices.Contains(g.spare, ReplicaID(m.GetTo()))
 	}
-	g.host.sendRaft(to, g.ID(), m)
+	g.host.sendRaft(to, g.ID(), m, unhurried)
 }
 
 func hasRecords(entries []*raftpb.Entry) bool {

@@ -25,7 +25,9 @@ const (
 const (
 	maxLaneBytes = 32 << 20 // queued for one connection
 	// Frames are written together up to about this size.
-	writeBytes = 256 << 10
+	writeBytes = 128 << 10
+	// How long an unhurried frame may wait.
+	unhurriedDelay = 2 * time.Millisecond
 )
 
 // link is the connections to one run of another node. If either fails, both are closed.
@@ -47,6 +49,7 @@ type lane struct {
 	heard atomic.Bool // since the last look
 	quiet int         // looks in a row that found nothing
 	wake  chan struct{}
+	later *time.Timer
 
 	mu         sync.Mutex
 	queue      []frame
@@ -57,6 +60,7 @@ func (l *link) start(conns [Lanes]net.Conn) {
 	for i, conn := range conns {
 		lane := &l.lanes[i]
 		lane.conn, lane.wake = conn, make(chan struct{}, 1)
+		lane.later = time.AfterFunc(0, lane.wakeWriter)
 	}
 	for i := range l.lanes {
 		l.host.workers.Go(func() { l.close(l.read(&l.lanes[i])) })
@@ -78,18 +82,24 @@ func (l *link) close(cause error) {
 func (l *link) send(laneIndex int, f frame) bool {
 	lane := &l.lanes[laneIndex]
 	lane.mu.Lock()
-	room, idle := lane.queueBytes < maxLaneBytes, len(lane.queue) == 0
-	if room {
-		lane.queue, lane.queueBytes = append(lane.queue, f), lane.queueBytes+f.bytes()
+	defer lane.mu.Unlock()
+	if lane.queueBytes >= maxLaneBytes {
+		return false
 	}
-	lane.mu.Unlock()
-	if idle {
-		select {
-		case lane.wake <- struct{}{}:
-		default:
-		}
+	lane.queue, lane.queueBytes = append(lane.queue, f), lane.queueBytes+f.bytes()
+	if !f.unhurried || lane.queueBytes >= writeBytes {
+		lane.wakeWriter()
+	} else if len(lane.queue) == 1 {
+		lane.later.Reset(unhurriedDelay)
 	}
-	return room
+	return true
+}
+
+func (lane *lane) wakeWriter() {
+	select {
+	case lane.wake <- struct{}{}:
+	default:
+	}
 }
 
 func (l *link) write(lane *lane) (err error) {
@@ -105,16 +115,20 @@ func (l *link) write(lane *lane) (err error) {
 		frames, lane.queue, lane.queueBytes = lane.queue, frames[:0], 0
 		lane.mu.Unlock()
 		for i := range frames {
-			if buffer, err = frames[i].append(buffer); err != nil {
-				return err
+			var last []byte
+			if buffer, last = frames[i].append(buffer); len(last) < writeBytes {
+				buffer, last = append(buffer, last...), nil
 			}
-			if frames[i] = (frame{}); len(buffer) < writeBytes && i < len(frames)-1 {
+			if frames[i] = (frame{}); last == nil && len(buffer) < writeBytes && i < len(frames)-1 {
 				continue
 			}
-			if _, err := lane.conn.Write(buffer); err != nil {
+			if _, err = lane.conn.Write(buffer); err == nil && last != nil {
+				_, err = lane.conn.Write(last)
+			}
+			if err != nil {
 				return err
 			}
-			if buffer = buffer[:0]; cap(buffer) > maxInflightBytes {
+			if buffer = buffer[:0]; cap(buffer) > 2*maxMessageBytes {
 				buffer = nil
 			}
 		}
@@ -152,7 +166,7 @@ func (l *link) read(lane *lane) error {
 	}
 }
 
-func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message) {
+func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message, unhurried bool) {
 	l := h.link(to)
 	if l == nil {
 		return
@@ -161,7 +175,7 @@ func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message) {
 	if kind := m.GetType(); kind == raftpb.MsgSnap || group != SystemGroup && (kind == raftpb.MsgApp || kind == raftpb.MsgAppResp) {
 		lane = dataLane
 	}
-	l.send(lane, frame{kind: raftFrame, id: uint64(group), message: m}) // Raft sends again what is lost
+	l.send(lane, frame{kind: raftFrame, id: uint64(group), message: m, unhurried: unhurried}) // Raft sends again what is lost
 }
 
 const heartbeatInterval = 200 * time.Millisecond

@@ -4,10 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -24,7 +22,7 @@ type frameKind uint8
 
 const (
 	heartbeatFrame frameKind = iota + 1 // method holds the flags, id the sender's clock
-	raftFrame                           // id is the group, the body a raftpb.Message
+	raftFrame                           // id is the group, the body a Raft message
 	callFrame                           // id 0 wants no reply
 	replyFrame
 )
@@ -40,6 +38,8 @@ type frame struct {
 	id      uint64
 	body    []byte
 	message *raftpb.Message // in place of body, when sending
+	// unhurried lets the frame wait a moment for others.
+	unhurried bool
 }
 
 func (f *frame) bytes() int {
@@ -49,23 +49,22 @@ func (f *frame) bytes() int {
 	return frameHeaderBytes + len(f.body)
 }
 
-func (f *frame) append(dst []byte) ([]byte, error) {
+// append encodes the frame but for its last bytes, which it returns: if they are many, they are better not copied.
+func (f *frame) append(dst []byte) (_, last []byte) {
 	start := len(dst)
-	dst = binary.LittleEndian.AppendUint64(append(dst, 0, 0, 0, 0, byte(f.kind), byte(f.method)), f.id)
-	var err error
-	if dst = append(dst, f.body...); f.message != nil {
-		dst, err = proto.MarshalOptions{}.MarshalAppend(dst, f.message)
+	dst, last = binary.LittleEndian.AppendUint64(append(dst, 0, 0, 0, 0, byte(f.kind), byte(f.method)), f.id), f.body
+	if f.message != nil {
+		dst, last = appendMessage(dst, f.message)
 	}
-	binary.LittleEndian.PutUint32(dst[start:], uint32(len(dst)-start-frameHeaderBytes))
-	return dst, err
+	binary.LittleEndian.PutUint32(dst[start:], uint32(len(dst)-start-frameHeaderBytes+len(last)))
+	return dst, last
 }
 
 // frameReader reads and checks the frames that one node sends.
 type frameReader struct {
-	from    NodeID
-	source  io.Reader
-	header  [frameHeaderBytes]byte
-	scratch []byte
+	from   NodeID
+	source io.Reader
+	header [frameHeaderBytes]byte
 }
 
 func (r *frameReader) read() (f frame, err error) {
@@ -79,21 +78,13 @@ func (r *frameReader) read() (f frame, err error) {
 		return f, fmt.Errorf("%w: a frame of %d bytes is over the limit of %d", tlog.ErrMalformed, size, MaxFrameBytes)
 	case f.kind < heartbeatFrame || f.kind > replyFrame:
 		return f, fmt.Errorf("%w: unknown frame kind %d", tlog.ErrMalformed, f.kind)
-	case f.kind != raftFrame:
-		f.body = make([]byte, size)
-		_, err = io.ReadFull(r.source, f.body)
+	}
+	f.body = make([]byte, size)
+	if _, err := io.ReadFull(r.source, f.body); err != nil || f.kind != raftFrame {
 		return f, err
 	}
-	body := slices.Grow(r.scratch[:0], size)[:size]
-	if size <= maxInflightBytes {
-		r.scratch = body
-	}
-	if _, err := io.ReadFull(r.source, body); err != nil {
+	if f.message, err = decodeMessage(f.body); err != nil {
 		return f, err
-	}
-	f.message = &raftpb.Message{}
-	if err := proto.Unmarshal(body, f.message); err != nil {
-		return f, fmt.Errorf("%w: %w", tlog.ErrMalformed, err)
 	}
 	return f, r.check(f.message)
 }

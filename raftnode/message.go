@@ -1,0 +1,115 @@
+package raftnode
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// A Raft message is uvarints, followed by its bytes. Unlike protobuf, that lets
+// records be sent from where they lie, and be used where they were received.
+//
+//	type, to, from, term, log term, index, commit, reject, reject hint, context length, entry count
+//	for each entry: index, term, type, length
+//	the context, and each entry's data
+//
+// A snapshot travels as its one checkpoint entry.
+const (
+	messageFields = 11
+	entryFields   = 4
+)
+
+func carried(m *raftpb.Message) []*raftpb.Entry {
+	if m.Snapshot != nil {
+		return []*raftpb.Entry{toRaft(new(snapshotEntry(m.Snapshot)))}
+	}
+	return m.Entries
+}
+
+// appendMessage encodes all of a message but its last entry's data, which it returns.
+func appendMessage(dst []byte, m *raftpb.Message) (_, last []byte) {
+	var reject uint64
+	if m.GetReject() {
+		reject = 1
+	}
+	entries := carried(m)
+	for _, n := range [messageFields]uint64{
+		uint64(m.GetType()), m.GetTo(), m.GetFrom(), m.GetTerm(), m.GetLogTerm(), m.GetIndex(), m.GetCommit(),
+		reject, m.GetRejectHint(), uint64(len(m.Context)), uint64(len(entries)),
+	} {
+		dst = binary.AppendUvarint(dst, n)
+	}
+	for _, e := range entries {
+		for _, n := range [entryFields]uint64{e.GetIndex(), e.GetTerm(), uint64(e.GetType()), uint64(len(e.Data))} {
+			dst = binary.AppendUvarint(dst, n)
+		}
+	}
+	last = m.Context
+	for _, e := range entries {
+		dst, last = append(dst, last...), e.Data
+	}
+	return dst, last
+}
+
+var errMessage = fmt.Errorf("%w: a Raft message is cut short, or has bytes left over", tlog.ErrMalformed)
+
+func readUvarints(body []byte, fields []uint64) (rest []byte, ok bool) {
+	for i := range fields {
+		value, n := binary.Uvarint(body)
+		if n <= 0 {
+			return nil, false
+		}
+		fields[i], body = value, body[n:]
+	}
+	return body, true
+}
+
+// decodeMessage returns a message that shares body's memory.
+func decodeMessage(body []byte) (*raftpb.Message, error) {
+	// Raft's types point to each field, so the fields are allocated together with them.
+	d := &struct {
+		raftpb.Message
+		f      [messageFields]uint64
+		kind   raftpb.MessageType
+		reject bool
+	}{}
+	body, ok := readUvarints(body, d.f[:])
+	if !ok || d.f[0] > 255 || d.f[10] > min(uint64(len(body)/entryFields), maxMessageBytes) {
+		return nil, errMessage
+	}
+	d.kind, d.reject = raftpb.MessageType(d.f[0]), d.f[7] != 0
+	d.Type, d.To, d.From, d.Term, d.LogTerm, d.Index, d.Commit = &d.kind, &d.f[1], &d.f[2], &d.f[3], &d.f[4], &d.f[5], &d.f[6]
+	d.Reject, d.RejectHint = &d.reject, &d.f[8]
+	entries := make([]struct {
+		raftpb.Entry
+		f [entryFields]uint64
+	}, d.f[10])
+	for i := 0; ok && i < len(entries); i++ {
+		body, ok = readUvarints(body, entries[i].f[:])
+	}
+	take := func(size uint64) (data []byte) {
+		if ok = ok && size <= uint64(len(body)); ok && size > 0 {
+			data, body = body[:size:size], body[size:]
+		}
+		return data
+	}
+	d.Context = take(d.f[9])
+	for i := range entries {
+		e := &entries[i]
+		if e.Index, e.Term, e.Data = &e.f[0], &e.f[1], take(e.f[3]); e.f[2] != 0 {
+			e.Type = raftpb.EntryConfChangeV2.Enum()
+		}
+		d.Entries = append(d.Entries, &e.Entry)
+	}
+	if !ok || len(body) > 0 || d.kind == raftpb.MsgSnap && len(entries) != 1 {
+		return nil, errMessage
+	}
+	if d.kind == raftpb.MsgSnap {
+		e := d.Entries[0]
+		d.Snapshot, d.Entries = &raftpb.Snapshot{Data: e.Data, Metadata: &raftpb.SnapshotMetadata{Index: e.Index, Term: e.Term}}, nil
+	}
+	return &d.Message, nil
+}
