@@ -153,7 +153,7 @@ func (e *Engine) doChores(log ID) (again bool) {
 		e.start(task{log: log, kind: dropTask}, e.chores.workers, func(ctx context.Context) { e.dropSegments(ctx, g, state) })
 	}
 	trim, resize := e.trimDue(g, state), state.Attrs.Settings.ReplicaCount() != entry.Placement.Want && state.Phase != logstate.Deleted
-	if (trim || resize || slices.ContainsFunc(state.Jobs, logstate.Job.Running)) && e.leads(g, entry) {
+	if (trim || resize || slices.ContainsFunc(state.Jobs, logstate.Job.Running)) && e.leads(g) {
 		if trim {
 			e.start(task{log: log, kind: trimTask}, e.chores.workers, func(ctx context.Context) { e.trim(ctx, g) })
 		}
@@ -169,16 +169,11 @@ func (e *Engine) doChores(log ID) (again bool) {
 	return resize || hasChores(state, g.Log())
 }
 
-// leads reports whether this node leads a log. If none does, the first live replica sees to an election.
-func (e *Engine) leads(g *raftnode.Group, entry *Entry) bool {
-	if g.Leader() == 0 && e.firstLiveReplica(entry) {
+// leads reports whether this node leads a log, and sees to an election if it knows no leader. That
+// cannot be left to another replica, which may still trust a leader that has restarted or stepped down.
+func (e *Engine) leads(g *raftnode.Group) bool {
+	if g.Leader() == 0 {
 		g.Wake()
 	}
 	return g.Leader() == e.identity.Node
-}
-
-func (e *Engine) firstLiveReplica(entry *Entry) bool {
-	replicas := entry.Placement.Replicas
-	i := slices.IndexFunc(replicas, func(r raftnode.ReplicaID) bool { return e.host.Live(r.Node()) })
-	return i >= 0 && replicas[i].Node() == e.identity.Node
 }

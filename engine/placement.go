@@ -159,7 +159,7 @@ func (e *Engine) reviewPlacements(handled map[ID]time.Time) (settled bool) {
 		if !v.changed && !mayClose && len(p.Retiring) == 0 && p.Settled == p.Version {
 			continue
 		}
-		if settled = false; !room || !e.firstLiveReplica(entry) && e.host.IfLoaded(entry.ID) == nil {
+		if settled = false; !room {
 			continue
 		}
 		g, state, err := e.replica(entry.ID)
@@ -172,7 +172,7 @@ func (e *Engine) reviewPlacements(handled map[ID]time.Time) (settled bool) {
 				continue
 			}
 		}
-		if e.leads(g, entry) {
+		if e.leads(g) {
 			room = e.startPlacing(g)
 		} else if g.Leader() == 0 {
 			e.reviewSoon.raise() // the election takes a moment
