@@ -172,9 +172,6 @@ func (e *Engine) carryOut(ctx context.Context, op *catalog.Op, log ID, step logs
 // settle has the log take its step, or bar it for good, and tells the catalogue which.
 func (e *Engine) settle(ctx context.Context, c Caller, log ID, step logstate.IntentStep) (done bool, err error) {
 	value, refusal := e.changeLog(ctx, log, &logstate.Op{Caller: c, Intent: &step})
-	if _, gone := e.catalog.Get(log); gone && refusal != nil && step.Delete {
-		return true, nil // nothing else can delete a log that our intent holds
-	}
 	if errors.Is(refusal, errcode.Unavailable) || errors.Is(refusal, errcode.Interrupted) {
 		return false, refusal
 	}
