@@ -58,6 +58,7 @@ func NewServer(e *engine.Engine) *Server {
 		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 			return s.admit(stream.Context(), func() error { return handle(server, stream) })
 		}),
+		grpc.ForceServerCodecV2(pb.Codec{}),
 		grpc.MaxRecvMsgSize(pb.MaxMessageBytes),
 		grpc.MaxHeaderListSize(16<<10),
 		grpc.MaxConcurrentStreams(2*maxCalls), // past maxCalls a client is refused, and not left waiting

@@ -17,7 +17,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -26,6 +25,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/api/socket"
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
 )
 
 // Config says how to reach a cluster: by Socket, or by Addresses with Certs and Name.
@@ -90,10 +90,11 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 
 func (config Config) transport() (addresses []string, options []grpc.DialOption, err error) {
 	options = []grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // the dialer sees to TLS
 		grpc.WithStaticStreamWindowSize(pb.StreamWindowBytes),
 		grpc.WithStaticConnWindowSize(pb.ConnWindowBytes),
 		grpc.WithWriteBufferSize(pb.BufferBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxMessageBytes)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxMessageBytes), grpc.ForceCodecV2(pb.Codec{})),
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: attemptTimeout}),
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -106,7 +107,7 @@ func (config Config) transport() (addresses []string, options []grpc.DialOption,
 	}
 	if config.Socket != "" {
 		dial := func(ctx context.Context, _ string) (net.Conn, error) { return socket.Dial(ctx, config.Socket) }
-		return []string{config.Socket}, append(options, grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials())), nil
+		return []string{config.Socket}, append(options, grpc.WithContextDialer(dial)), nil
 	}
 	if config.Certs == "" || config.Name == "" {
 		return nil, nil, errors.New("a node's address needs a certificate directory and a name")
@@ -120,7 +121,10 @@ func (config Config) transport() (addresses []string, options []grpc.DialOption,
 	if err != nil {
 		return nil, nil, err
 	}
-	return config.Addresses, append(options, grpc.WithTransportCredentials(credentials.NewTLS(identity.ClientConfig()))), nil
+	secure := identity.ClientConfig()
+	secure.NextProtos = []string{"h2"}
+	dial := func(ctx context.Context, address string) (net.Conn, error) { return tlsconn.Dial(ctx, address, secure) }
+	return config.Addresses, append(options, grpc.WithContextDialer(dial)), nil
 }
 
 // greet asks every node for its name, and returns the first to answer that is wanted.

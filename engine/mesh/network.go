@@ -3,9 +3,7 @@
 package mesh
 
 import (
-	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
 )
 
 // Network gives connections to other nodes, each with the name that the other end has proved.
@@ -71,8 +70,7 @@ func (t *TLS) accept() {
 		slots <- struct{}{}
 		go func() {
 			defer func() { <-slots }()
-			raw := newCorkedConn(conn)
-			if err := t.sort(&Conn{tls.Server(raw, config), raw}); err != nil {
+			if err := t.sort(tlsconn.Server(conn, config)); err != nil {
 				t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
 				_ = conn.Close()
 			}
@@ -80,7 +78,7 @@ func (t *TLS) accept() {
 	}
 }
 
-func (t *TLS) sort(conn *Conn) error {
+func (t *TLS) sort(conn *tlsconn.Conn) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
@@ -116,21 +114,17 @@ func (t *TLS) Accept() (net.Conn, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	name, _ := certs.Peer(conn.(*Conn).ConnectionState())
+	name, _ := certs.Peer(conn.(*tlsconn.Conn).ConnectionState())
 	return conn, name, nil
 }
 
 // Dial implements Network.
 func (t *TLS) Dial(ctx context.Context, address string) (net.Conn, string, error) {
-	plain, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	config := t.identity.ClientConfig()
+	config.NextProtos = []string{peerProtocol}
+	conn, err := tlsconn.Dial(ctx, address, config)
 	if err != nil {
 		return nil, "", err
-	}
-	config, raw := t.identity.ClientConfig(), newCorkedConn(plain)
-	config.NextProtos = []string{peerProtocol}
-	conn := &Conn{tls.Client(raw, config), raw}
-	if err := conn.HandshakeContext(ctx); err != nil {
-		return nil, "", errors.Join(err, plain.Close())
 	}
 	name, _ := certs.Peer(conn.ConnectionState())
 	return conn, name, nil
@@ -143,7 +137,7 @@ func (t *TLS) Close() (err error) {
 }
 
 // API returns a listener for the connections that are not from the cluster's
-// own protocol. Each is a *Conn that has finished its handshake.
+// own protocol. Each is a *tlsconn.Conn that has finished its handshake.
 func (t *TLS) API() net.Listener { return &apiListener{t, make(chan struct{}), sync.Once{}} }
 
 type apiListener struct {
@@ -164,66 +158,3 @@ func (l *apiListener) Accept() (net.Conn, error) {
 
 func (l *apiListener) Close() error   { l.closeOnce.Do(func() { close(l.closed) }); return nil }
 func (l *apiListener) Addr() net.Addr { return l.network.listener.Addr() }
-
-// Conn is a TLS connection that makes one system call for each Write, where crypto/tls makes one for each 16 KiB.
-type Conn struct {
-	*tls.Conn
-	raw *corkedConn
-}
-
-// Write must not be called by two goroutines at once.
-func (c *Conn) Write(p []byte) (int, error) {
-	if len(p) <= 16<<10 {
-		return c.Conn.Write(p)
-	}
-	c.raw.cork()
-	n, err := c.Conn.Write(p)
-	return n, errors.Join(err, c.raw.uncork())
-}
-
-// Close does not wait to say goodbye to a peer that may be gone: frames carry their own lengths.
-func (c *Conn) Close() error { return c.raw.Close() }
-
-const corkBytes = 256 << 10
-
-type corkedConn struct {
-	net.Conn
-	reader *bufio.Reader
-
-	mu     sync.Mutex // crypto/tls also writes while reading
-	writer *bufio.Writer
-}
-
-var corkPool = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, corkBytes) }}
-
-func newCorkedConn(conn net.Conn) *corkedConn {
-	return &corkedConn{Conn: conn, reader: bufio.NewReaderSize(conn, corkBytes/2)}
-}
-
-func (c *corkedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
-
-func (c *corkedConn) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.writer != nil {
-		return c.writer.Write(p)
-	}
-	return c.Conn.Write(p)
-}
-
-func (c *corkedConn) cork() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.writer = corkPool.Get().(*bufio.Writer)
-	c.writer.Reset(c.Conn)
-}
-
-func (c *corkedConn) uncork() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	err := c.writer.Flush()
-	c.writer.Reset(nil)
-	corkPool.Put(c.writer)
-	c.writer = nil
-	return err
-}

@@ -1,0 +1,60 @@
+package pb
+
+import (
+	"fmt"
+	"math/bits"
+	"sync"
+
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+)
+
+// Codec is gRPC's protobuf codec with another pool of buffers. gRPC's own takes
+// a whole megabyte for any message over 32 KiB, and clears it at every use.
+type Codec struct{}
+
+// Name implements encoding.CodecV2.
+func (Codec) Name() string { return "proto" }
+
+// Marshal implements encoding.CodecV2.
+func (Codec) Marshal(value any) (mem.BufferSlice, error) {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return nil, fmt.Errorf("a %T is not a message", value)
+	}
+	size := proto.Size(message)
+	buffer := buffers.Get(size)
+	if _, err := (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend((*buffer)[:0], message); err != nil {
+		return nil, err
+	}
+	return mem.BufferSlice{mem.NewBuffer(buffer, &buffers)}, nil
+}
+
+// Unmarshal implements encoding.CodecV2.
+func (Codec) Unmarshal(data mem.BufferSlice, value any) error {
+	message, ok := value.(proto.Message)
+	if !ok {
+		return fmt.Errorf("a %T is not a message", value)
+	}
+	buffer := data.MaterializeToBuffer(&buffers)
+	defer buffer.Free()
+	return proto.Unmarshal(buffer.ReadOnlyData(), message)
+}
+
+// bufferPool has a pool for each power of two. Its buffers are not cleared: both users fill them whole.
+type bufferPool [bits.UintSize]sync.Pool
+
+var buffers bufferPool
+
+func sizeClass(size int) int { return bits.Len(uint(max(size, 1) - 1)) }
+
+func (p *bufferPool) Get(size int) *[]byte {
+	buffer, ok := p[sizeClass(size)].Get().(*[]byte)
+	if !ok {
+		return new(make([]byte, size, 1<<sizeClass(size)))
+	}
+	*buffer = (*buffer)[:size]
+	return buffer
+}
+
+func (p *bufferPool) Put(buffer *[]byte) { p[sizeClass(cap(*buffer))].Put(buffer) }
