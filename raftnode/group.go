@@ -311,7 +311,7 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 		case entry.Config:
 			var change raftpb.ConfChangeV2
 			must(proto.Unmarshal(e.Data, &change))
-			g.members = membersOf(g.raft.ApplyConfChange(&change))
+			g.members, g.membersUnsaved = membersOf(g.raft.ApplyConfChange(&change)), true
 		case len(e.Data) > 0:
 			if _, checkpoint := entry.Checkpoint(); !checkpoint {
 				var err error

@@ -57,6 +57,7 @@ func (g *Group) lag() map[ReplicaID]uint64 {
 // they have been reached. A voter joins as a learner, and none leaves until all that are wanted vote.
 // Raft drops a change it dislikes without a word, so each step is chosen from what is observed.
 func (g *Group) Reconcile(want Members) (reached bool) {
+	var save bool
 	g.run(func() {
 		if !g.ready || g.configIndex > g.applied {
 			return
@@ -64,7 +65,10 @@ func (g *Group) Reconcile(want Members) (reached bool) {
 		kind, replica, waiting := g.nextChange(want)
 		switch {
 		case replica == 0:
-			reached = !waiting
+			if reached = !waiting; reached && g.membersUnsaved {
+				g.log.SetCommit(g.applied)
+				save, g.membersUnsaved = true, false
+			}
 		case replica == g.self():
 			g.handOff()
 		default:
@@ -74,7 +78,8 @@ func (g *Group) Reconcile(want Members) (reached bool) {
 			}
 		}
 	})
-	return reached
+	// The caller may now delete the replicas that have left. A restart that forgot they had would wait for their votes.
+	return reached && (!save || g.log.Flush() == nil)
 }
 
 func (g *Group) nextChange(want Members) (kind raftpb.ConfChangeType, replica ReplicaID, waiting bool) {

@@ -31,6 +31,7 @@ type proposer struct {
 	appliedBytes     int // since the state was last saved
 	savedBytes       int
 	configIndex      uint64 // of the last change of members proposed
+	membersUnsaved   bool   // the disk may not say yet that the last one applied is committed
 	reconciledAt     uint64 // what was applied when a learner was last looked at
 }
 
