@@ -49,7 +49,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 // Close does not wait to say goodbye to a peer that may be gone: frames carry their own lengths.
 func (c *Conn) Close() error { return c.raw.Close() }
 
-const corkBytes = 256 << 10
+const corkBytes = 128 << 10
 
 type corkedConn struct {
 	net.Conn
@@ -62,7 +62,7 @@ type corkedConn struct {
 var corkPool = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, corkBytes) }}
 
 func newCorkedConn(conn net.Conn) *corkedConn {
-	return &corkedConn{Conn: conn, reader: bufio.NewReaderSize(conn, corkBytes/2)}
+	return &corkedConn{Conn: conn, reader: bufio.NewReaderSize(conn, corkBytes)}
 }
 
 func (c *corkedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
