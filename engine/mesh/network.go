@@ -3,9 +3,7 @@
 package mesh
 
 import (
-	"bufio"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
 )
 
 // Network gives connections to other nodes, each with the name that the other end has proved.
@@ -71,8 +70,7 @@ func (t *TLS) accept() {
 		slots <- struct{}{}
 		go func() {
 			defer func() { <-slots }()
-			raw := newCorkedConn(conn)
-			if err := t.sort(&Conn{tls.Server(raw, config), raw}); err != nil {
+			if err := t.sort(tlsconn.Server(conn, config)); err != nil {
 				t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
 				_ = conn.Close()
 			}
@@ -80,7 +78,7 @@ func (t *TLS) accept() {
 	}
 }
 
-func (t *TLS) sort(conn *Conn) error {
+func (t *TLS) sort(conn *tlsconn.Conn) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
@@ -116,21 +114,17 @@ func (t *TLS) Accept() (net.Conn, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	name, _ := certs.Peer(conn.(*Conn).ConnectionState())
+	name, _ := certs.Peer(conn.(*tlsconn.Conn).ConnectionState())
 	return conn, name, nil
 }
 
 // Dial implements Network.
 func (t *TLS) Dial(ctx context.Context, address string) (net.Conn, string, error) {
-	plain, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	config := t.identity.ClientConfig()
+	config.NextProtos = []string{peerProtocol}
+	conn, err := tlsconn.Dial(ctx, address, config)
 	if err != nil {
 		return nil, "", err
-	}
-	config, raw := t.identity.ClientConfig(), newCorkedConn(plain)
-	config.NextProtos = []string{peerProtocol}
-	conn := &Conn{tls.Client(raw, config), raw}
-	if err := conn.HandshakeContext(ctx); err != nil {
-		return nil, "", errors.Join(err, plain.Close())
 	}
 	name, _ := certs.Peer(conn.ConnectionState())
 	return conn, name, nil
@@ -143,7 +137,7 @@ func (t *TLS) Close() (err error) {
 }
 
 // API returns a listener for the connections that are not from the cluster's
-// own protocol. Each is a *Conn that has finished its handshake.
+// own protocol. Each is a *tlsconn.Conn that has finished its handshake.
 func (t *TLS) API() net.Listener { return &apiListener{t, make(chan struct{}), sync.Once{}} }
 
 type apiListener struct {
@@ -164,6 +158,7 @@ func (l *apiListener) Accept() (net.Conn, error) {
 
 func (l *apiListener) Close() error   { l.closeOnce.Do(func() { close(l.closed) }); return nil }
 func (l *apiListener) Addr() net.Addr { return l.network.listener.Addr() }
+<<<<<<< HEAD
 
 // Conn is a TLS connection that makes one system call for each Write, where crypto/tls makes one for each 16 KiB.
 type Conn struct {
@@ -227,3 +222,5 @@ func (c *corkedConn) uncork() error {
 	c.writer = nil
 	return err
 }
+=======
+>>>>>>> api
