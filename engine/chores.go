@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/request"
 	"github.com/tlogfs/tlogfs/raftnode"
 )
 
@@ -173,7 +174,9 @@ func (e *Engine) doChores(log ID) (again bool) {
 // cannot be left to another replica, which may still trust a leader that has restarted or stepped down.
 func (e *Engine) leads(g *raftnode.Group) bool {
 	if g.Leader() == 0 {
-		g.Wake()
+		if g.Wake(); !g.Votes() {
+			e.host.Broadcast(methodSuspect, request.Marshal(g.ID())) // the voters may not know that it has stopped leading
+		}
 	}
 	return g.Leader() == e.identity.Node
 }

@@ -36,6 +36,12 @@ func (g *Group) Members() (members Members) {
 	return members
 }
 
+// Votes reports whether this replica has a vote, as far as it knows.
+func (g *Group) Votes() (votes bool) {
+	g.run(func() { votes = g.canElect() })
+	return votes
+}
+
 // DropBefore deletes the segments before the checkpoint at index, once that has been applied.
 func (g *Group) DropBefore(index uint64) error {
 	g.run(func() { index = min(index, g.applied) })
