@@ -16,6 +16,8 @@ import (
 type checkpoint struct {
 	Members Members
 	State   []byte
+	// Refounded says that this does not follow from the entries before it: see Refound.
+	Refounded bool `cbor:",omitempty"`
 }
 
 func encode(value any) []byte {
@@ -73,7 +75,7 @@ func (g *Group) admitSelf(m *raftpb.Message) {
 
 // found gives a blank replica its first entry, as a snapshot from a leader that never was.
 func (g *Group) found(genesis *Genesis) {
-	state := encode(checkpoint{Members{Voters: genesis.Voters}, genesis.State})
+	state := encode(checkpoint{Members: Members{Voters: genesis.Voters}, State: genesis.State})
 	first := tlog.Entry{Index: 1, Term: 1, Data: tlog.CheckpointPayload(genesis.Start, 0, state)}
 	must(g.raft.Step(&raftpb.Message{Type: raftpb.MsgSnap.Enum(), From: new(uint64(1)), Term: new(max(g.hard.Term, 1)), Snapshot: snapshotOf(first)}))
 	must(g.raft.ForgetLeader())
@@ -81,7 +83,7 @@ func (g *Group) found(genesis *Genesis) {
 }
 
 func (g *Group) currentCheckpoint() []byte {
-	return encode(checkpoint{g.members, g.machine.Snapshot()})
+	return encode(checkpoint{Members: g.members, State: g.machine.Snapshot()})
 }
 
 func (g *Group) restore(c checkpoint, index uint64) {

@@ -313,7 +313,9 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 			must(proto.Unmarshal(e.Data, &change))
 			g.members = membersOf(g.raft.ApplyConfChange(&change))
 		case len(e.Data) > 0:
-			if _, checkpoint := entry.Checkpoint(); !checkpoint {
+			if _, checkpoint := entry.Checkpoint(); checkpoint {
+				g.applyCheckpoint(entry)
+			} else {
 				var err error
 				result, err = g.machine.Apply(e.Data)
 				must(err)

@@ -2,6 +2,9 @@ package raftnode
 
 import (
 	"errors"
+	"slices"
+
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -51,11 +54,31 @@ func Ahead(log, other *tlog.Log) bool { return lastEntry(other).before(lastEntry
 func Refound(log *tlog.Log, state []byte) error {
 	_, end := log.Bounds()
 	term := max(log.HardState().Term, lastEntry(log).Term) + 1
-	c := checkpoint{Members{Voters: []ReplicaID{ReplicaID(log.Replica())}}, state}
+	c := checkpoint{Members: Members{Voters: []ReplicaID{ReplicaID(log.Replica())}}, State: state, Refounded: true}
 	entry := tlog.Entry{Index: end.Index, Term: term, Data: tlog.CheckpointPayload(end.Position(), end.Time, encode(c))}
 	if err := log.Write(tlog.HardState{Term: term, Commit: entry.Index}, []tlog.Entry{entry}); err != nil {
 		return err
 	}
 	log.ClearDoubt()
 	return nil
+}
+
+// applyCheckpoint does nothing at most checkpoints, which only sum up what came before.
+// A replica that is being filled across a refounding takes the new state and members.
+func (g *Group) applyCheckpoint(e tlog.Entry) {
+	c, err := decodeCheckpoint(e)
+	if must(err); !c.Refounded {
+		return
+	}
+	must(g.machine.Restore(c.State))
+	change := func(kind raftpb.ConfChangeType, replica ReplicaID) {
+		g.members = membersOf(g.raft.ApplyConfChange(singleChange(kind, replica)))
+	}
+	survivor := c.Members.Voters[0]
+	change(raftpb.ConfChangeAddNode, survivor)
+	for _, replica := range slices.Concat(g.members.Voters, g.members.Learners) {
+		if replica != survivor && replica != g.self() {
+			change(raftpb.ConfChangeRemoveNode, replica)
+		}
+	}
 }
