@@ -100,8 +100,15 @@ func (id *Identity) verifyPeer(state tls.ConnectionState) (Role, error) {
 	if len(state.PeerCertificates) == 0 {
 		return 0, errors.New("the peer sent no certificate")
 	}
-	return verify(state.PeerCertificates[0], id.current().roots)
+	role, err := verify(state.PeerCertificates[0], id.current().roots)
+	if err != nil {
+		return 0, UntrustedError{err}
+	}
+	return role, nil
 }
+
+// UntrustedError is why a handshake refused the other end's certificate.
+type UntrustedError struct{ error }
 
 // current returns the credentials on disk, or else the last good ones.
 func (id *Identity) current() *credentials {

@@ -3,7 +3,6 @@ package mesh
 import (
 	"context"
 	"crypto/rand"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/catalog"
+	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 )
@@ -70,9 +70,8 @@ func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
 }
 
 func misconfigured(err error) bool {
-	_, untrusted := errors.AsType[x509.CertificateInvalidError](err)
-	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](err)
-	return untrusted || unknownCA || errors.Is(err, errWireVersion)
+	_, untrusted := errors.AsType[certs.UntrustedError](err)
+	return untrusted || errors.Is(err, errWireVersion)
 }
 
 func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs) (Identity, error) {

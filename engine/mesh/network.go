@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tlogfs/tlogfs/engine/certs"
 )
 
@@ -58,6 +60,8 @@ func (t *TLS) accept() {
 	config := t.identity.ServerConfig()
 	config.NextProtos = []string{peerProtocol, "h2"}
 	slots := make(chan struct{}, maxHandshakes)
+	// A node with a wrong certificate dials ten times a second.
+	warnings := rate.NewLimiter(rate.Every(10*time.Second), 10)
 	for {
 		conn, err := t.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -73,7 +77,9 @@ func (t *TLS) accept() {
 			defer func() { <-slots }()
 			raw := newCorkedConn(conn)
 			if err := t.sort(&Conn{tls.Server(raw, config), raw}); err != nil {
-				t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
+				if warnings.Allow() {
+					t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
+				}
 				_ = conn.Close()
 			}
 		}()
