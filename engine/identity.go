@@ -54,6 +54,8 @@ func (id identity) check(c *Config) error {
 		return fmt.Errorf("the data directory belongs to %s, a member of a cluster, which needs its name, listen address and certificates", id.Name)
 	case id.Clustered && c.Name != id.Name:
 		return fmt.Errorf("the data directory belongs to node %s, not %s", id.Name, c.Name)
+	case len(c.Peers) > 0 && id.Peers == "":
+		return errors.New("the data directory's cluster began as one node, or was recovered as one; start it without --peers")
 	case len(c.Peers) > 0 && peers != id.Peers:
 		return fmt.Errorf("the peer list has changed: the cluster was founded with %q, and new nodes join it", id.Peers)
 	case id.Clustered && c.Address != id.Address:

@@ -55,6 +55,7 @@ func (e *Engine) candidates(ctx context.Context) (c catalog.Candidates, err erro
 			return c, err
 		}
 	}
+	e.host.MeasureSpace() // room may have been made since the last heartbeat
 	for _, m := range e.catalog.AllMembers() {
 		switch peer := e.host.Peer(m.ID); {
 		case m.State != catalog.Active || e.lost(m):
