@@ -30,6 +30,8 @@ type Node struct {
 	Standalone bool
 	// JoinAddress, if set, is passed as --join in place of --peers.
 	JoinAddress string
+	// Unlisted leaves out --peers, as for a founder that has been recovered.
+	Unlisted bool
 	// Host is the IP address to listen on. A MetricsPort of 0 serves no metrics.
 	Host              string
 	Port, MetricsPort int
@@ -73,7 +75,7 @@ func (n *Node) commandLine() []string {
 	}
 	if n.JoinAddress != "" {
 		args = append(args, "--join", n.JoinAddress)
-	} else if len(n.cluster.founders) > 1 {
+	} else if len(n.cluster.founders) > 1 && !n.Unlisted {
 		args = append(args, "--peers", n.cluster.peers())
 	}
 	return slices.Concat(n.Prefix, args, n.Args)

@@ -162,7 +162,8 @@ func (p *Process) Pause() error {
 	return WaitFor(Patience, func() error {
 		threads, err := procfs.AllThreads(p.PID())
 		for _, thread := range threads {
-			if stat, err := thread.Stat(); err == nil && stat.State != "T" {
+			// A thread that is waiting for the node's own mount stays in D, and stops if it ever wakes.
+			if stat, err := thread.Stat(); err == nil && stat.State != "T" && stat.State != "D" {
 				return fmt.Errorf("%s has a thread in state %s", p.name, stat.State)
 			}
 		}

@@ -108,12 +108,15 @@ func (w *network) cut(n *cluster.Node, from ...*cluster.Node) error {
 
 func (w *network) isolate(n *cluster.Node) error { return w.cut(n, w.cluster.Others(n)...) }
 
-func (w *network) heal() (err error) {
-	for _, holder := range w.holders {
-		err = errors.Join(err, inside(holder, "flush ruleset", "nft", "-f", "-"))
+// rejoin lets nodes hear everyone again. Others that drop their packets go on doing so.
+func (w *network) rejoin(nodes ...*cluster.Node) (err error) {
+	for _, n := range nodes {
+		err = errors.Join(err, inside(w.holders[n], "flush ruleset", "nft", "-f", "-"))
 	}
 	return err
 }
+
+func (w *network) heal() error { return w.rejoin(w.cluster.Nodes...) }
 
 // smallDisk is an ext4 file system in a file, with one node's data on it.
 type smallDisk struct{ dir string }

@@ -1,0 +1,213 @@
+package faults
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+const (
+	anyLog       = "*"
+	catalogueLog = "0000000000000000"
+)
+
+// segmentsOf lists a node's segment files of one log, in order, or of all but the catalogue.
+func segmentsOf(t *testing.T, n *cluster.Node, log string) []string {
+	t.Helper()
+	files, err := filepath.Glob(filepath.Join(n.Data, "logs", log+"-*.tlog"))
+	cluster.Must(t, err)
+	return slices.DeleteFunc(files, func(file string) bool { return log == anyLog && strings.HasPrefix(filepath.Base(file), catalogueLog) })
+}
+
+// flipBit damages the place in a node's segments that holds text, and returns a condition: that it is whole again.
+func flipBit(t *testing.T, n *cluster.Node, log, text string) (repaired func() error) {
+	t.Helper()
+	for _, path := range segmentsOf(t, n, log) {
+		data, err := os.ReadFile(path)
+		cluster.Must(t, err)
+		at := bytes.Index(data, []byte(text))
+		if at < 0 {
+			continue
+		}
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_SYNC, 0)
+		cluster.Must(t, err)
+		_, err = file.WriteAt([]byte{data[at] ^ 1}, int64(at))
+		cluster.Must(t, errors.Join(err, file.Close()))
+		return func() error {
+			if now, err := os.ReadFile(path); err != nil || !bytes.Contains(now, []byte(text)) {
+				return errors.Join(fmt.Errorf("%s has not been repaired", path), err)
+			}
+			return nil
+		}
+	}
+	t.Fatalf("no segment of %s has %q", n.Name, text)
+	return nil
+}
+
+// segmentsLack returns a condition: that a node has freed the segment that held text.
+func segmentsLack(t *testing.T, n *cluster.Node, text string) func() error {
+	return func() error {
+		for _, path := range segmentsOf(t, n, anyLog) {
+			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) { // one that has just gone has nothing
+				return fmt.Errorf("%s is still there", path)
+			}
+		}
+		return nil
+	}
+}
+
+const numberedRecords = 100
+
+func numbered(i int) string { return fmt.Sprintf("record %d %s\n", i, strings.Repeat("-", 1000)) }
+
+// stoppedWithRecords returns a stopped cluster whose log "log" has numbered records in several segments, and whose log "other" has its name.
+func stoppedWithRecords(t *testing.T, nodes int, args ...string) (c *cluster.Cluster, text string) {
+	t.Helper()
+	c = cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=32KiB")})
+	for i := range numberedRecords {
+		cluster.Must(t, appendTo(c.Nodes[0].Path("log"), numbered(i)))
+		text += numbered(i)
+	}
+	cluster.Must(t, appendTo(c.Nodes[0].Path("other"), "other"))
+	awaitCopies(t, c, c.Nodes[0], "log", nodes)
+	awaitCopies(t, c, c.Nodes[0], "other", nodes)
+	for _, n := range c.Nodes {
+		cluster.Must(t, n.Stop())
+	}
+	return c, text
+}
+
+func TestAReadRepairsDamageUnnoticed(t *testing.T) {
+	t.Parallel()
+	c, text := stoppedWithRecords(t, 3)
+	// No node has a whole copy.
+	var repairs []func() error
+	for i, n := range c.Nodes {
+		repairs = append(repairs, flipBit(t, n, anyLog, numbered(5+45*i)))
+	}
+	cluster.Must(t, c.Start())
+	for i, n := range c.Nodes {
+		cluster.Eventually(t, func() error {
+			cluster.Must(t, holds(n.Path("log"), text)())
+			return repairs[i]()
+		})
+	}
+	stopAndVerify(t, c.Nodes...)
+}
+
+func TestTheScrubRepairsWhatNobodyReads(t *testing.T) {
+	t.Parallel()
+	c, _ := stoppedWithRecords(t, 3, "--scrub-interval=1s")
+	cluster.Must(t, c.Start())
+	flipped := flipBit(t, c.Nodes[0], anyLog, numbered(40))
+	catalogue := flipBit(t, c.Nodes[2], catalogueLog, "other")
+	missing := segmentsOf(t, c.Nodes[1], anyLog)[0]
+	cluster.Must(t, os.Remove(missing))
+	cluster.Eventually(t, flipped)
+	cluster.Eventually(t, catalogue)
+	cluster.Must(t, c.Nodes[1].Restart()) // it may have had the file open
+	cluster.Eventually(t, func() error {
+		data, err := os.ReadFile(missing)
+		if err == nil && !bytes.Contains(data, []byte(numbered(30))) {
+			err = errors.New("the missing segment is not whole yet")
+		}
+		return err
+	})
+	stopAndVerify(t, c.Nodes...)
+}
+
+func TestADamagedReplicaThatIsFavouredLosesNothing(t *testing.T) {
+	t.Parallel()
+	for _, stop := range []string{"stopped", "killed"} {
+		t.Run(stop, func(t *testing.T) {
+			t.Parallel()
+			c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
+			damaged, stale, whole := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+			cluster.Must(t, appendTo(damaged.Path("log"), "first\n"))
+			awaitCopies(t, c, damaged, "log", 3)
+			cluster.Must(t, stale.Stop())
+			// A write this large goes to its segment alone, and not through the journal.
+			last := strings.Repeat("the last record ", 32<<10)
+			cluster.Must(t, appendTo(damaged.Path("log"), last))
+			if whole.Kill(); stop == "killed" {
+				damaged.Kill()
+			} else {
+				cluster.Must(t, damaged.Stop())
+			}
+			repaired := flipBit(t, damaged, anyLog, last)
+
+			// These two are a majority, and neither can read the last record.
+			cluster.Must(t, errors.Join(stale.Launch(), damaged.Start(), stale.WaitReady()))
+			for _, n := range []*cluster.Node{damaged, stale} {
+				_, err := readAll(n.Path("log"))
+				wantError(t, "reading on "+n.Name, err, syscall.EIO)
+			}
+			cluster.Must(t, whole.Start())
+			for _, n := range c.Nodes {
+				cluster.Eventually(t, holds(n.Path("log"), "first\n"+last))
+			}
+			cluster.Must(t, appendTo(damaged.Path("log"), "more\n"))
+			awaitCopies(t, c, damaged, "log", 3)
+			cluster.Eventually(t, repaired)
+			stopAndVerify(t, c.Nodes...)
+		})
+	}
+}
+
+var unreadableRecords = regexp.MustCompile(`records (\d+) to (\d+) are unreadable`)
+
+func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
+	t.Parallel()
+	for _, nodes := range []int{1, 3} {
+		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
+			t.Parallel()
+			const bad = 40
+			c, text := stoppedWithRecords(t, nodes)
+			n := c.Nodes[0]
+			wantText(t, cli(t, n, "verify", n.Data), "checked 2 logs")
+			for _, n := range c.Nodes {
+				flipBit(t, n, anyLog, numbered(bad))
+			}
+			printed, err := n.CLI("verify", n.Data)
+			wantText(t, err, "found 1 problem")
+			wantText(t, printed, fmt.Sprintf(`log": records %d to`, bad))
+
+			cluster.Must(t, c.Start())
+			_, err = n.CLI("verify", n.Data)
+			wantText(t, err, "in use")
+			data, err := readAll(n.Path("log"))
+			wantError(t, "reading", err, syscall.EIO)
+			if before := text[:strings.Index(text, numbered(bad))]; string(data) != before {
+				t.Errorf("got %d bytes before the error, want the %d that are whole", len(data), len(before))
+			}
+			why := cluster.Attr(t, n.Path("log"), "error")
+			match := unreadableRecords.FindStringSubmatch(why)
+			if match == nil || match[1] != strconv.Itoa(bad) {
+				t.Fatalf("the error attribute is %q", why)
+			}
+			last, _ := strconv.Atoi(match[2])
+			cluster.Must(t, errors.Join(appendTo(n.Path("log"), "more"), appendTo(n.Path("other"), " works"), holds(n.Path("other"), "other works")()))
+			cluster.Must(t, holds(n.Path(fmt.Sprint("log@record=", last+1)), text[strings.Index(text, numbered(last+1)):]+"more")())
+			cluster.Must(t, os.Remove(n.Path("log")))
+		})
+	}
+}
+
+func TestANodeWhoseCatalogueIsDamagedGetsItBack(t *testing.T) {
+	t.Parallel()
+	c, text := stoppedWithRecords(t, 3, "--scrub-interval=1s")
+	repaired := flipBit(t, c.Nodes[0], catalogueLog, "other")
+	cluster.Must(t, c.Start())
+	cluster.Must(t, errors.Join(holds(c.Nodes[0].Path("log"), text)(), holds(c.Nodes[0].Path("other"), "other")()))
+	cluster.Eventually(t, repaired)
+}

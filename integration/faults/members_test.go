@@ -1,0 +1,256 @@
+package faults
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+func cli(t *testing.T, n *cluster.Node, args ...string) string {
+	t.Helper()
+	printed, err := n.CLI(args...)
+	cluster.Must(t, err)
+	return printed
+}
+
+func nodesSeenBy(t *testing.T, n *cluster.Node) (nodes []engine.Node) {
+	t.Helper()
+	cluster.Must(t, json.Unmarshal([]byte(cli(t, n, "node", "ls", "--json")), &nodes))
+	return nodes
+}
+
+// awaitVoters waits until the cluster is this many nodes, all up and with a vote in the catalogue.
+func awaitVoters(t *testing.T, via *cluster.Node, count int) {
+	t.Helper()
+	cluster.Eventually(t, func() error {
+		nodes := nodesSeenBy(t, via)
+		if len(nodes) != count || slices.ContainsFunc(nodes, func(n engine.Node) bool { return n.Health != "up" || n.Catalogue == "learner" }) {
+			return fmt.Errorf("the nodes are %+v", nodes)
+		}
+		return nil
+	})
+}
+
+// idleLogs makes logs of a few segments each, half of them closed, and returns their texts by name.
+func idleLogs(t *testing.T, n *cluster.Node, count int) map[string]string {
+	t.Helper()
+	logs := map[string]string{}
+	for i := range count {
+		name := fmt.Sprint("idle", i)
+		for line := range 4 {
+			text := strings.Repeat(fmt.Sprintln(name, line), 500)
+			cluster.Must(t, appendTo(n.Path(name), text))
+			logs[name] += text
+		}
+		if i%2 == 0 {
+			cluster.Must(t, os.Chmod(n.Path(name), 0o444))
+		}
+	}
+	return logs
+}
+
+func awaitAllCopies(t *testing.T, c *cluster.Cluster, via *cluster.Node, logs map[string]string, notOn ...*cluster.Node) {
+	t.Helper()
+	for name, text := range logs {
+		awaitCopies(t, c, via, name, 3, notOn...)
+		cluster.Must(t, holds(via.Path(name), text)())
+	}
+}
+
+func stopAndVerify(t *testing.T, nodes ...*cluster.Node) {
+	t.Helper()
+	for _, n := range nodes {
+		cluster.Must(t, n.Stop())
+		cli(t, n, "verify", n.Data)
+	}
+}
+
+var smallSegments = []string{"--segment-size=8KiB"}
+
+func TestRemoveOneOfFiveAndWipeAnotherUnderLoad(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 5, Args: smallSegments})
+	wiped, removed, n := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	logs, busy := idleLogs(t, n, 20), []string{"a", "b", "c"}
+	for _, name := range busy {
+		makeLog(t, n.Path(name))
+	}
+	l := startLoad(t, c.Nodes[2:], busy...)
+	l.progress()
+
+	cli(t, n, "node", "remove", removed.Name, "--timeout=1m")
+	wantText(t, removed.Wait(), "removed from the cluster")
+	wiped.Kill()
+	cluster.Must(t, errors.Join(wiped.Wipe(), wiped.Start()))
+	awaitAllCopies(t, c, n, logs, removed)
+	l.progress()
+
+	if l.finish(c.Others(removed)); l.failedWrites.Load() > 0 {
+		t.Errorf("%d writes failed", l.failedWrites.Load())
+	}
+	for _, name := range busy {
+		awaitCopies(t, c, wiped, name, 3, removed)
+	}
+	awaitVoters(t, n, 4)
+
+	cluster.Must(t, removed.Launch())
+	wantText(t, removed.Wait(), "removed from the cluster")
+	stopAndVerify(t, c.Others(removed)...)
+}
+
+func TestALostNodeIsRebuiltElsewhereAndCanBeRemoved(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 4, Args: append([]string{"--failure-grace=2s"}, smallSegments...)})
+	lost, n := c.Nodes[0], c.Nodes[1]
+	logs := idleLogs(t, lost, 12)
+	lost.Kill()
+	awaitAllCopies(t, c, n, logs, lost)
+	cli(t, n, "node", "remove", lost.Name, "--timeout=1m")
+	awaitVoters(t, n, 3)
+}
+
+func TestASingleNodeGrowsIntoACluster(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Args: smallSegments})
+	first := c.Nodes[0]
+	logs := idleLogs(t, first, 6)
+	// One log has lost its beginning, and one is archived where only the first node can read it.
+	configure(t, first.Path("idle1"), "retain.records=1")
+	configure(t, first.Path("idle0"), "archive=")
+	cli(t, first, "wait", first.Path("idle0"), "archived", "--timeout=1m")
+	cluster.Eventually(t, cluster.AttrIs(first.Path("idle1"), "first", "2"))
+	logs["idle1"] = logs["idle1"][len(logs["idle1"])/2:]
+	archived := logs["idle0"]
+	delete(logs, "idle0")
+
+	first.Standalone = false
+	cluster.Must(t, first.Restart())
+	for range 2 {
+		_, err := c.Join(first)
+		cluster.Must(t, err)
+	}
+	awaitAllCopies(t, c, first, logs)
+	cluster.Eventually(t, replicated(first.Path("idle0"), 3))
+	awaitVoters(t, first, 3)
+	cluster.Must(t, holds(c.Nodes[2].Path("idle0"), archived)())
+
+	first.Kill()
+	cluster.Must(t, errors.Join(appendTo(c.Nodes[1].Path("idle3"), "more\n"), appendTo(c.Nodes[1].Path("new"), "")))
+	cluster.Must(t, holds(c.Nodes[2].Path("idle3"), logs["idle3"]+"more\n")())
+
+	first.Standalone = true
+	wantText(t, first.Start(), "a member of a cluster")
+}
+
+func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: smallSegments})
+	drained := c.Nodes[0]
+	logs := idleLogs(t, drained, 10)
+	makeLog(t, drained.Path("busy"))
+	_, err := drained.CLI("node", "drain", drained.Name)
+	wantText(t, err, "no other node can take")
+
+	_, err = c.Join(c.Nodes[1])
+	cluster.Must(t, err)
+	l := startLoad(t, c.Nodes[:2], "busy")
+	l.progress()
+	cli(t, drained, "node", "drain", drained.Name, "--timeout=1m")
+	cluster.Must(t, appendTo(drained.Path("later"), "text"))
+	logs["later"] = "text"
+	awaitAllCopies(t, c, drained, logs, drained)
+	if l.finish(c.Nodes); l.failedWrites.Load() > 0 {
+		t.Errorf("%d writes failed", l.failedWrites.Load())
+	}
+	cluster.Eventually(t, func() error {
+		if left := segmentsOf(t, drained, anyLog); len(left) > 0 {
+			return fmt.Errorf("the drained node still has %v", left)
+		}
+		return nil
+	})
+
+	cli(t, drained, "node", "resume", drained.Name)
+	makeLog(t, drained.Path("resumed"))
+	wantText(t, cluster.Attr(t, drained.Path("resumed"), "nodes"), drained.Name)
+}
+
+func TestReplacingANodeDuringAPartitionMakesNoSecondHistory(t *testing.T) {
+	t.Parallel()
+	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
+	w := newNetwork(t, c)
+	cluster.Must(t, c.Start())
+	wiped, stale, current := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	makeLog(t, wiped.Path("log"))
+	l := startLoad(t, c.Nodes, "log")
+	l.progress()
+
+	// Records are now on two nodes only. One of those is wiped, and then can reach only the node that lacks them.
+	cluster.Must(t, w.isolate(stale))
+	l.progress()
+	cluster.Eventually(t, func() error { return appendTo(wiped.Path("made"), "") })
+	wiped.Kill()
+	cluster.Must(t, errors.Join(w.isolate(current), wiped.Wipe(), w.rejoin(stale, wiped), wiped.Launch()))
+	cluster.Must(t, wiped.WaitOutput("refused by "+stale.Name))
+	if err := appendTo(stale.Path("fork"), "x"); err == nil || strings.Contains(wiped.Output(), "tlogfs ready") {
+		t.Fatal("a stale node and an empty one made a quorum")
+	}
+
+	cluster.Must(t, errors.Join(w.heal(), wiped.WaitReady()))
+	l.finish(c.Nodes)
+	awaitCopies(t, c, wiped, "log", 3)
+	awaitCopies(t, c, wiped, "made", 3)
+}
+
+// A wiped majority must wait for an operator, and not found a cluster that has forgotten everything.
+func TestAWipedMajorityDoesNotStartAfresh(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3})
+	cluster.Must(t, appendTo(c.Nodes[2].Path("log"), "kept\n"))
+	awaitCopies(t, c, c.Nodes[2], "log", 3)
+	for _, n := range c.Nodes[:2] {
+		n.Kill()
+	}
+	for _, n := range c.Nodes[:2] {
+		cluster.Must(t, errors.Join(n.Wipe(), n.Launch()))
+	}
+	for _, n := range c.Nodes[:2] {
+		cluster.Must(t, n.WaitOutput("no quorum"))
+		if strings.Contains(n.Output(), "tlogfs ready") {
+			t.Fatalf("%s has started", n.Name)
+		}
+	}
+	cluster.Must(t, holds(c.Nodes[2].Path("log@local"), "kept\n")())
+}
+
+func TestAReplicaBehindATrimCatchesUp(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: smallSegments})
+	away, n := c.Nodes[0], c.Nodes[1]
+	makeLog(t, n.Path("log"), "retain.records=10")
+	awaitCopies(t, c, n, "log", 3)
+	cluster.Must(t, away.Stop())
+	for i := range 100 {
+		cluster.Must(t, appendTo(n.Path("log"), strings.Repeat(fmt.Sprintln(i), 500)))
+	}
+	awaitFewSegments := func(n *cluster.Node) {
+		cluster.Eventually(t, func() error {
+			if segments := segmentsOf(t, n, anyLog); len(segments) > 4 {
+				return fmt.Errorf("%s has %d segments", n.Name, len(segments))
+			}
+			return nil
+		})
+	}
+	awaitFewSegments(n)
+	awaitFewSegments(c.Nodes[2])
+	cluster.Must(t, away.Start())
+	awaitCopies(t, c, n, "log", 3)
+	awaitFewSegments(away)
+	stopAndVerify(t, away)
+}
