@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
 )
@@ -57,6 +59,8 @@ func (t *TLS) accept() {
 	config := t.identity.ServerConfig()
 	config.NextProtos = []string{peerProtocol, "h2"}
 	slots := make(chan struct{}, maxHandshakes)
+	// A node with a wrong certificate dials ten times a second.
+	warnings := rate.NewLimiter(rate.Every(10*time.Second), 10)
 	for {
 		conn, err := t.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -71,7 +75,9 @@ func (t *TLS) accept() {
 		go func() {
 			defer func() { <-slots }()
 			if err := t.sort(tlsconn.Server(conn, config)); err != nil {
-				t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
+				if warnings.Allow() {
+					t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
+				}
 				_ = conn.Close()
 			}
 		}()
