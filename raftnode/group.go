@@ -132,6 +132,9 @@ func (g *Group) load(genesis *Genesis) {
 	if genesis != nil && g.last == 0 {
 		g.found(genesis)
 	}
+	if len(g.members.Voters) == 1 && g.applied < g.last {
+		g.needLeader() // no other node will come to say that the rest is committed
+	}
 	g.advance()
 }
 
