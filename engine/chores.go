@@ -150,6 +150,8 @@ func (e *Engine) doChores(log ID) (again bool) {
 	if err != nil {
 		return state != nil || g != nil && g.Err() != nil && entry.Placement.On(e.identity.Node) != 0
 	}
+	// After a crash the state may lack its last changes, and chores with them, until a leader has committed them again.
+	unsure := g.Leader() == 0 && g.Status().Unapplied && !e.leads(g)
 	if hasSegmentsToDrop(state, g.Log()) {
 		e.start(task{log: log, kind: dropTask}, e.chores.workers, func(ctx context.Context) { e.dropSegments(ctx, g, state) })
 	}
@@ -167,7 +169,7 @@ func (e *Engine) doChores(log ID) (again bool) {
 			}
 		}
 	}
-	return resize || hasChores(state, g.Log())
+	return unsure || resize || hasChores(state, g.Log())
 }
 
 // leads reports whether this node leads a log, and sees to an election if it knows no leader. That
