@@ -30,12 +30,12 @@ mutant() {
 }
 
 mutant "no sync before an ack" tlog/store.go \
-	'err = s.failIf(file.Sync())' 'err = nil' 'lost'
+	'err = s.failIf(file.Sync())' 'err = nil' 'lost|diverged'
 mutant "no deduplication" engine/logstate/machine.go \
 	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
-mutant "no read barrier on a log" engine/stat.go \
-	'err = e.barrier(ctx, log)' 'err = nil' 'not linearizable'
-mutant "no read barrier on the catalogue" engine/engine.go \
-	'return e.barrier(ctx, raftnode.SystemGroup)' 'return nil' 'not linearizable'
+mutant "no read barrier" raftnode/barrier.go \
+	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; true {' 'not linearizable'
+mutant "no read barrier on a log's leader" raftnode/barrier.go \
+	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; g.ready && (len(g.members.Voters) == 1 || g.ID() != SystemGroup) {' 'not linearizable'
 
 ((survivors == 0))

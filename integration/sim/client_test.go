@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func (c *client) work(end time.Time) {
 	}
 	// Every client of a run draws from the same choices.
 	actions := append(someOf(c.run.dice("workload"), []weighted{
-		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtEnd)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {5, onLog(c.consume)},
+		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtEnd)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {2, onLog(c.readBytes)}, {5, onLog(c.consume)},
 		{1, onLog(c.closeLog)}, {2, onLog(c.rotate)}, {2, onLog(c.retain)}, {1, onLog(c.archive)},
 		{2, c.rename}, {2, c.remove}, {2, c.lookup}, {1, func() { _, _ = c.list() }},
 	}), c.create, c.create, c.create)
@@ -125,6 +126,24 @@ func (c *client) read(log engine.ID) {
 }
 
 func (c *client) follow(log engine.ID) { _, _ = c.readView(log, engine.View{End: true, Follow: true}) }
+
+// readBytes reads by offset, as the mount does, a record that someone has read before.
+func (c *client) readBytes(log engine.ID) {
+	var want tlog.Record
+	c.history.with(log, func(l *logHistory) { want = l.records[c.dice.Uint64N(l.unread+1)] })
+	got := make([]byte, len(want.Data))
+	_, err := c.onLog(fmt.Sprint("read at ", want.Offset, " of"), log, func(ctx context.Context, e *engine.Engine) error {
+		file, err := e.OpenFile(ctx, root, log)
+		if err == nil {
+			_, err = file.ReadAt(ctx, got, want.Offset)
+			file.Close()
+		}
+		return err
+	})
+	if errors.Is(err, io.EOF) || err == nil && !bytes.Equal(got, want.Data) {
+		c.fail("diverged: log %d had %.20q at offset %d, and now %.20q: %v", log, want.Data, want.Offset, got, err)
+	}
+}
 
 // readView reads to the end or, if the view follows, for a moment. It returns the number of the record after the last.
 func (c *client) readView(log engine.ID, view engine.View) (next uint64, err error) {

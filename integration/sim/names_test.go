@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/anishathalye/porcupine"
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
 // name is one of the few names in the root directory, so that clients meet.
@@ -176,6 +179,15 @@ func (c *client) rotate(log engine.ID) {
 	if err == nil {
 		c.history.reached(log, when, logstate.Closed)
 		_, _ = c.list()
+	}
+}
+
+func (c *client) churnCatalog(end time.Time) {
+	change := meta.XattrChange{Name: "user.filler", Value: strings.Repeat("x", 30_000)}
+	for left := 120; left > 0 && time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+		if c.move() && c.via.engine.ChangeXattr(c.via.ctx, root, engine.Root, change) == nil {
+			left--
+		}
 	}
 }
 

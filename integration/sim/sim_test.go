@@ -24,7 +24,7 @@ func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	count := *seedCount
 	if count == 0 {
-		if count = 150; testing.Short() {
+		if count = 400; testing.Short() {
 			count = 12
 		}
 	}
@@ -39,8 +39,10 @@ type plan struct {
 	Replicas          int
 	// Ruin is the one way in which a run may destroy a node's data. The promise
 	// needs a majority's copies, so such a run never lets a log go below three.
-	Ruin         ruin
-	Pipelined    bool
+	Ruin      ruin
+	Pipelined bool
+	// BusyCatalog changes the catalogue enough for it to trim itself, so that nodes catch up from its checkpoints.
+	BusyCatalog  bool
 	FailureGrace time.Duration
 	WriteTimeout time.Duration
 	SegmentBytes int64
@@ -67,6 +69,7 @@ func choosePlan(r dice) plan {
 	if p.Founders > 1 {
 		p.Ruin = pick(r, noRuin, noRuin, rot, wipe)
 	}
+	p.BusyCatalog = r.oneIn(20)
 	if p.Founders == 5 && r.oneIn(4) {
 		p.Replicas = 5
 	}
@@ -131,6 +134,9 @@ func (r *run) storm() {
 	end := time.Now().Add(r.Length)
 	for i := range 5 {
 		actors.Go(func() { r.newClient(i).work(end) })
+	}
+	if r.BusyCatalog {
+		actors.Go(func() { r.newClient(5).churnCatalog(end) })
 	}
 	r.injectFaults(end)
 	r.endFaults()
