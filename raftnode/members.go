@@ -38,6 +38,12 @@ func (g *Group) Members() (members Members) {
 	return members
 }
 
+// Votes reports whether this replica has a vote, as far as it knows.
+func (g *Group) Votes() (votes bool) {
+	g.run(func() { votes = g.canElect() })
+	return votes
+}
+
 // chooseSpares picks the followers that a majority can do without, the slowest
 // first. Their appends may wait a moment, so that many share a message and a sync.
 func (g *Group) chooseSpares() {
@@ -49,12 +55,6 @@ func (g *Group) chooseSpares() {
 	})
 	able := slices.SortedFunc(maps.Keys(match), func(a, b ReplicaID) int { return cmp.Or(cmp.Compare(match[b], match[a]), cmp.Compare(a, b)) })
 	g.spare = able[min(len(able), len(g.members.Voters)/2):]
-}
-
-// Votes reports whether this replica has a vote, as far as it knows.
-func (g *Group) Votes() (votes bool) {
-	g.run(func() { votes = g.canElect() })
-	return votes
 }
 
 // DropBefore deletes the segments before the checkpoint at index, once that has been applied.
@@ -93,17 +93,14 @@ func (g *Group) Reconcile(want Members) (reached bool) {
 		case replica == g.self():
 			g.handOff()
 		default:
-			if g.raft.ProposeConfChange(singleChange(kind, replica)) == nil {
+			change := &raftpb.ConfChangeV2{Changes: []*raftpb.ConfChangeSingle{{Type: kind.Enum(), NodeId: new(uint64(replica))}}}
+			if g.raft.ProposeConfChange(change) == nil {
 				g.configIndex = g.last + 1
 			}
 		}
 	})
 	// The caller may now delete the replicas that have left. A restart that forgot they had would wait for their votes.
 	return reached && (!save || g.log.Flush() == nil)
-}
-
-func singleChange(kind raftpb.ConfChangeType, replica ReplicaID) *raftpb.ConfChangeV2 {
-	return &raftpb.ConfChangeV2{Changes: []*raftpb.ConfChangeSingle{{Type: kind.Enum(), NodeId: new(uint64(replica))}}}
 }
 
 func (g *Group) nextChange(want Members) (kind raftpb.ConfChangeType, replica ReplicaID, waiting bool) {
