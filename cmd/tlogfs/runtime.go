@@ -16,6 +16,10 @@ func tuneRuntime() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	}
+}
+
+// tuneCollector suits every command: a short one ends with no collection at all.
+func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
 		ballast = make([]byte, 24<<20)
 	}

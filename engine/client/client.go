@@ -93,7 +93,7 @@ func (config Config) transport() (addresses []string, options []grpc.DialOption,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // the dialer sees to TLS
 		grpc.WithStaticStreamWindowSize(pb.StreamWindowBytes),
 		grpc.WithStaticConnWindowSize(pb.ConnWindowBytes),
-		grpc.WithWriteBufferSize(pb.BufferBytes),
+		grpc.WithWriteBufferSize(pb.BufferBytes), grpc.WithReadBufferSize(pb.BufferBytes),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxMessageBytes), grpc.ForceCodecV2(pb.Codec{})),
 		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: attemptTimeout}),

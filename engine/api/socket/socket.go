@@ -35,7 +35,15 @@ func withAddress[T any](path string, use func(address string) (T, error)) (none 
 
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
-	return withAddress(path, func(address string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", address) })
+	return withAddress(path, func(address string) (net.Conn, error) { return widen(new(net.Dialer).DialContext(ctx, "unix", address)) })
+}
+
+// widen lets a whole batch be written before the other end has to run. Unlike TCP's, this buffer does not grow by itself.
+func widen(conn net.Conn, err error) (net.Conn, error) {
+	if err == nil {
+		_ = conn.(*net.UnixConn).SetWriteBuffer(1 << 20) // a smaller one is only slower
+	}
+	return conn, err
 }
 
 // Listen makes a socket for its owner only, in place of any that a killed process
@@ -63,6 +71,8 @@ type listener struct {
 	net.Listener
 	path string
 }
+
+func (l listener) Accept() (net.Conn, error) { return widen(l.Listener.Accept()) }
 
 func (l listener) Close() error {
 	if err := l.Listener.Close(); err != nil {
