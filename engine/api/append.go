@@ -32,6 +32,9 @@ type started struct {
 }
 
 func (s *service) start(ctx context.Context, w *engine.Writer, r *pb.AppendRequest) started {
+	if r.Entries() > pb.MaxBatchEntries {
+		return started{err: errcode.TooLarge.New("a batch may have %d entries; pack more records into runs", pb.MaxBatchEntries)}
+	}
 	runs := r.Runs
 	if plain := len(r.Texts) + len(r.Records); plain > 0 {
 		if len(runs) > 0 || len(r.Texts) > 0 && len(r.Records) > 0 || r.Verbatim {
@@ -101,7 +104,7 @@ func (s *service) Produce(stream pb.Tlogfs_ProduceServer) error {
 		return err
 	}
 	defer w.Close(ctx)
-	if len(first.Texts)+len(first.Records)+len(first.Runs) == 0 {
+	if first.Entries() == 0 {
 		if err := stream.Send(&pb.AppendResponse{Id: uint64(w.Log()), Next: w.Opened().Next.Record}); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"io"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -10,8 +11,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// maxRecordsPerResponse keeps a response of tiny records within the 4 MiB that gRPC clients accept by default.
-const maxRecordsPerResponse = 4096
+// maxEntriesPerResponse keeps a response of tiny records within the 4 MiB that gRPC clients accept by default.
+const maxEntriesPerResponse = 4096
 
 // PackRuns returns runs as the API carries them, sharing their memory.
 func PackRuns(runs []tlog.Run) []*pb.Run { return each(runs, packRun) }
@@ -69,7 +70,7 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 		var runs []tlog.Run
 		switch runs, err = reader.NextRuns(ctx); {
 		case err == nil && r.Packed:
-			err = stream.Send(&pb.ReadResponse{Next: reader.Position().Record, Runs: PackRuns(runs)})
+			err = sendRuns(stream, runs)
 		case err == nil:
 			err = sendRecords(stream, runs)
 		case errors.Is(err, io.EOF) && r.Follow:
@@ -77,6 +78,15 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 		}
 	}
 	return ignoreEOF(err)
+}
+
+func sendRuns(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {
+	for some := range slices.Chunk(runs, maxEntriesPerResponse) {
+		if err := stream.Send(&pb.ReadResponse{Next: some[len(some)-1].End().Record, Runs: PackRuns(some)}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func sendRecords(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {
@@ -90,7 +100,7 @@ func sendRecords(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {
 				record.Content = &pb.Record_Data{Data: r.Data}
 			}
 			response.Records, response.Next = append(response.Records, record), r.Record+1
-			if len(response.Records) == maxRecordsPerResponse || response.Next == end {
+			if len(response.Records) == maxEntriesPerResponse || response.Next == end {
 				if err := stream.Send(response); err != nil {
 					return err
 				}

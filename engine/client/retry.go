@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/tlogfs/tlogfs/engine/api/pb"
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -40,6 +42,8 @@ type trial struct {
 	node   *node
 	began  time.Time
 	pause  time.Duration
+	// timeouts counts the attempts that got no answer in time. When every node has had one, the link may be slow.
+	timeouts int
 	// gaveUp holds the nodes that have themselves waited for a quorum in vain.
 	gaveUp map[*node]bool
 }
@@ -48,7 +52,13 @@ func (c *Client) newTrial() trial {
 	return trial{client: c, node: c.current.Load(), began: time.Now()}
 }
 
-func (t *trial) progressed() { t.began, t.pause, t.gaveUp = time.Now(), 0, nil }
+func (t *trial) progressed() {
+	now := time.Now()
+	if now.Sub(t.began) < attemptTimeout {
+		t.timeouts = 0
+	}
+	t.began, t.pause, t.gaveUp = now, 0, nil
+}
 
 // patience is how long to wait for this attempt's answer.
 func (t *trial) patience() time.Duration {
@@ -57,7 +67,7 @@ func (t *trial) patience() time.Duration {
 		patience = t.client.timeout - time.Since(t.began)
 	}
 	if len(t.client.nodes) > 1 {
-		patience = min(patience, attemptTimeout)
+		patience = min(patience, attemptTimeout<<min(t.timeouts/len(t.client.nodes), 4))
 	}
 	return patience
 }
@@ -82,6 +92,9 @@ func (t *trial) failed(ctx context.Context, rpcError error) error {
 		if t.gaveUp[failed] = true; len(t.gaveUp) == len(c.nodes) && c.timeout > 0 {
 			return err
 		}
+	}
+	if code := status.Code(rpcError); code == codes.Canceled || code == codes.DeadlineExceeded {
+		t.timeouts, err.Message = t.timeouts+1, "timed out"
 	}
 	t.node = failed.next
 	c.current.CompareAndSwap(failed, failed.next)

@@ -20,6 +20,7 @@ func (l *link) copy(ctx context.Context, rest func(idle time.Duration) bool) (er
 	defer l.explain(&err)
 	if err = l.catchUp(ctx, rest); errors.Is(err, errcode.Deleted) {
 		// Deleting closes, and the pointer allows it only once all is copied.
+		l.Logger.Info("closing, as the source has been deleted", "target", l.path)
 		err = targetError(l.Target.ID(l.target).CloseLog(ctx))
 		l.finished = err == nil
 	}

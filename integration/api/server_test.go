@@ -101,6 +101,7 @@ func TestPlainGRPC(t *testing.T) {
 			{&pb.AppendRequest{Path: "log", Texts: []string{"a"}, IfNext: new(uint64)}, codes.Aborted, "next record is 1"},
 			{&pb.AppendRequest{Path: "log", Runs: []*pb.Run{{Count: 1, Sizes: []byte{9}, Data: []byte("a")}}}, codes.InvalidArgument, "sizes"},
 			{&pb.AppendRequest{Path: "log", Records: [][]byte{make([]byte, pb.MaxRecordBytes+1)}}, codes.ResourceExhausted, "1044480"},
+			{&pb.AppendRequest{Path: "log", Texts: make([]string, 1_000_000)}, codes.ResourceExhausted, "65536 entries"},
 			{&pb.AppendRequest{Path: "log", Records: [][]byte{make([]byte, pb.MaxMessageBytes)}}, codes.ResourceExhausted, "larger than max"},
 		} {
 			_, err := rpc.Append(ctx, bad.request)

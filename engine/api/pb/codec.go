@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -38,8 +39,32 @@ func (Codec) Unmarshal(data mem.BufferSlice, value any) error {
 	}
 	buffer := data.MaterializeToBuffer(&buffers)
 	defer buffer.Free()
-	return proto.Unmarshal(buffer.ReadOnlyData(), message)
+	encoded := buffer.ReadOnlyData()
+	if _, isBatch := message.(*AppendRequest); isBatch {
+		encoded = cutBatch(encoded)
+	}
+	return proto.Unmarshal(encoded, message)
 }
+
+// cutBatch ends an AppendRequest at its first entry too many, which is enough to
+// have it refused. Millions of empty entries would take a gigabyte once decoded.
+func cutBatch(encoded []byte) []byte {
+	const firstEntryField, lastEntryField = 5, 7 // texts, records and runs
+	rest := encoded
+	for entries := 0; entries <= MaxBatchEntries; {
+		field, kind, n := protowire.ConsumeField(rest)
+		if n < 0 {
+			return encoded
+		}
+		if rest = rest[n:]; kind == protowire.BytesType && firstEntryField <= field && field <= lastEntryField {
+			entries++
+		}
+	}
+	return encoded[:len(encoded)-len(rest)]
+}
+
+// Entries counts the request's texts, records and runs.
+func (r *AppendRequest) Entries() int { return len(r.Texts) + len(r.Records) + len(r.Runs) }
 
 // bufferPool has a pool for each power of two. Its buffers are not cleared: both users fill them whole.
 type bufferPool [bits.UintSize]sync.Pool

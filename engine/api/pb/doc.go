@@ -12,6 +12,8 @@ const (
 	MaxBatchBytes = 4 << 20
 	// MaxMessageBytes leaves room for a batch that is a little too large to be refused in plain words.
 	MaxMessageBytes = 2 * MaxBatchBytes
+	// MaxBatchEntries bounds the texts, records or runs in one request. A run may hold any number of records.
+	MaxBatchEntries = 1 << 16
 	// BatchWindow is how many of a producer's batches may be unanswered.
 	BatchWindow = 8
 )

@@ -35,7 +35,9 @@ func withAddress[T any](path string, use func(address string) (T, error)) (none 
 
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
-	return withAddress(path, func(address string) (net.Conn, error) { return widen(new(net.Dialer).DialContext(ctx, "unix", address)) })
+	return withAddress(path, func(address string) (net.Conn, error) {
+		return widen(new(net.Dialer).DialContext(ctx, "unix", address))
+	})
 }
 
 // widen lets a whole batch be written before the other end has to run. Unlike TCP's, this buffer does not grow by itself.
