@@ -317,7 +317,9 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 			must(proto.Unmarshal(e.Data, &change))
 			g.members, g.membersUnsaved = membersOf(g.raft.ApplyConfChange(&change)), true
 		case len(e.Data) > 0:
-			if _, checkpoint := entry.Checkpoint(); !checkpoint {
+			if _, checkpoint := entry.Checkpoint(); checkpoint {
+				g.applyCheckpoint(entry)
+			} else {
 				var err error
 				result, err = g.machine.Apply(e.Data)
 				must(err)

@@ -38,6 +38,7 @@ for system in $("${command[@]}" -list-systems "$@" 2>/dev/null); do
 	nats) install_nats ;;
 	redis) conda_install redis-server 8.8.0 redis-server ;;
 	kafka) install_kafka ;;
+	minio) scripts/stores.sh ;;
 	esac
 done
 exec "${command[@]}" "$@"

@@ -24,7 +24,7 @@ func groups() []group {
 	return []group{
 		{"speed", "Beside other systems", speedRows()},
 		{"everyday", "Everyday work", everydayRows()},
-		{"scale", "Pipelining and failover", []row{pipelinedRow(), failoverRow()}},
+		{"scale", "Pipelining, failover and archives", []row{pipelinedRow(), failoverRow(), minioRow()}},
 		{"long", "Scale", []row{idleRow(), segmentsRow(), lookupRow(), bigLogRow()}},
 	}
 }
