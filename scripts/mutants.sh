@@ -18,10 +18,10 @@ mutant() {
 	printf '%s\n' "${source/"$text"/"$replacement"}" >"$work/mutant.go"
 	printf '{"Replace": {"%s": "%s"}}\n' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
 	go test -overlay "$work/overlay.json" -c -o "$work/sim" ./integration/sim
-	for ((first = 1; first <= 1000; first += 10)); do
+	for ((first = 1; first <= 1000; first += 5)); do
 		# A failure of another kind, such as a panic, would not show that the right check works.
-		if ! "$work/sim" -first "$first" -seeds 10 >"$work/output" 2>&1 && caught=$(grep -E -m 1 "^ *($complaints): " "$work/output"); then
-			echo "$name: caught within $((first + 9)) seeds: ${caught#"${caught%%[! ]*}"}"
+		if ! "$work/sim" -first "$first" -seeds 5 -patience 3s >"$work/output" 2>&1 && caught=$(grep -E -m 1 "^ *($complaints): " "$work/output"); then
+			echo "$name: caught within $((first + 4)) seeds: ${caught#"${caught%%[! ]*}"}"
 			return
 		fi
 	done

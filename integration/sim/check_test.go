@@ -33,7 +33,8 @@ type checker struct {
 }
 
 func (h *history) check(fail func(string, ...any)) {
-	c := checker{h, fail, map[*appendOp]place{}}
+	failed := false
+	c := checker{h, func(format string, args ...any) { failed = true; fail(format, args...) }, map[*appendOp]place{}}
 	for _, op := range h.appends {
 		if op.told != nil {
 			c.places[op] = place{op.log, *op.told}
@@ -46,9 +47,15 @@ func (h *history) check(fail func(string, ...any)) {
 	for _, op := range h.appends {
 		c.checkAppend(op)
 	}
+	if failed { // and porcupine could take long to say so again
+		return
+	}
 	for _, log := range h.ids {
 		c.checkLog(log)
 		c.linearizable(fmt.Sprint("the pointer of log ", log), pointerModel, h.logs[log].pointer)
+	}
+	if failed {
+		return
 	}
 	created := map[engine.ID]bool{}
 	for _, operation := range h.names {

@@ -13,12 +13,9 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// patience is how long a healed cluster may take over any one step. It allows for two rounds of the slowest upkeep.
-const patience = 90 * time.Second
-
 // eventually reports whether try came to succeed.
 func (r *run) eventually(what string, try func() error) bool {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(*patience)
 	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, 5*time.Second) {
 		err := try()
 		if err == nil {
