@@ -75,10 +75,10 @@ func stoppedWithRecords(t *testing.T, nodes int, args ...string) (c *cluster.Clu
 	t.Helper()
 	c = cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=32KiB")})
 	for i := range numberedRecords {
-		cluster.Must(t, appendTo(c.Nodes[0].Path("log"), numbered(i)))
+		cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), numbered(i)))
 		text += numbered(i)
 	}
-	cluster.Must(t, appendTo(c.Nodes[0].Path("other"), "other"))
+	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("other"), "other"))
 	awaitCopies(t, c, c.Nodes[0], "log", nodes)
 	awaitCopies(t, c, c.Nodes[0], "other", nodes)
 	for _, n := range c.Nodes {
@@ -98,7 +98,7 @@ func TestAReadRepairsDamageUnnoticed(t *testing.T) {
 	cluster.Must(t, c.Start())
 	for i, n := range c.Nodes {
 		cluster.Eventually(t, func() error {
-			cluster.Must(t, holds(n.Path("log"), text)())
+			cluster.Must(t, cluster.Holds(n.Path("log"), text)())
 			return repairs[i]()
 		})
 	}
@@ -133,12 +133,12 @@ func TestADamagedReplicaThatIsFavouredLosesNothing(t *testing.T) {
 			t.Parallel()
 			c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
 			damaged, stale, whole := c.Nodes[0], c.Nodes[1], c.Nodes[2]
-			cluster.Must(t, appendTo(damaged.Path("log"), "first\n"))
+			cluster.Must(t, cluster.AppendTo(damaged.Path("log"), "first\n"))
 			awaitCopies(t, c, damaged, "log", 3)
 			cluster.Must(t, stale.Stop())
 			// A write this large goes to its segment alone, and not through the journal.
 			last := strings.Repeat("the last record ", 32<<10)
-			cluster.Must(t, appendTo(damaged.Path("log"), last))
+			cluster.Must(t, cluster.AppendTo(damaged.Path("log"), last))
 			if whole.Kill(); stop == "killed" {
 				damaged.Kill()
 			} else {
@@ -149,14 +149,14 @@ func TestADamagedReplicaThatIsFavouredLosesNothing(t *testing.T) {
 			// These two are a majority, and neither can read the last record.
 			cluster.Must(t, errors.Join(stale.Launch(), damaged.Start(), stale.WaitReady()))
 			for _, n := range []*cluster.Node{damaged, stale} {
-				_, err := readAll(n.Path("log"))
-				wantError(t, "reading on "+n.Name, err, syscall.EIO)
+				_, err := os.ReadFile(n.Path("log"))
+				cluster.WantError(t, "reading on "+n.Name, err, syscall.EIO)
 			}
 			cluster.Must(t, whole.Start())
 			for _, n := range c.Nodes {
-				cluster.Eventually(t, holds(n.Path("log"), "first\n"+last))
+				cluster.Eventually(t, cluster.Holds(n.Path("log"), "first\n"+last))
 			}
-			cluster.Must(t, appendTo(damaged.Path("log"), "more\n"))
+			cluster.Must(t, cluster.AppendTo(damaged.Path("log"), "more\n"))
 			awaitCopies(t, c, damaged, "log", 3)
 			cluster.Eventually(t, repaired)
 			stopAndVerify(t, c.Nodes...)
@@ -174,19 +174,19 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 			const bad = 40
 			c, text := stoppedWithRecords(t, nodes)
 			n := c.Nodes[0]
-			wantText(t, cli(t, n, "verify", n.Data), "checked 2 logs")
+			cluster.WantText(t, n.MustCLI(t, "verify", n.Data), "checked 2 logs")
 			for _, n := range c.Nodes {
 				flipBit(t, n, anyLog, numbered(bad))
 			}
 			printed, err := n.CLI("verify", n.Data)
-			wantText(t, err, "found 1 problem")
-			wantText(t, printed, fmt.Sprintf(`log": records %d to`, bad))
+			cluster.WantText(t, err, "found 1 problem")
+			cluster.WantText(t, printed, fmt.Sprintf(`log": records %d to`, bad))
 
 			cluster.Must(t, c.Start())
 			_, err = n.CLI("verify", n.Data)
-			wantText(t, err, "in use")
-			data, err := readAll(n.Path("log"))
-			wantError(t, "reading", err, syscall.EIO)
+			cluster.WantText(t, err, "in use")
+			data, err := os.ReadFile(n.Path("log"))
+			cluster.WantError(t, "reading", err, syscall.EIO)
 			if before := text[:strings.Index(text, numbered(bad))]; string(data) != before {
 				t.Errorf("got %d bytes before the error, want the %d that are whole", len(data), len(before))
 			}
@@ -196,8 +196,8 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 				t.Fatalf("the error attribute is %q", why)
 			}
 			last, _ := strconv.Atoi(match[2])
-			cluster.Must(t, errors.Join(appendTo(n.Path("log"), "more"), appendTo(n.Path("other"), " works"), holds(n.Path("other"), "other works")()))
-			cluster.Must(t, holds(n.Path(fmt.Sprint("log@record=", last+1)), text[strings.Index(text, numbered(last+1)):]+"more")())
+			cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), "more"), cluster.AppendTo(n.Path("other"), " works"), cluster.Holds(n.Path("other"), "other works")()))
+			cluster.Must(t, cluster.Holds(n.Path(fmt.Sprint("log@record=", last+1)), text[strings.Index(text, numbered(last+1)):]+"more")())
 			cluster.Must(t, os.Remove(n.Path("log")))
 		})
 	}
@@ -208,6 +208,6 @@ func TestANodeWhoseCatalogueIsDamagedGetsItBack(t *testing.T) {
 	c, text := stoppedWithRecords(t, 3, "--scrub-interval=1s")
 	repaired := flipBit(t, c.Nodes[0], catalogueLog, "other")
 	cluster.Must(t, c.Start())
-	cluster.Must(t, errors.Join(holds(c.Nodes[0].Path("log"), text)(), holds(c.Nodes[0].Path("other"), "other")()))
+	cluster.Must(t, errors.Join(cluster.Holds(c.Nodes[0].Path("log"), text)(), cluster.Holds(c.Nodes[0].Path("other"), "other")()))
 	cluster.Eventually(t, repaired)
 }

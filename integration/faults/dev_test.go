@@ -34,18 +34,18 @@ func TestDevRunsAClusterThatKeepsItsData(t *testing.T) {
 	}
 
 	dev := start()
-	cluster.Must(t, errors.Join(appendTo(path(1, "app.log"), "one\n"), holds(path(2, "app.log"), "one\n")()))
+	cluster.Must(t, errors.Join(cluster.AppendTo(path(1, "app.log"), "one\n"), cluster.Holds(path(2, "app.log"), "one\n")()))
 	pid, err := strconv.Atoi(regexp.MustCompile(`n1: process (\d+)`).FindStringSubmatch(dev.Output())[1])
 	cluster.Must(t, err)
 	cluster.Must(t, errors.Join(syscall.Kill(pid, syscall.SIGKILL), dev.WaitOutput("n1 has stopped")))
-	cluster.Must(t, errors.Join(appendTo(path(2, "app.log"), "two\n"), os.Chmod(path(3, "app.log"), 0o444)))
-	configure(t, path(3, "app.log"), "archive=")
+	cluster.Must(t, errors.Join(cluster.AppendTo(path(2, "app.log"), "two\n"), os.Chmod(path(3, "app.log"), 0o444)))
+	cluster.SetAttrs(t, path(3, "app.log"), "archive=")
 	cluster.Eventually(t, cluster.AttrIs(path(2, "app.log"), "state", "archived"))
-	wantText(t, cluster.Attr(t, path(2, "app.log"), "archived-to"), filepath.Join(dir, "archive"))
+	cluster.WantText(t, cluster.Attr(t, path(2, "app.log"), "archived-to"), filepath.Join(dir, "archive"))
 	cluster.Must(t, dev.Stop())
 	_, err = os.Stat(path(2, "app.log"))
-	wantError(t, "after stopping", err, os.ErrNotExist)
+	cluster.WantError(t, "after stopping", err, os.ErrNotExist)
 
 	start()
-	cluster.Must(t, holds(path(1, "app.log"), "one\ntwo\n")())
+	cluster.Must(t, cluster.Holds(path(1, "app.log"), "one\ntwo\n")())
 }

@@ -57,7 +57,7 @@ func (w *lineWriter) resume(path string, deaths int64) error {
 	if _, err := file.WriteString("-\n"); err != nil {
 		return err
 	}
-	data, err := readAll(path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func TestWritersOutliveLeaders(t *testing.T) {
 	}
 	running.Wait()
 
-	data, err := readAll(c.Nodes[0].Path("log"))
+	data, err := os.ReadFile(c.Nodes[0].Path("log"))
 	cluster.Must(t, err)
 	next := map[string]int64{}
 	for line := range strings.Lines(string(data)) {
@@ -121,7 +121,7 @@ func TestWritersOutliveLeaders(t *testing.T) {
 		next[name]++
 	}
 	for n, w := range writers {
-		cluster.Must(t, holds(n.Path("log"), string(data))())
+		cluster.Must(t, cluster.Holds(n.Path("log"), string(data))())
 		if t.Logf("the longest write on %s took %v", n.Name, w.longest); next[n.Name] != int64(*linesEach) || w.longest > resumeWithin {
 			t.Errorf("%s has %d lines in the log, and waited up to %v", n.Name, next[n.Name], w.longest)
 		}
@@ -133,17 +133,17 @@ func TestWritesResumeWhenTheLeaderVanishes(t *testing.T) {
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3})
 	w := newNetwork(t, c)
 	cluster.Must(t, c.Start())
-	cluster.Must(t, appendTo(c.Nodes[0].Path("log"), "before\n"))
+	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "before\n"))
 	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
 	began := time.Now()
 	cluster.Must(t, w.isolate(leader))
 	leader.Kill()
-	cluster.Must(t, appendTo(c.Others(leader)[0].Path("log"), "after\n"))
+	cluster.Must(t, cluster.AppendTo(c.Others(leader)[0].Path("log"), "after\n"))
 	took := time.Since(began)
 	if t.Logf("the write took %v", took); took > resumeWithin {
 		t.Error("that is too long")
 	}
-	cluster.Must(t, holds(c.Others(leader)[1].Path("log"), "before\nafter\n")())
+	cluster.Must(t, cluster.Holds(c.Others(leader)[1].Path("log"), "before\nafter\n")())
 }
 
 func TestOneCopyWhenTheReplyIsLostAndTheLeaderDies(t *testing.T) {
@@ -151,11 +151,11 @@ func TestOneCopyWhenTheReplyIsLostAndTheLeaderDies(t *testing.T) {
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3})
 	w := newNetwork(t, c)
 	cluster.Must(t, c.Start())
-	cluster.Must(t, appendTo(c.Nodes[0].Path("log"), "first\n"))
+	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "first\n"))
 	awaitCopies(t, c, c.Nodes[0], "log", 3)
 	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
 	writer, witness := c.Others(leader)[0], c.Others(leader)[1]
-	file, err := openToAppend(writer.Path("log"))
+	file, err := cluster.OpenToAppend(writer.Path("log"))
 	cluster.Must(t, err)
 	defer file.Close()
 
@@ -163,12 +163,12 @@ func TestOneCopyWhenTheReplyIsLostAndTheLeaderDies(t *testing.T) {
 	var writeErr error
 	var writing sync.WaitGroup
 	writing.Go(func() { _, writeErr = file.WriteString("once\n") })
-	cluster.Eventually(t, holds(witness.Path("log"), "first\nonce\n"))
+	cluster.Eventually(t, cluster.Holds(witness.Path("log"), "first\nonce\n"))
 	leader.Kill()
 	writing.Wait()
-	cluster.Must(t, errors.Join(writeErr, w.heal(), leader.Start(), appendTo(leader.Path("log"), "last\n")))
+	cluster.Must(t, errors.Join(writeErr, w.heal(), leader.Start(), cluster.AppendTo(leader.Path("log"), "last\n")))
 	for _, n := range c.Nodes {
-		cluster.Must(t, holds(n.Path("log"), "first\nonce\nlast\n")())
+		cluster.Must(t, cluster.Holds(n.Path("log"), "first\nonce\nlast\n")())
 	}
 }
 
@@ -229,7 +229,7 @@ func TestTailAndInotifySeeOtherNodesThroughAFailover(t *testing.T) {
 		if i == 100 {
 			leader.Kill()
 		}
-		cluster.Must(t, appendTo(survivors[0].Path("log"), string(record(i))))
+		cluster.Must(t, cluster.AppendTo(survivors[0].Path("log"), string(record(i))))
 		if want += string(record(i)); i%100 != 99 {
 			continue
 		}
@@ -249,9 +249,9 @@ func TestAMinorityGivesEIOAndNothingStale(t *testing.T) {
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
 	w := newNetwork(t, c)
 	cluster.Must(t, c.Start())
-	cluster.Must(t, appendTo(c.Nodes[0].Path("log"), "old\n"))
+	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "old\n"))
 	alone := leaderOf(t, c, c.Nodes[0].Path("log"))
-	writer, err := openToAppend(alone.Path("log"))
+	writer, err := cluster.OpenToAppend(alone.Path("log"))
 	cluster.Must(t, err)
 	defer writer.Close()
 	reader, err := os.Open(alone.Path("log"))
@@ -261,24 +261,24 @@ func TestAMinorityGivesEIOAndNothingStale(t *testing.T) {
 	cluster.Must(t, w.isolate(alone))
 	other := c.Others(alone)[0]
 	cluster.Eventually(t, func() error { _, err := os.Stat(other.Path("log")); return err })
-	cluster.Must(t, errors.Join(appendTo(other.Path("log"), "new\n"), appendTo(other.Path("made"), "new\n")))
+	cluster.Must(t, errors.Join(cluster.AppendTo(other.Path("log"), "new\n"), cluster.AppendTo(other.Path("made"), "new\n")))
 	for what, try := range map[string]func() error{
 		"write":         func() error { _, err := writer.WriteString("doubtful\n"); return err },
 		"read to end":   func() error { _, err := io.ReadAll(reader); return err },
 		"stat":          func() error { _, err := os.Stat(alone.Path("log")); return err },
 		"stat new name": func() error { _, err := os.Stat(alone.Path("made")); return err },
 		"list":          func() error { _, err := os.ReadDir(alone.Mount); return err },
-		"create":        func() error { return appendTo(alone.Path("other"), "") },
+		"create":        func() error { return cluster.AppendTo(alone.Path("other"), "") },
 	} {
-		wantError(t, what, try(), syscall.EIO)
+		cluster.WantError(t, what, try(), syscall.EIO)
 	}
-	cluster.Must(t, holds(alone.Path("log@local"), "old\n")())
+	cluster.Must(t, cluster.Holds(alone.Path("log@local"), "old\n")())
 
 	cluster.Must(t, w.heal())
-	cluster.Eventually(t, holds(alone.Path("made"), "new\n"))
+	cluster.Eventually(t, cluster.Holds(alone.Path("made"), "new\n"))
 	_, err = writer.WriteString("again\n")
 	cluster.Must(t, err)
-	cluster.Must(t, holds(other.Path("log"), "old\nnew\nagain\n")())
+	cluster.Must(t, cluster.Holds(other.Path("log"), "old\nnew\nagain\n")())
 }
 
 func TestALockLostInAPartitionFencesItsHandle(t *testing.T) {
@@ -288,7 +288,7 @@ func TestALockLostInAPartitionFencesItsHandle(t *testing.T) {
 	cluster.Must(t, c.Start())
 	var files []*os.File
 	for _, n := range c.Nodes[:2] {
-		file, err := openToAppend(n.Path("log"))
+		file, err := cluster.OpenToAppend(n.Path("log"))
 		cluster.Must(t, err)
 		defer file.Close()
 		files = append(files, file)
@@ -296,14 +296,14 @@ func TestALockLostInAPartitionFencesItsHandle(t *testing.T) {
 	lock := func(file *os.File) error { return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
 	write := func(file *os.File, text string) error { _, err := file.WriteString(text); return err }
 	cluster.Must(t, errors.Join(lock(files[0]), write(files[0], "first holder\n")))
-	wantError(t, "a second lock", lock(files[1]), syscall.EWOULDBLOCK)
+	cluster.WantError(t, "a second lock", lock(files[1]), syscall.EWOULDBLOCK)
 
 	cluster.Must(t, w.isolate(c.Nodes[0]))
 	during := make(chan error, 1)
 	go func() { during <- write(files[0], "during the partition\n") }()
 	cluster.Eventually(t, func() error { return lock(files[1]) })
 	cluster.Must(t, errors.Join(write(files[1], "second holder\n"), w.heal()))
-	wantError(t, "a write begun during the partition", <-during, syscall.ENOLCK)
-	wantError(t, "a write after it", write(files[0], "after the partition\n"), syscall.ENOLCK)
-	cluster.Must(t, holds(c.Nodes[0].Path("log"), "first holder\nsecond holder\n")())
+	cluster.WantError(t, "a write begun during the partition", <-during, syscall.ENOLCK)
+	cluster.WantError(t, "a write after it", write(files[0], "after the partition\n"), syscall.ENOLCK)
+	cluster.Must(t, cluster.Holds(c.Nodes[0].Path("log"), "first holder\nsecond holder\n")())
 }

@@ -32,7 +32,7 @@ func writeUntilFull(t *testing.T, file *os.File) string {
 	for record := make([]byte, 500<<10); len(text) < 192<<20; text = append(text, record...) {
 		rand.Read(record)
 		if _, err := file.Write(record); err != nil {
-			wantError(t, "writing", err, syscall.ENOSPC)
+			cluster.WantError(t, "writing", err, syscall.ENOSPC)
 			return string(text)
 		}
 	}
@@ -47,11 +47,11 @@ func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
 			t.Parallel()
 			c, disks := onSmallDisks(t, nodes, nodes)
 			n := c.Nodes[0]
-			cluster.Must(t, errors.Join(appendTo(n.Path("small"), "small\n"), appendTo(n.Path("doomed"), "doomed\n")))
-			waiting, err := openToAppend(n.Path("small"))
+			cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("small"), "small\n"), cluster.AppendTo(n.Path("doomed"), "doomed\n")))
+			waiting, err := cluster.OpenToAppend(n.Path("small"))
 			cluster.Must(t, err)
 			defer waiting.Close()
-			file, err := openToAppend(n.Path("big"))
+			file, err := cluster.OpenToAppend(n.Path("big"))
 			cluster.Must(t, err)
 			text := writeUntilFull(t, file)
 			cluster.Must(t, file.Close())
@@ -61,24 +61,24 @@ func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
 				cluster.Must(t, disk.fill())
 			}
 			_, err = waiting.WriteString("refused\n")
-			wantError(t, "a small write", err, syscall.ENOSPC)
-			cluster.Must(t, holds(c.Nodes[nodes-1].Path("big"), text)())
+			cluster.WantError(t, "a small write", err, syscall.ENOSPC)
+			cluster.Must(t, cluster.Holds(c.Nodes[nodes-1].Path("big"), text)())
 			cluster.Must(t, os.Remove(n.Path("doomed")))
 			cluster.Must(t, os.Chmod(n.Path("big"), 0o444))
-			configure(t, n.Path("big"), "archive=")
+			cluster.SetAttrs(t, n.Path("big"), "archive=")
 			cluster.Eventually(t, cluster.AttrIs(n.Path("big"), "state", "archived"))
-			cluster.Must(t, holds(n.Path("big"), text)())
+			cluster.Must(t, cluster.Holds(n.Path("big"), text)())
 
 			for _, disk := range disks {
 				cluster.Must(t, disk.free())
 			}
 			cluster.Eventually(t, func() error { _, err := waiting.WriteString("resumed\n"); return err })
-			cluster.Must(t, holds(n.Path("small"), "small\nresumed\n")())
+			cluster.Must(t, cluster.Holds(n.Path("small"), "small\nresumed\n")())
 
 			// The archived log's room is free again, and so is that of one that is removed.
 			for range 2 {
 				cluster.Eventually(t, hasRoom(c, len(text)*3/4))
-				file, err = openToAppend(n.Path("again"))
+				file, err = cluster.OpenToAppend(n.Path("again"))
 				cluster.Must(t, err)
 				writeUntilFull(t, file)
 				cluster.Must(t, errors.Join(file.Close(), os.Remove(n.Path("again"))))
@@ -109,7 +109,7 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	l.progress()
 	cluster.Must(t, disks[0].fill())
 	cluster.Eventually(t, func() error {
-		status, err := statusOf(full.Path("log"))
+		status, err := cluster.StatusOf(full.Path("log"))
 		for _, replica := range status.Replicas {
 			if replica.Node == full.Name && replica.Lag > 150 { // which takes longer than the grace
 				return nil
@@ -117,13 +117,13 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 		}
 		return errors.Join(fmt.Errorf("the replicas are %+v", status.Replicas), err)
 	})
-	wantText(t, cli(t, c.Nodes[1], "node", "ls"), "full")
+	cluster.WantText(t, c.Nodes[1].MustCLI(t, "node", "ls"), "full")
 	if l.failedWrites.Load() > 0 {
 		t.Errorf("%d writes failed", l.failedWrites.Load())
 	}
 	full.Kill()
 	cluster.Must(t, full.Start())
-	cluster.Must(t, errors.Join(appendTo(full.Path("new"), "made while full\n"), disks[0].free()))
+	cluster.Must(t, errors.Join(cluster.AppendTo(full.Path("new"), "made while full\n"), disks[0].free()))
 	l.finish(c.Nodes)
 	awaitCopies(t, c, full, "log", 3)
 	awaitCopies(t, c, full, "new", 3)

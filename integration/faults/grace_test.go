@@ -19,7 +19,7 @@ func TestALostNodeClosesLogsUnlessTheyRepair(t *testing.T) {
 	var names []string
 	for i := range 12 {
 		names = append(names, fmt.Sprint("log", i))
-		cluster.Must(t, appendTo(c.Nodes[i%3].Path(names[i]), names[i]))
+		cluster.Must(t, cluster.AppendTo(c.Nodes[i%3].Path(names[i]), names[i]))
 	}
 	makeLog(t, lost.Path("repair"), "on-failure=repair")
 	l := startLoad(t, c.Others(lost), "repair")
@@ -32,10 +32,10 @@ func TestALostNodeClosesLogsUnlessTheyRepair(t *testing.T) {
 		if time.Since(killedAt) < grace {
 			t.Fatalf("%s closed within the grace", name)
 		}
-		cluster.Must(t, errors.Join(cluster.AttrIs(n.Path(name), "close-reason", lost.Name)(), holds(n.Path(name), name)()))
-		wantError(t, "append", appendTo(n.Path(name), "more"), syscall.EPERM)
+		cluster.Must(t, errors.Join(cluster.AttrIs(n.Path(name), "close-reason", lost.Name)(), cluster.Holds(n.Path(name), name)()))
+		cluster.WantError(t, "append", cluster.AppendTo(n.Path(name), "more"), syscall.EPERM)
 	}
-	cluster.Must(t, appendTo(n.Path("later"), "made without the lost node"))
+	cluster.Must(t, cluster.AppendTo(n.Path("later"), "made without the lost node"))
 	l.progress()
 
 	cluster.Must(t, lost.Start())

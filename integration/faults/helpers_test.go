@@ -1,14 +1,11 @@
 package faults
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -16,71 +13,17 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-func openToAppend(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-}
-
-// appendTo is `echo >>`.
-func appendTo(path, text string) error {
-	file, err := openToAppend(path)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
-}
-
 // makeLog creates an empty log with settings, each NAME=VALUE.
 func makeLog(t *testing.T, path string, settings ...string) {
 	t.Helper()
 	cluster.Must(t, os.WriteFile(path, nil, 0o644))
-	configure(t, path, settings...)
-}
-
-func configure(t *testing.T, path string, settings ...string) {
-	t.Helper()
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		cluster.Must(t, cluster.SetAttr(path, name, value))
-	}
-}
-
-// readAll is os.ReadFile without a stat, so that only reads decide what it returns.
-func readAll(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	var data bytes.Buffer
-	data.Grow(16 << 10)
-	_, err = data.ReadFrom(file)
-	return data.Bytes(), err
-}
-
-// holds returns a condition: that a file has exactly this text.
-func holds(path, want string) func() error {
-	return func() error {
-		got, err := readAll(path)
-		if err == nil && string(got) != want {
-			return fmt.Errorf("%s has %d bytes, %.60q, and not the %d of %.60q", path, len(got), got, len(want), want)
-		}
-		return err
-	}
-}
-
-func statusOf(path string) (status engine.Status, err error) {
-	text, err := cluster.GetAttr(path, "status")
-	if err != nil {
-		return status, err
-	}
-	return status, json.Unmarshal([]byte(text), &status)
+	cluster.SetAttrs(t, path, settings...)
 }
 
 // replicated returns a condition: that a log has this many replicas, all voting and up to date, and none on the nodes given.
 func replicated(path string, count int, notOn ...*cluster.Node) func() error {
 	return func() error {
-		status, err := statusOf(path)
+		status, err := cluster.StatusOf(path)
 		unwell := slices.ContainsFunc(status.Replicas, func(r engine.ReplicaStatus) bool {
 			return !r.Up || r.Lag > 0 || r.Role == "learner" || slices.ContainsFunc(notOn, func(n *cluster.Node) bool { return n.Name == r.Node })
 		})
@@ -98,10 +41,10 @@ func awaitCopies(t *testing.T, c *cluster.Cluster, via *cluster.Node, name strin
 		if err := replicated(via.Path(name), count, notOn...)(); err != nil {
 			return err
 		}
-		want, err := readAll(via.Path(name))
-		status, statusErr := statusOf(via.Path(name))
+		want, err := os.ReadFile(via.Path(name))
+		status, statusErr := cluster.StatusOf(via.Path(name))
 		for _, holder := range status.Nodes {
-			err = errors.Join(err, holds(c.Node(holder).Path(name+"@local"), string(want))())
+			err = errors.Join(err, cluster.Holds(c.Node(holder).Path(name+"@local"), string(want))())
 		}
 		return errors.Join(err, statusErr)
 	})
@@ -112,21 +55,6 @@ func leaderOf(t *testing.T, c *cluster.Cluster, path string) *cluster.Node {
 	leader, err := c.Leader(path)
 	cluster.Must(t, err)
 	return leader
-}
-
-func wantError(t *testing.T, what string, got, want error) {
-	t.Helper()
-	if !errors.Is(got, want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-// wantText ends the test unless got, which may be an error, mentions want.
-func wantText(t *testing.T, got any, want string) {
-	t.Helper()
-	if !strings.Contains(fmt.Sprint(got), want) {
-		t.Fatalf("want %q in: %v", want, got)
-	}
 }
 
 // pause reports whether ctx has outlasted a wait. Waits pace loads and faults, and never stand in for a condition.

@@ -79,7 +79,7 @@ func (l *load) read(path string, h *history) {
 }
 
 func (l *load) readFrom(path string, h *history, offset int) (end int, failure error) {
-	end, failure, wrong := h.read(offset, func() ([]byte, error) { return readAll(fmt.Sprintf("%s@offset=%d", path, offset)) })
+	end, failure, wrong := h.read(offset, func() ([]byte, error) { return os.ReadFile(fmt.Sprintf("%s@offset=%d", path, offset)) })
 	if wrong != nil {
 		l.t.Errorf("%s: %v", path, wrong)
 		l.cancel()
@@ -125,12 +125,12 @@ func (l *load) finish(nodes []*cluster.Node) (acknowledged int) {
 	for name, h := range l.logs {
 		for _, n := range nodes {
 			cluster.Eventually(l.t, func() error {
-				return h.write(int(l.handles.Add(1)), func(record []byte) (int, error) { return len(record), appendTo(n.Path(name), string(record)) })
+				return h.write(int(l.handles.Add(1)), func(record []byte) (int, error) { return len(record), cluster.AppendTo(n.Path(name), string(record)) })
 			})
 		}
 		for _, n := range nodes {
 			cluster.Eventually(l.t, func() error {
-				status, err := statusOf(n.Path(name))
+				status, err := cluster.StatusOf(n.Path(name))
 				if err == nil {
 					_, err = l.readFrom(n.Path(name), h, int(status.BaseOffset))
 				}

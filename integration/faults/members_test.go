@@ -13,16 +13,9 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-func cli(t *testing.T, n *cluster.Node, args ...string) string {
-	t.Helper()
-	printed, err := n.CLI(args...)
-	cluster.Must(t, err)
-	return printed
-}
-
 func nodesSeenBy(t *testing.T, n *cluster.Node) (nodes []engine.Node) {
 	t.Helper()
-	cluster.Must(t, json.Unmarshal([]byte(cli(t, n, "node", "ls", "--json")), &nodes))
+	cluster.Must(t, json.Unmarshal([]byte(n.MustCLI(t, "node", "ls", "--json")), &nodes))
 	return nodes
 }
 
@@ -46,7 +39,7 @@ func idleLogs(t *testing.T, n *cluster.Node, count int) map[string]string {
 		name := fmt.Sprint("idle", i)
 		for line := range 4 {
 			text := strings.Repeat(fmt.Sprintln(name, line), 500)
-			cluster.Must(t, appendTo(n.Path(name), text))
+			cluster.Must(t, cluster.AppendTo(n.Path(name), text))
 			logs[name] += text
 		}
 		if i%2 == 0 {
@@ -60,7 +53,7 @@ func awaitAllCopies(t *testing.T, c *cluster.Cluster, via *cluster.Node, logs ma
 	t.Helper()
 	for name, text := range logs {
 		awaitCopies(t, c, via, name, 3, notOn...)
-		cluster.Must(t, holds(via.Path(name), text)())
+		cluster.Must(t, cluster.Holds(via.Path(name), text)())
 	}
 }
 
@@ -68,7 +61,7 @@ func stopAndVerify(t *testing.T, nodes ...*cluster.Node) {
 	t.Helper()
 	for _, n := range nodes {
 		cluster.Must(t, n.Stop())
-		cli(t, n, "verify", n.Data)
+		n.MustCLI(t, "verify", n.Data)
 	}
 }
 
@@ -85,8 +78,8 @@ func TestRemoveOneOfFiveAndWipeAnotherUnderLoad(t *testing.T) {
 	l := startLoad(t, c.Nodes[2:], busy...)
 	l.progress()
 
-	cli(t, n, "node", "remove", removed.Name, "--timeout=1m")
-	wantText(t, removed.Wait(), "removed from the cluster")
+	n.MustCLI(t, "node", "remove", removed.Name, "--timeout=1m")
+	cluster.WantText(t, removed.Wait(), "removed from the cluster")
 	wiped.Kill()
 	cluster.Must(t, errors.Join(wiped.Wipe(), wiped.Start()))
 	awaitAllCopies(t, c, n, logs, removed)
@@ -101,7 +94,7 @@ func TestRemoveOneOfFiveAndWipeAnotherUnderLoad(t *testing.T) {
 	awaitVoters(t, n, 4)
 
 	cluster.Must(t, removed.Launch())
-	wantText(t, removed.Wait(), "removed from the cluster")
+	cluster.WantText(t, removed.Wait(), "removed from the cluster")
 	stopAndVerify(t, c.Others(removed)...)
 }
 
@@ -112,7 +105,7 @@ func TestALostNodeIsRebuiltElsewhereAndCanBeRemoved(t *testing.T) {
 	logs := idleLogs(t, lost, 12)
 	lost.Kill()
 	awaitAllCopies(t, c, n, logs, lost)
-	cli(t, n, "node", "remove", lost.Name, "--timeout=1m")
+	n.MustCLI(t, "node", "remove", lost.Name, "--timeout=1m")
 	awaitVoters(t, n, 3)
 }
 
@@ -122,9 +115,9 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	first := c.Nodes[0]
 	logs := idleLogs(t, first, 6)
 	// One log has lost its beginning, and one is archived where only the first node can read it.
-	configure(t, first.Path("idle1"), "retain.records=1")
-	configure(t, first.Path("idle0"), "archive=")
-	cli(t, first, "wait", first.Path("idle0"), "archived", "--timeout=1m")
+	cluster.SetAttrs(t, first.Path("idle1"), "retain.records=1")
+	cluster.SetAttrs(t, first.Path("idle0"), "archive=")
+	first.MustCLI(t, "wait", first.Path("idle0"), "archived", "--timeout=1m")
 	cluster.Eventually(t, cluster.AttrIs(first.Path("idle1"), "first", "2"))
 	logs["idle1"] = logs["idle1"][len(logs["idle1"])/2:]
 	archived := logs["idle0"]
@@ -139,14 +132,14 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	awaitAllCopies(t, c, first, logs)
 	cluster.Eventually(t, replicated(first.Path("idle0"), 3))
 	awaitVoters(t, first, 3)
-	cluster.Must(t, holds(c.Nodes[2].Path("idle0"), archived)())
+	cluster.Must(t, cluster.Holds(c.Nodes[2].Path("idle0"), archived)())
 
 	first.Kill()
-	cluster.Must(t, errors.Join(appendTo(c.Nodes[1].Path("idle3"), "more\n"), appendTo(c.Nodes[1].Path("new"), "")))
-	cluster.Must(t, holds(c.Nodes[2].Path("idle3"), logs["idle3"]+"more\n")())
+	cluster.Must(t, errors.Join(cluster.AppendTo(c.Nodes[1].Path("idle3"), "more\n"), cluster.AppendTo(c.Nodes[1].Path("new"), "")))
+	cluster.Must(t, cluster.Holds(c.Nodes[2].Path("idle3"), logs["idle3"]+"more\n")())
 
 	first.Standalone = true
-	wantText(t, first.Start(), "a member of a cluster")
+	cluster.WantText(t, first.Start(), "a member of a cluster")
 }
 
 func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
@@ -156,14 +149,14 @@ func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
 	logs := idleLogs(t, drained, 10)
 	makeLog(t, drained.Path("busy"))
 	_, err := drained.CLI("node", "drain", drained.Name)
-	wantText(t, err, "no other node can take")
+	cluster.WantText(t, err, "no other node can take")
 
 	_, err = c.Join(c.Nodes[1])
 	cluster.Must(t, err)
 	l := startLoad(t, c.Nodes[:2], "busy")
 	l.progress()
-	cli(t, drained, "node", "drain", drained.Name, "--timeout=1m")
-	cluster.Must(t, appendTo(drained.Path("later"), "text"))
+	drained.MustCLI(t, "node", "drain", drained.Name, "--timeout=1m")
+	cluster.Must(t, cluster.AppendTo(drained.Path("later"), "text"))
 	logs["later"] = "text"
 	awaitAllCopies(t, c, drained, logs, drained)
 	if l.finish(c.Nodes); l.failedWrites.Load() > 0 {
@@ -176,9 +169,9 @@ func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
 		return nil
 	})
 
-	cli(t, drained, "node", "resume", drained.Name)
+	drained.MustCLI(t, "node", "resume", drained.Name)
 	makeLog(t, drained.Path("resumed"))
-	wantText(t, cluster.Attr(t, drained.Path("resumed"), "nodes"), drained.Name)
+	cluster.WantText(t, cluster.Attr(t, drained.Path("resumed"), "nodes"), drained.Name)
 }
 
 func TestReplacingANodeDuringAPartitionMakesNoSecondHistory(t *testing.T) {
@@ -194,11 +187,11 @@ func TestReplacingANodeDuringAPartitionMakesNoSecondHistory(t *testing.T) {
 	// Records are now on two nodes only. One of those is wiped, and then can reach only the node that lacks them.
 	cluster.Must(t, w.isolate(stale))
 	l.progress()
-	cluster.Eventually(t, func() error { return appendTo(wiped.Path("made"), "") })
+	cluster.Eventually(t, func() error { return cluster.AppendTo(wiped.Path("made"), "") })
 	wiped.Kill()
 	cluster.Must(t, errors.Join(w.isolate(current), wiped.Wipe(), w.rejoin(stale, wiped), wiped.Launch()))
 	cluster.Must(t, wiped.WaitOutput("refused by "+stale.Name))
-	if err := appendTo(stale.Path("fork"), "x"); err == nil || strings.Contains(wiped.Output(), "tlogfs ready") {
+	if err := cluster.AppendTo(stale.Path("fork"), "x"); err == nil || strings.Contains(wiped.Output(), "tlogfs ready") {
 		t.Fatal("a stale node and an empty one made a quorum")
 	}
 
@@ -212,7 +205,7 @@ func TestReplacingANodeDuringAPartitionMakesNoSecondHistory(t *testing.T) {
 func TestAWipedMajorityDoesNotStartAfresh(t *testing.T) {
 	t.Parallel()
 	c := cluster.ForTest(t, cluster.Config{Nodes: 3})
-	cluster.Must(t, appendTo(c.Nodes[2].Path("log"), "kept\n"))
+	cluster.Must(t, cluster.AppendTo(c.Nodes[2].Path("log"), "kept\n"))
 	awaitCopies(t, c, c.Nodes[2], "log", 3)
 	for _, n := range c.Nodes[:2] {
 		n.Kill()
@@ -226,7 +219,7 @@ func TestAWipedMajorityDoesNotStartAfresh(t *testing.T) {
 			t.Fatalf("%s has started", n.Name)
 		}
 	}
-	cluster.Must(t, holds(c.Nodes[2].Path("log@local"), "kept\n")())
+	cluster.Must(t, cluster.Holds(c.Nodes[2].Path("log@local"), "kept\n")())
 }
 
 func TestAReplicaBehindATrimCatchesUp(t *testing.T) {
@@ -237,7 +230,7 @@ func TestAReplicaBehindATrimCatchesUp(t *testing.T) {
 	awaitCopies(t, c, n, "log", 3)
 	cluster.Must(t, away.Stop())
 	for i := range 100 {
-		cluster.Must(t, appendTo(n.Path("log"), strings.Repeat(fmt.Sprintln(i), 500)))
+		cluster.Must(t, cluster.AppendTo(n.Path("log"), strings.Repeat(fmt.Sprintln(i), 500)))
 	}
 	awaitFewSegments := func(n *cluster.Node) {
 		cluster.Eventually(t, func() error {

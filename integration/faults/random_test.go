@@ -50,7 +50,7 @@ func TestRandomFaults(t *testing.T) {
 	for round, began := 1, time.Now(); time.Since(began) < *faultDuration && !t.Failed(); round++ {
 		dir := fmt.Sprintf("round%d", round)
 		cluster.Must(t, os.Mkdir(c.Nodes[0].Path(dir), 0o755))
-		configure(t, c.Nodes[0].Path(dir), "on-failure=repair")
+		cluster.SetAttrs(t, c.Nodes[0].Path(dir), "on-failure=repair")
 		kept, trimmed := filepath.Join(dir, "kept"), filepath.Join(dir, "trimmed")
 		makeLog(t, c.Nodes[1].Path(kept))
 		makeLog(t, c.Nodes[2].Path(trimmed), "pointer.seen=start", "retain.records=1")
@@ -200,7 +200,7 @@ func liveShortLives(ctx context.Context, nodes []*cluster.Node, dir string) (liv
 	for pause(ctx, readPause) {
 		life := shortLife{name: filepath.Join(dir, fmt.Sprint("short", len(lives)))}
 		for _, step := range []func(path string) error{
-			func(path string) error { return appendTo(path, life.name) },
+			func(path string) error { return cluster.AppendTo(path, life.name) },
 			func(path string) error { return os.Rename(path, path+".done") },
 			func(path string) error { return os.Chmod(path+".done", 0o444) },
 			func(path string) error { return cluster.SetAttr(path+".done", "archive", "") },
@@ -220,7 +220,7 @@ func (life shortLife) check(n *cluster.Node) error {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && life.steps < renamed {
 		path = n.Path(life.name)
 	}
-	data, err := readAll(path)
+	data, err := os.ReadFile(path)
 	if life.steps < written && (errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0) {
 		return nil
 	}

@@ -30,13 +30,13 @@ func growAgain(t *testing.T, c *cluster.Cluster, survivor *cluster.Node, logs ma
 	survivor.Kill()
 	n := c.Others(survivor)[0]
 	for name, text := range logs {
-		cluster.Must(t, holds(n.Path(name), text)())
+		cluster.Must(t, cluster.Holds(n.Path(name), text)())
 		// The new replicas were filled with entries from before the recovery, and must still agree with it.
 		if state := cluster.Attr(t, n.Path(name), "state"); state != "closed" && name != "new" {
 			t.Errorf("%s is %s", name, state)
 		}
 	}
-	cluster.Must(t, appendTo(n.Path("after"), "text"))
+	cluster.Must(t, cluster.AppendTo(n.Path("after"), "text"))
 }
 
 func TestRecoverFromOneSurvivor(t *testing.T) {
@@ -49,31 +49,31 @@ func TestRecoverFromOneSurvivor(t *testing.T) {
 	logs[filepath.Join("dir", "consumed")] = ""
 	awaitAllCopies(t, c, survivor, logs)
 	_, err := survivor.CLI("recover", survivor.Data, "--accept-data-loss")
-	wantText(t, err, "in use")
+	cluster.WantText(t, err, "in use")
 	survivor.Kill()
-	cluster.Must(t, errors.Join(appendTo(old.Path("idle1"), "lost\n"), appendTo(old.Path("lost"), "lost\n")))
+	cluster.Must(t, errors.Join(cluster.AppendTo(old.Path("idle1"), "lost\n"), cluster.AppendTo(old.Path("lost"), "lost\n")))
 	for _, n := range c.Others(survivor) {
 		n.Kill()
 	}
 
 	plan, err := survivor.CLI("recover", survivor.Data)
-	wantText(t, err, "--accept-data-loss")
-	wantText(t, plan, `idle1": closed with records up to 3: later ones may have been acknowledged`)
+	cluster.WantText(t, err, "--accept-data-loss")
+	cluster.WantText(t, plan, `idle1": closed with records up to 3: later ones may have been acknowledged`)
 	if strings.Contains(plan, "idle0") {
 		t.Errorf("nothing is uncertain about a closed log:\n%s", plan)
 	}
-	wantText(t, cli(t, survivor, "recover", survivor.Data, "--accept-data-loss"), plan)
-	cli(t, survivor, "recover", survivor.Data, "--accept-data-loss") // as after an interruption
-	cli(t, survivor, "verify", survivor.Data)
-	wantText(t, survivor.Start(), "without --peers")
+	cluster.WantText(t, survivor.MustCLI(t, "recover", survivor.Data, "--accept-data-loss"), plan)
+	survivor.MustCLI(t, "recover", survivor.Data, "--accept-data-loss") // as after an interruption
+	survivor.MustCLI(t, "verify", survivor.Data)
+	cluster.WantText(t, survivor.Start(), "without --peers")
 
 	startRecovered(t, survivor)
 	for name, text := range logs {
-		cluster.Must(t, holds(survivor.Path(name), text)())
-		wantError(t, "append to "+name, appendTo(survivor.Path(name), "more"), syscall.EPERM)
+		cluster.Must(t, cluster.Holds(survivor.Path(name), text)())
+		cluster.WantError(t, "append to "+name, cluster.AppendTo(survivor.Path(name), "more"), syscall.EPERM)
 	}
 	cluster.Must(t, cluster.AttrIs(survivor.Path("dir", "consumed"), "pointer.p", "0")())
-	cluster.Must(t, appendTo(survivor.Path("new"), "new\n"))
+	cluster.Must(t, cluster.AppendTo(survivor.Path("new"), "new\n"))
 	logs["new"] = "new\n"
 
 	cluster.Must(t, old.Launch())
@@ -88,8 +88,8 @@ func TestRecoverTakesTheBestOfSeveralSurvivors(t *testing.T) {
 	survivor, other := c.Nodes[0], c.Nodes[4]
 	logs := idleLogs(t, survivor, 10)
 	cluster.Must(t, os.Mkdir(survivor.Path("five"), 0o755))
-	configure(t, survivor.Path("five"), "replicas=5")
-	cluster.Must(t, appendTo(survivor.Path("five/behind"), "early\n"))
+	cluster.SetAttrs(t, survivor.Path("five"), "replicas=5")
+	cluster.Must(t, cluster.AppendTo(survivor.Path("five/behind"), "early\n"))
 	awaitAllCopies(t, c, survivor, logs)
 	awaitCopies(t, c, survivor, "five/behind", 5)
 	var lost []string
@@ -104,32 +104,32 @@ func TestRecoverTakesTheBestOfSeveralSurvivors(t *testing.T) {
 	}
 
 	// The node that is recovered misses a name, a deletion and some records.
-	cluster.Must(t, appendTo(other.Path("five/deleted"), "text"))
+	cluster.Must(t, cluster.AppendTo(other.Path("five/deleted"), "text"))
 	awaitCopies(t, c, survivor, "five/deleted", 5)
 	survivor.Kill()
-	cluster.Must(t, errors.Join(appendTo(other.Path("five/behind"), "late\n"), appendTo(other.Path("five/unseen"), "text"), os.Remove(other.Path("five/deleted"))))
+	cluster.Must(t, errors.Join(cluster.AppendTo(other.Path("five/behind"), "late\n"), cluster.AppendTo(other.Path("five/unseen"), "text"), os.Remove(other.Path("five/deleted"))))
 	for name, text := range map[string]string{"five/behind": "early\nlate\n", "five/unseen": "text"} {
-		cluster.Eventually(t, holds(other.Path(name+"@local"), text))
+		cluster.Eventually(t, cluster.Holds(other.Path(name+"@local"), text))
 		logs[name] = text
 	}
 	makeLog(t, other.Path("five/trimmed"), "retain.records=1")
 	chunk := strings.Repeat("x", 9<<10) // a segment's worth
-	cluster.Must(t, errors.Join(appendTo(other.Path("five/trimmed"), chunk), appendTo(other.Path("five/trimmed"), "kept")))
+	cluster.Must(t, errors.Join(cluster.AppendTo(other.Path("five/trimmed"), chunk), cluster.AppendTo(other.Path("five/trimmed"), "kept")))
 	logs["five/trimmed"] = "kept"
-	cluster.Eventually(t, holds(other.Path("five/trimmed@local"), "kept"))
+	cluster.Eventually(t, cluster.Holds(other.Path("five/trimmed@local"), "kept"))
 	cluster.Eventually(t, segmentsLack(t, other, chunk))
 	for _, n := range c.Others(survivor) {
 		n.Kill()
 	}
 
-	printed := cli(t, survivor, "recover", survivor.Data, "--from", other.Data, "--accept-data-loss")
+	printed := survivor.MustCLI(t, "recover", survivor.Data, "--from", other.Data, "--accept-data-loss")
 	startRecovered(t, survivor)
 	for _, name := range append(lost, "five/deleted") {
 		_, err := os.Stat(survivor.Path(name))
-		wantError(t, name, err, fs.ErrNotExist)
+		cluster.WantError(t, name, err, fs.ErrNotExist)
 	}
 	for _, name := range lost {
-		wantText(t, printed, name+`": lost`)
+		cluster.WantText(t, printed, name+`": lost`)
 	}
 	growAgain(t, c, survivor, logs)
 }

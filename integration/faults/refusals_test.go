@@ -26,7 +26,7 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 			n, err := c.Add(n1)
 			cluster.Must(t, err)
 			change(t, n)
-			wantText(t, n.Start(), reason)
+			cluster.WantText(t, n.Start(), reason)
 		})
 	}
 	refused("another authority", "signed by another CA", func(t *testing.T, n *cluster.Node) {
@@ -58,10 +58,10 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 	})
 	t.Run("a changed peer list", func(t *testing.T) {
 		n3.Unlisted, n3.Args = true, []string{"--peers", "n1=" + n1.Address() + ",n3=" + n3.Address()}
-		wantText(t, n3.Start(), "the peer list has changed")
+		cluster.WantText(t, n3.Start(), "the peer list has changed")
 		data := n3.Data
 		n3.Data = filepath.Join(n3.Dir, "empty")
-		wantText(t, n3.Start(), "its peer list is")
+		cluster.WantText(t, n3.Start(), "its peer list is")
 		n3.Unlisted, n3.Args, n3.Data = false, nil, data
 	})
 	t.Run("a copy of a running node", func(t *testing.T) {
@@ -82,7 +82,7 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 			hello(1, 1<<31, ""):      "over the limit",
 			hello(1, 2, "\xff\xff"):  "cbor",
 		} {
-			wantText(t, sendAsPeer(t, c, n1, sent), reason)
+			cluster.WantText(t, sendAsPeer(t, c, n1, sent), reason)
 			cluster.Must(t, n1.WaitOutput(reason))
 		}
 	})

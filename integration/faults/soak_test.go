@@ -84,7 +84,7 @@ func TestSoak(t *testing.T) {
 			}
 		})
 	}
-	repeat(20*time.Millisecond, func(turn int, n, _ *cluster.Node) error { return appendTo(n.Path("steady"), string(record(turn))) })
+	repeat(20*time.Millisecond, func(turn int, n, _ *cluster.Node) error { return cluster.AppendTo(n.Path("steady"), string(record(turn))) })
 	repeat(200*time.Millisecond, useSteadyLog)
 	repeat(200*time.Millisecond, liveWholeLife)
 
@@ -125,7 +125,7 @@ func useSteadyLog(_ int, n, next *cluster.Node) error {
 		return err
 	}
 	defer follower.Close()
-	_, readErr := readAll(next.Path("steady@pointer=p,json"))
+	_, readErr := os.ReadFile(next.Path("steady@pointer=p,json"))
 	if errors.Is(readErr, syscall.EINVAL) { // before the pointer's first turn
 		readErr = nil
 	}
@@ -136,11 +136,11 @@ func liveWholeLife(turn int, n, next *cluster.Node) error {
 	name := fmt.Sprint("life", turn)
 	old := next.Path(name + ".1")
 	return errors.Join(
-		appendTo(n.Path(name), name),
+		cluster.AppendTo(n.Path(name), name),
 		cluster.SetAttr(next.Path(name), "rotate", name+".1"),
 		cluster.SetAttr(old, "archive", ""),
 		cluster.WaitFor(cluster.Patience, cluster.AttrIs(old, "state", "archived")),
-		holds(old, name)(),
+		cluster.Holds(old, name)(),
 		os.Remove(old),
 		os.Remove(n.Path(name)),
 	)
@@ -158,7 +158,7 @@ func TestRestartsLeaveNoDescriptors(t *testing.T) {
 			cluster.Must(t, restarted.Stop())
 		}
 		cluster.Must(t, restarted.Start())
-		cluster.Must(t, appendTo(restarted.Path("log"), string(record(round))))
+		cluster.Must(t, cluster.AppendTo(restarted.Path("log"), string(record(round))))
 		want += string(record(round))
 		// Segments that are read stay open, up to a limit of their own, so only the others are counted.
 		cluster.Eventually(t, func() error {
@@ -174,7 +174,7 @@ func TestRestartsLeaveNoDescriptors(t *testing.T) {
 			return nil
 		})
 	}
-	cluster.Must(t, holds(restarted.Path("log"), want)())
+	cluster.Must(t, cluster.Holds(restarted.Path("log"), want)())
 }
 
 func descriptorsBesideSegments(t *testing.T, n *cluster.Node) (count int) {
