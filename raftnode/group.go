@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,6 +49,7 @@ type Group struct {
 	lastUsed time.Time
 	// quietCommit is set while handling an event that can only move the commit index.
 	quietCommit bool
+	spare       []ReplicaID // see chooseSpares
 
 	writer
 	proposer
@@ -129,6 +131,9 @@ func (g *Group) load(genesis *Genesis) {
 	g.log.SetSnapshotter(g.snapshotForFlush)
 	if genesis != nil && g.last == 0 {
 		g.found(genesis)
+	}
+	if len(g.members.Voters) == 1 && g.applied < g.last {
+		g.needLeader() // no other node will come to say that the rest is committed
 	}
 	g.advance()
 }
@@ -225,7 +230,7 @@ func (g *Group) handle(rd raft.Ready) {
 }
 
 func (g *Group) leaderChanged() {
-	g.ready, g.origin = false, origin{}
+	g.ready, g.origin, g.spare = false, origin{}, nil
 	g.failProposed()
 	if leader := g.Leader(); leader != 0 && leader != g.host.Node {
 		g.failQueued(NotLeaderError{leader})
@@ -247,7 +252,7 @@ func (g *Group) route(messages []*raftpb.Message) {
 }
 
 func (g *Group) send(m *raftpb.Message) {
-	to := ReplicaID(m.GetTo()).Node()
+	to, unhurried := ReplicaID(m.GetTo()).Node(), false
 	switch kind := m.GetType(); {
 	case kind == raftpb.MsgSnap:
 		// If the snapshot is lost, the probe that follows finds out.
@@ -257,8 +262,10 @@ func (g *Group) send(m *raftpb.Message) {
 		return // the next append or heartbeat carries the commit index, which halves the messages
 	case g.host.Full(to) && hasRecords(m.Entries) && g.host.MajorityHasRoom(g.members.Voters):
 		return
+	default:
+		unhurried = len(m.Entries) > 0 && slices.Contains(g.spare, ReplicaID(m.GetTo()))
 	}
-	g.host.sendRaft(to, g.ID(), m)
+	g.host.sendRaft(to, g.ID(), m, unhurried)
 }
 
 func hasRecords(entries []*raftpb.Entry) bool {
@@ -311,7 +318,7 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 		case entry.Config:
 			var change raftpb.ConfChangeV2
 			must(proto.Unmarshal(e.Data, &change))
-			g.members = membersOf(g.raft.ApplyConfChange(&change))
+			g.members, g.membersUnsaved = membersOf(g.raft.ApplyConfChange(&change)), true
 		case len(e.Data) > 0:
 			if _, checkpoint := entry.Checkpoint(); checkpoint {
 				g.applyCheckpoint(entry)

@@ -1,6 +1,8 @@
 package raftnode
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"go.etcd.io/raft/v3"
@@ -36,6 +38,25 @@ func (g *Group) Members() (members Members) {
 	return members
 }
 
+// Votes reports whether this replica has a vote, as far as it knows.
+func (g *Group) Votes() (votes bool) {
+	g.run(func() { votes = g.canElect() })
+	return votes
+}
+
+// chooseSpares picks the followers that a majority can do without, the slowest
+// first. Their appends may wait a moment, so that many share a message and a sync.
+func (g *Group) chooseSpares() {
+	match := map[ReplicaID]uint64{}
+	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		if g.canTakeOver(ReplicaID(id), &p) {
+			match[ReplicaID(id)] = p.Match
+		}
+	})
+	able := slices.SortedFunc(maps.Keys(match), func(a, b ReplicaID) int { return cmp.Or(cmp.Compare(match[b], match[a]), cmp.Compare(a, b)) })
+	g.spare = able[min(len(able), len(g.members.Voters)/2):]
+}
+
 // DropBefore deletes the segments before the checkpoint at index, once that has been applied.
 func (g *Group) DropBefore(index uint64) error {
 	g.run(func() { index = min(index, g.applied) })
@@ -57,6 +78,7 @@ func (g *Group) lag() map[ReplicaID]uint64 {
 // they have been reached. A voter joins as a learner, and none leaves until all that are wanted vote.
 // Raft drops a change it dislikes without a word, so each step is chosen from what is observed.
 func (g *Group) Reconcile(want Members) (reached bool) {
+	var save bool
 	g.run(func() {
 		if !g.ready || g.configIndex > g.applied {
 			return
@@ -64,20 +86,21 @@ func (g *Group) Reconcile(want Members) (reached bool) {
 		kind, replica, waiting := g.nextChange(want)
 		switch {
 		case replica == 0:
-			reached = !waiting
+			if reached = !waiting; reached && g.membersUnsaved {
+				g.log.SetCommit(g.applied)
+				save, g.membersUnsaved = true, false
+			}
 		case replica == g.self():
 			g.handOff()
 		default:
-			if g.raft.ProposeConfChange(singleChange(kind, replica)) == nil {
+			change := &raftpb.ConfChangeV2{Changes: []*raftpb.ConfChangeSingle{{Type: kind.Enum(), NodeId: new(uint64(replica))}}}
+			if g.raft.ProposeConfChange(change) == nil {
 				g.configIndex = g.last + 1
 			}
 		}
 	})
-	return reached
-}
-
-func singleChange(kind raftpb.ConfChangeType, replica ReplicaID) *raftpb.ConfChangeV2 {
-	return &raftpb.ConfChangeV2{Changes: []*raftpb.ConfChangeSingle{{Type: kind.Enum(), NodeId: new(uint64(replica))}}}
+	// The caller may now delete the replicas that have left. A restart that forgot they had would wait for their votes.
+	return reached && (!save || g.log.Flush() == nil)
 }
 
 func (g *Group) nextChange(want Members) (kind raftpb.ConfChangeType, replica ReplicaID, waiting bool) {
