@@ -93,14 +93,17 @@ func (g *Group) Reconcile(want Members) (reached bool) {
 		case replica == g.self():
 			g.handOff()
 		default:
-			change := &raftpb.ConfChangeV2{Changes: []*raftpb.ConfChangeSingle{{Type: kind.Enum(), NodeId: new(uint64(replica))}}}
-			if g.raft.ProposeConfChange(change) == nil {
+			if g.raft.ProposeConfChange(singleChange(kind, replica)) == nil {
 				g.configIndex = g.last + 1
 			}
 		}
 	})
 	// The caller may now delete the replicas that have left. A restart that forgot they had would wait for their votes.
 	return reached && (!save || g.log.Flush() == nil)
+}
+
+func singleChange(kind raftpb.ConfChangeType, replica ReplicaID) *raftpb.ConfChangeV2 {
+	return &raftpb.ConfChangeV2{Changes: []*raftpb.ConfChangeSingle{{Type: kind.Enum(), NodeId: new(uint64(replica))}}}
 }
 
 func (g *Group) nextChange(want Members) (kind raftpb.ConfChangeType, replica ReplicaID, waiting bool) {
