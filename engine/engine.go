@@ -190,9 +190,12 @@ func (e *Engine) Close() error {
 	if e.closing.Swap(true) {
 		return nil
 	}
+	defer time.AfterFunc(2*leaveTimeout, e.store.StopWaitingForRoom).Stop()
 	var err error
 	if e.Err() == nil {
-		err = e.leave()
+		if err = e.leave(); errors.Is(err, tlog.ErrGaveUp) {
+			err = nil
+		}
 	}
 	e.stop(errShutDown)
 	return errors.Join(err, e.release())

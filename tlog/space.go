@@ -80,8 +80,15 @@ func (s *Store) untilRoom(write func() error) error {
 		}
 		select {
 		case <-time.After(spaceInterval):
-		case <-s.closing:
-			return syscall.ENOSPC
+		case <-s.impatient.Done():
+			return ErrGaveUp
 		}
 	}
 }
+
+// ErrGaveUp ends a write that was waiting for room when the store was told to stop.
+// Nothing acknowledged is lost by it: the next Open recovers as after a crash.
+var ErrGaveUp = errors.New("stopped while waiting for room on the disk")
+
+// StopWaitingForRoom makes writes to a full disk fail, for an owner that is about to Close.
+func (s *Store) StopWaitingForRoom() { s.losePatience() }

@@ -2,6 +2,7 @@ package tlog
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -34,18 +35,20 @@ type Options struct {
 // The first write or sync that fails stops the store for good: after a failed
 // sync the kernel may have dropped the data, and a retry would report success.
 type Store struct {
-	fs         disk.FS
-	options    Options
-	salt       uint64
-	files      *fileCache
-	journal    *journal
-	committing gate
-	flushNow   chan struct{}
-	closing    chan struct{}
-	flusher    sync.WaitGroup
-	failed     chan struct{}
-	failOnce   sync.Once
-	err        error // set before failed is closed
+	fs           disk.FS
+	options      Options
+	salt         uint64
+	files        *fileCache
+	journal      *journal
+	committing   gate
+	flushNow     chan struct{}
+	closing      chan struct{}
+	impatient    context.Context
+	losePatience func()
+	flusher      sync.WaitGroup
+	failed       chan struct{}
+	failOnce     sync.Once
+	err          error // set before failed is closed
 
 	mu           sync.Mutex
 	logs         map[ID]*Log
@@ -67,6 +70,7 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 		flushNow: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}),
 		logs: map[ID]*Log{}, dirty: map[*Log]struct{}{},
 	}
+	s.impatient, s.losePatience = context.WithCancel(context.Background())
 	if err := s.recover(); err != nil {
 		s.files.closeAll()
 		return nil, errors.Join(err, fs.Close())
@@ -78,8 +82,12 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 // Close flushes every log. Writes must have ended, but for any that wait for room.
 func (s *Store) Close() error {
 	close(s.closing)
+	s.StopWaitingForRoom()
 	s.flusher.Wait()
 	err := s.flush(true)
+	if errors.Is(err, ErrGaveUp) {
+		err = nil
+	}
 	s.failOnce.Do(func() { s.err = ErrClosed; close(s.failed) })
 	s.files.closeAll()
 	return errors.Join(err, s.journal.close(), s.fs.Close())
