@@ -101,7 +101,7 @@ func (e *Engine) fetch(ctx context.Context, q query, state *logstate.State, buff
 		}
 		return err
 	})
-	if errors.Is(err, errcode.Damaged) {
+	if errors.Is(err, errcode.Damaged) || errors.Is(err, errcode.Unavailable) && state.Phase == logstate.Archived {
 		err = e.refused(q.Log, err)
 	}
 	return r, err
