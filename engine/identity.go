@@ -85,7 +85,7 @@ func (e *Engine) establishIdentity(ctx context.Context) error {
 	root := meta.Attrs{Mode: 0o755, UID: c.Operator.UID, GID: c.Operator.GID, Atime: now, Mtime: now, Ctime: now}
 	if id.Cluster == "" {
 		id.Peers = mesh.PeerList(c.Peers)
-		if len(c.Peers) == 0 && c.Join == "" {
+		if c.Network == nil {
 			id.Identity = mesh.Found(id.Identity, []catalog.Member{{Name: id.Name, Address: id.Address, Disk: id.Disk}}, root)
 		}
 	}

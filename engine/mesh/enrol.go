@@ -16,6 +16,9 @@ import (
 	"github.com/tlogfs/tlogfs/raftnode"
 )
 
+// callerWait is longer than a running node goes without calling a member that it misses.
+const callerWait = probePause + 1500*time.Millisecond
+
 // PeerList writes a list of founders in one canonical way.
 func PeerList(peers map[string]string) string {
 	var list []string
@@ -54,6 +57,17 @@ func (id Identity) adopt(other Identity) (_ Identity, founder bool) {
 // other is empty too. Any node that finds a cluster running without its disk
 // joins as a new member, so wiped nodes can never start a second history.
 func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
+	if len(m.Peers) == 0 && m.Join == "" {
+		// The first node of a cluster that grew has no other to ask. If it has been wiped, they are calling it.
+		select {
+		case m.Join = <-m.callers:
+		case <-time.After(callerWait):
+			id := m.Identity()
+			return Found(id, []catalog.Member{{Name: id.Name, Address: m.Address, Disk: id.Disk}}, root), nil
+		case <-ctx.Done():
+			return Identity{}, ctx.Err()
+		}
+	}
 	for {
 		id, err := m.tryEnrol(ctx, root)
 		refused, _ := errors.AsType[*RefusedError](err)
@@ -114,7 +128,10 @@ func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs) (Identity, error) 
 
 func (m *Mesh) joinAt(ctx context.Context, address, name string) (Identity, error) {
 	id := m.Identity()
-	_, answer, err := m.greet(ctx, address, name, hello{Purpose: join, Address: m.Address})
+	_, answer, err := m.greet(ctx, address, name, hello{Purpose: join})
+	if err == nil && (answer.Identity.Genesis == nil || answer.Assigned == 0) {
+		err = errors.New("the answer names no cluster")
+	}
 	if err == nil {
 		theirs := answer.Identity
 		id.Cluster, id.Genesis, id.Peers, id.Seeds, id.Node = theirs.Cluster, theirs.Genesis, theirs.Peers, theirs.Seeds, answer.Assigned

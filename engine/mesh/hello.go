@@ -60,7 +60,8 @@ type hello struct {
 	Process  uint64 // random; tells two processes with copies of one disk apart
 
 	Purpose purpose
-	Address string // where a joiner can be reached
+	Address string // where the caller can be reached
+	To      string // the name of the node that it is calling, if it knows
 	Lane    int
 	Session uint64 // the same for the lanes of a link
 
@@ -117,7 +118,7 @@ func (m *Mesh) greet(ctx context.Context, address, name string, h hello) (_ net.
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	h.Identity, h.Process = m.Identity(), m.process
+	h.Identity, h.Process, h.Address, h.To = m.Identity(), m.process, m.Address, name
 	if err = writeHello(conn, &h); err == nil {
 		answer, err = readHello(conn)
 	}

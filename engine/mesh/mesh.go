@@ -18,7 +18,7 @@ const (
 	dialTimeout = 2 * time.Second
 	redialPause = 100 * time.Millisecond
 	// A node that waits to be dialled asks this often whether it is still a member.
-	probePause = 2 * time.Second
+	probePause = time.Second
 )
 
 // Cluster is the running node that a mesh links to the others.
@@ -48,6 +48,8 @@ type Mesh struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
+	// callers gets the address of a member of some cluster that takes this node for another, before it is in one.
+	callers chan string
 
 	mu        sync.Mutex
 	identity  Identity
@@ -69,6 +71,7 @@ func New(config Config, identity Identity) *Mesh {
 	m := &Mesh{
 		Config: config, identity: identity, process: rand.Uint64(), dialing: map[raftnode.NodeID]bool{},
 		processes: map[raftnode.NodeID]uint64{}, halves: map[raftnode.NodeID]half{}, warned: map[string]string{},
+		callers: make(chan string, 1),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.workers.Go(func() {
@@ -261,6 +264,12 @@ func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 	case them.Cluster == "" && h.Purpose == probe:
 		return nil
 	case cluster == nil:
+		if them.Cluster != "" && h.To == me.Name {
+			select {
+			case m.callers <- h.Address:
+			default:
+			}
+		}
 		return errors.New("this node is not part of a cluster yet")
 	case them.Cluster == "" && h.Purpose == join:
 		return m.admit(h, reply)

@@ -140,6 +140,15 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 
 	first.Standalone = true
 	cluster.WantText(t, first.Start(), "a member of a cluster")
+
+	// Its command line names no other node, and still it must not begin a cluster of its own.
+	first.Standalone, logs["idle3"] = false, logs["idle3"]+"more\n"
+	for range 2 { // the second time it is the latest member, which the others call less often
+		cluster.Must(t, errors.Join(first.Wipe(), first.Start()))
+		awaitAllCopies(t, c, first, logs)
+		awaitVoters(t, first, 3)
+		first.Kill()
+	}
 }
 
 func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
