@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/logstate"
@@ -31,10 +32,14 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 			return nil, err
 		}
 	}
-	source := r.furthest(raftnode.SystemGroup)
-	names, shared, err := replayCatalog(source)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the catalogue: %w", err)
+	var names *catalog.Catalog
+	var shared bool
+	source := r.choose(ctx, raftnode.SystemGroup, catalogPath, func(log *tlog.Log) (err error) {
+		names, shared, err = replayCatalog(log)
+		return err
+	})
+	if source == nil {
+		return r.findings, cmp.Or(ctx.Err(), errors.New("no survivor has a catalogue that can be read"))
 	}
 	if shared || source.Doubt() == tlog.Damaged {
 		r.note(catalogPath, "names that were made, changed or removed just before the loss may be as they were earlier")
@@ -60,7 +65,7 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 	slices.SortFunc(logs, func(a, b *Entry) int { return cmp.Compare(a.ID, b.ID) })
 	for _, entry := range logs {
 		path, _ := names.Path(entry.ID)
-		if salvaged[entry.ID], err = r.recoverLog(entry, path); err != nil || ctx.Err() != nil {
+		if salvaged[entry.ID], err = r.recoverLog(ctx, entry, path); err != nil || ctx.Err() != nil {
 			return r.findings, cmp.Or(ctx.Err(), fmt.Errorf("%q: %w", path, err))
 		}
 	}
@@ -100,18 +105,55 @@ func (r *recovery) open(dir string) error {
 	return nil
 }
 
-func (r *recovery) furthest(id ID) (best *tlog.Log) {
+// choose returns the replica that is furthest on of those that can be replayed, or nil.
+// The recovered node may keep a damaged one of its own, but cannot copy another's.
+func (r *recovery) choose(ctx context.Context, id ID, path string, replay func(*tlog.Log) error) *tlog.Log {
+	var replicas []*tlog.Log
 	for _, store := range r.stores {
-		if log := store.Log(id); log != nil && (best == nil || raftnode.Ahead(log, best)) {
-			best = log
+		if log := store.Log(id); log != nil {
+			if _, end := log.Bounds(); end.Index > 0 {
+				replicas = append(replicas, log)
+			}
 		}
 	}
-	if best != nil {
-		if _, end := best.Bounds(); end.Index == 0 {
-			return nil
+	sort.SliceStable(replicas, func(i, j int) bool { return raftnode.Ahead(replicas[i], replicas[j]) })
+	for _, log := range replicas {
+		var err error
+		for _, damage := range r.mend(ctx, log, replicas) {
+			if log == r.stores[0].Log(id) {
+				r.note(path, "%v", damage)
+			} else {
+				err = damage
+			}
 		}
+		if err == nil {
+			err = replay(log)
+		}
+		if ctx.Err() != nil {
+			break
+		} else if err == nil {
+			return log
+		}
+		r.note(path, "a replica is passed over: %v", err)
 	}
-	return best
+	return nil
+}
+
+// mend repairs a replica from the others, and returns the damage that none of them can make good.
+func (r *recovery) mend(ctx context.Context, log *tlog.Log, others []*tlog.Log) []*tlog.DamageError {
+	goodCopy := func(damage *tlog.DamageError) []tlog.Entry {
+		for _, other := range others {
+			if index := damage.At.Index; other.Term(index) == log.Term(index) {
+				if entries, err := other.Entries(index, index+1, 0); err == nil {
+					return entries
+				}
+			}
+		}
+		return nil
+	}
+	repair := func(damage *tlog.DamageError) bool { return r.commit && log.Repair(damage.At, goodCopy(damage)) == nil }
+	left := verifyLog(log, repair, func(int) bool { return ctx.Err() == nil })
+	return slices.DeleteFunc(left, func(damage *tlog.DamageError) bool { return !r.commit && goodCopy(damage) != nil })
 }
 
 // noNode stands in for the node of a machine that only replays.
@@ -119,16 +161,20 @@ type noNode struct{ logstate.Node }
 
 func (noNode) Changed(ID) {}
 
-func (r *recovery) recoverLog(entry *Entry, path string) (salvaged catalog.Salvaged, err error) {
-	source := r.furthest(entry.ID)
-	if source == nil {
-		r.note(path, "lost: no survivor has a replica, and the name is removed")
-		return salvaged, nil
+func (r *recovery) recoverLog(ctx context.Context, entry *Entry, path string) (salvaged catalog.Salvaged, err error) {
+	var machine *logstate.Machine
+	var shared bool
+	source := r.choose(ctx, entry.ID, path, func(log *tlog.Log) (err error) {
+		machine = logstate.NewMachine(entry.ID, noNode{}, 0)
+		shared, err = raftnode.Replay(log, machine)
+		return err
+	})
+	if ctx.Err() != nil {
+		return salvaged, ctx.Err()
 	}
-	machine := logstate.NewMachine(entry.ID, noNode{}, 0)
-	shared, err := raftnode.Replay(source, machine)
-	if err != nil {
-		return salvaged, err
+	if source == nil {
+		r.note(path, "lost: no survivor has a replica that can be used, and the name is removed")
+		return salvaged, nil
 	}
 	state := *machine.State()
 	if state.Phase == logstate.Deleted {

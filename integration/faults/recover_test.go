@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -132,4 +133,26 @@ func TestRecoverTakesTheBestOfSeveralSurvivors(t *testing.T) {
 		cluster.WantText(t, printed, name+`": lost`)
 	}
 	growAgain(t, c, survivor, logs)
+}
+
+func TestRecoverMendsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
+	t.Parallel()
+	const mended, beyondRepair = 10, 70
+	c, text := stoppedWithRecords(t, 3)
+	survivor, other := c.Nodes[0], c.Nodes[1]
+	repaired := flipBit(t, survivor, anyLog, numbered(mended))
+	flipBit(t, survivor, anyLog, numbered(beyondRepair))
+	flipBit(t, other, anyLog, numbered(beyondRepair))
+
+	plan, _ := survivor.CLI("recover", survivor.Data, "--from", other.Data)
+	if found := unreadableRecords.FindAllStringSubmatch(plan, -1); len(found) != 1 || found[0][1] != strconv.Itoa(beyondRepair) || repaired() == nil {
+		t.Fatalf("the plan has changed something, or does not name just the damage that will stay:\n%s", plan)
+	}
+	cluster.WantText(t, survivor.MustCLI(t, "recover", survivor.Data, "--from", other.Data, "--accept-data-loss"), plan)
+	startRecovered(t, survivor)
+	data, err := os.ReadFile(survivor.Path("log"))
+	if cluster.WantError(t, "reading", err, syscall.EIO); string(data) != text[:strings.Index(text, numbered(beyondRepair))] {
+		t.Errorf("got %d bytes before the error", len(data))
+	}
+	cluster.Must(t, cluster.Holds(survivor.Path("other"), "other")())
 }
