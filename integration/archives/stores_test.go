@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"io"
 	"net/url"
 	"os"
@@ -44,7 +45,9 @@ var (
 
 func TestMain(m *testing.M) {
 	var err error
-	if servers, err = cluster.NewGroup(""); err != nil {
+	servers, err = cluster.NewGroup("")
+	// These tests mostly wait, so the number of cores is too low a default.
+	if err := errors.Join(err, flag.Set("test.parallel", "4")); err != nil {
 		panic(err)
 	}
 	defer servers.Close()

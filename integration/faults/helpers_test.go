@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -12,6 +13,14 @@ import (
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so the number of cores is too low a default.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // makeLog creates an empty log with settings, each NAME=VALUE.
 func makeLog(t *testing.T, path string, settings ...string) {

@@ -84,7 +84,9 @@ func TestSoak(t *testing.T) {
 			}
 		})
 	}
-	repeat(20*time.Millisecond, func(turn int, n, _ *cluster.Node) error { return cluster.AppendTo(n.Path("steady"), string(record(turn))) })
+	repeat(20*time.Millisecond, func(turn int, n, _ *cluster.Node) error {
+		return cluster.AppendTo(n.Path("steady"), string(record(turn)))
+	})
 	repeat(200*time.Millisecond, useSteadyLog)
 	repeat(200*time.Millisecond, liveWholeLife)
 
