@@ -156,7 +156,7 @@ func (g *Group) tick() {
 	if g.role == raft.StateLeader || g.mayLead() {
 		g.raft.Tick()
 	} else {
-		g.raft.TickQuiesced() //nolint:staticcheck // lets the leader's lease run out, with no campaign
+		g.raft.TickQuiesced() // lets the leader's lease run out, with no campaign
 	}
 	if g.stalledTicks++; !g.requestsPending() || g.ready && !g.stuck() {
 		g.stalledTicks = 0
