@@ -70,13 +70,19 @@ const numberedRecords = 100
 
 func numbered(i int) string { return fmt.Sprintf("record %d %s\n", i, strings.Repeat("-", 1000)) }
 
+func numberedRange(from, to int) (text string) {
+	for i := from; i < to; i++ {
+		text += numbered(i)
+	}
+	return text
+}
+
 // stoppedWithRecords returns a stopped cluster whose log "log" has numbered records in several segments, and whose log "other" has its name.
-func stoppedWithRecords(t *testing.T, nodes int, args ...string) (c *cluster.Cluster, text string) {
+func stoppedWithRecords(t *testing.T, nodes int, args ...string) *cluster.Cluster {
 	t.Helper()
-	c = cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=32KiB")})
+	c := cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=32KiB")})
 	for i := range numberedRecords {
 		cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), numbered(i)))
-		text += numbered(i)
 	}
 	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("other"), "other"))
 	awaitCopies(t, c, c.Nodes[0], "log", nodes)
@@ -84,12 +90,12 @@ func stoppedWithRecords(t *testing.T, nodes int, args ...string) (c *cluster.Clu
 	for _, n := range c.Nodes {
 		cluster.Must(t, n.Stop())
 	}
-	return c, text
+	return c
 }
 
 func TestAReadRepairsDamageUnnoticed(t *testing.T) {
 	t.Parallel()
-	c, text := stoppedWithRecords(t, 3)
+	c, text := stoppedWithRecords(t, 3), numberedRange(0, numberedRecords)
 	// No node has a whole copy.
 	var repairs []func() error
 	for i, n := range c.Nodes {
@@ -107,7 +113,7 @@ func TestAReadRepairsDamageUnnoticed(t *testing.T) {
 
 func TestTheScrubRepairsWhatNobodyReads(t *testing.T) {
 	t.Parallel()
-	c, _ := stoppedWithRecords(t, 3, "--scrub-interval=1s")
+	c := stoppedWithRecords(t, 3, "--scrub-interval=1s")
 	cluster.Must(t, c.Start())
 	flipped := flipBit(t, c.Nodes[0], anyLog, numbered(40))
 	catalogue := flipBit(t, c.Nodes[2], catalogueLog, "other")
@@ -172,7 +178,7 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
 			t.Parallel()
 			const bad = 40
-			c, text := stoppedWithRecords(t, nodes)
+			c := stoppedWithRecords(t, nodes)
 			n := c.Nodes[0]
 			cluster.WantText(t, n.MustCLI(t, "verify", n.Data), "checked 2 logs")
 			for _, n := range c.Nodes {
@@ -187,7 +193,7 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 			cluster.WantText(t, err, "in use")
 			data, err := os.ReadFile(n.Path("log"))
 			cluster.WantError(t, "reading", err, syscall.EIO)
-			if before := text[:strings.Index(text, numbered(bad))]; string(data) != before {
+			if before := numberedRange(0, bad); string(data) != before {
 				t.Errorf("got %d bytes before the error, want the %d that are whole", len(data), len(before))
 			}
 			why := cluster.Attr(t, n.Path("log"), "error")
@@ -197,7 +203,7 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 			}
 			last, _ := strconv.Atoi(match[2])
 			cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), "more"), cluster.AppendTo(n.Path("other"), " works"), cluster.Holds(n.Path("other"), "other works")()))
-			cluster.Must(t, cluster.Holds(n.Path(fmt.Sprint("log@record=", last+1)), text[strings.Index(text, numbered(last+1)):]+"more")())
+			cluster.Must(t, cluster.Holds(n.Path(fmt.Sprint("log@record=", last+1)), numberedRange(last+1, numberedRecords)+"more")())
 			cluster.Must(t, os.Remove(n.Path("log")))
 		})
 	}
@@ -205,7 +211,7 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 
 func TestANodeWhoseCatalogueIsDamagedGetsItBack(t *testing.T) {
 	t.Parallel()
-	c, text := stoppedWithRecords(t, 3, "--scrub-interval=1s")
+	c, text := stoppedWithRecords(t, 3, "--scrub-interval=1s"), numberedRange(0, numberedRecords)
 	repaired := flipBit(t, c.Nodes[0], catalogueLog, "other")
 	cluster.Must(t, c.Start())
 	cluster.Must(t, errors.Join(cluster.Holds(c.Nodes[0].Path("log"), text)(), cluster.Holds(c.Nodes[0].Path("other"), "other")()))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -127,4 +128,33 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	l.finish(c.Nodes)
 	awaitCopies(t, c, full, "log", 3)
 	awaitCopies(t, c, full, "new", 3)
+}
+
+func TestANodeWithNoRoomAtAllStopsCleanlyAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	c, disks := onSmallDisks(t, 1, 1)
+	n := c.Nodes[0]
+	cluster.Must(t, cluster.AppendTo(n.Path("log"), "text"))
+	// The catalogue grows while another program takes every block, also those of the reserve once the node gives it up.
+	names := 0
+	grow := func() {
+		cluster.Must(t, disks[0].fill())
+		for range 50 {
+			names++
+			cluster.Must(t, os.Symlink(strings.Repeat("x", 4000), n.Path(fmt.Sprint(names))))
+		}
+	}
+	cluster.Eventually(t, func() error {
+		grow()
+		if _, err := os.Stat(filepath.Join(n.Data, "logs", "reserve")); err == nil {
+			return errors.New("the node still has its reserve")
+		}
+		return nil
+	})
+	grow()
+	cluster.Must(t, errors.Join(n.Stop(), disks[0].free(), n.Start()))
+	if entries, err := os.ReadDir(n.Mount); err != nil || len(entries) != names+1 {
+		t.Errorf("%d of %d names are left: %v", len(entries), names+1, err)
+	}
+	cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), " and more"), cluster.Holds(n.Path("log"), "text and more")()))
 }

@@ -135,7 +135,7 @@ func newSmallDisk(t *testing.T, c *cluster.Cluster, n *cluster.Node, size string
 
 // fill takes every free block, as another program on the machine might.
 func (d smallDisk) fill() error {
-	ballast, err := os.Create(filepath.Join(d.dir, "ballast"))
+	ballast, err := cluster.OpenToAppend(filepath.Join(d.dir, "ballast"))
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -255,4 +256,29 @@ func TestAReplicaBehindATrimCatchesUp(t *testing.T) {
 	awaitCopies(t, c, n, "log", 3)
 	awaitFewSegments(away)
 	stopAndVerify(t, away)
+}
+
+func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 5, Args: []string{"--write-timeout=3s"}})
+	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "text"))
+	awaitCopies(t, c, c.Nodes[0], "log", 3)
+	holders := strings.Split(cluster.Attr(t, c.Nodes[0].Path("log"), "nodes"), ",")
+	n := c.Node(holders[2])
+	for _, name := range holders[:2] {
+		c.Node(name).Kill()
+	}
+	cluster.Eventually(t, func() error { return cluster.AppendTo(n.Path("new"), "") })
+	_, err := os.ReadFile(n.Path("log"))
+	cluster.WantError(t, "reading", err, syscall.EIO)
+	_, err = n.CLI("node", "remove", holders[0])
+	cluster.WantText(t, err, "has no quorum")
+
+	for _, name := range holders[:2] {
+		cluster.Must(t, errors.Join(c.Node(name).Wipe(), c.Node(name).Start()))
+	}
+	cluster.Must(t, cluster.Holds(n.Path("log@local"), "text")())
+	cluster.Must(t, errors.Join(os.Remove(n.Path("log")), cluster.AppendTo(n.Path("log"), "anew")))
+	awaitCopies(t, c, n, "log", 3)
+	awaitVoters(t, n, 5)
 }

@@ -138,7 +138,7 @@ func TestRecoverTakesTheBestOfSeveralSurvivors(t *testing.T) {
 func TestRecoverMendsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
 	t.Parallel()
 	const mended, beyondRepair = 10, 70
-	c, text := stoppedWithRecords(t, 3)
+	c := stoppedWithRecords(t, 3)
 	survivor, other := c.Nodes[0], c.Nodes[1]
 	repaired := flipBit(t, survivor, anyLog, numbered(mended))
 	flipBit(t, survivor, anyLog, numbered(beyondRepair))
@@ -151,7 +151,7 @@ func TestRecoverMendsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
 	cluster.WantText(t, survivor.MustCLI(t, "recover", survivor.Data, "--from", other.Data, "--accept-data-loss"), plan)
 	startRecovered(t, survivor)
 	data, err := os.ReadFile(survivor.Path("log"))
-	if cluster.WantError(t, "reading", err, syscall.EIO); string(data) != text[:strings.Index(text, numbered(beyondRepair))] {
+	if cluster.WantError(t, "reading", err, syscall.EIO); string(data) != numberedRange(0, beyondRepair) {
 		t.Errorf("got %d bytes before the error", len(data))
 	}
 	cluster.Must(t, cluster.Holds(survivor.Path("other"), "other")())
