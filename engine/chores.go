@@ -56,6 +56,7 @@ const (
 	copyTask
 	placeTask
 	settleTask
+	collectTask
 )
 
 func newChores() chores {

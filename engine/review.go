@@ -13,6 +13,7 @@ import (
 
 const (
 	reviewInterval   = 250 * time.Millisecond
+	maxReviewPause   = 5 * time.Second
 	catchUpInterval  = 30 * time.Second
 	maxCatalogVoters = 5
 	// An intent that is still there after this long has lost the node that began it.
@@ -31,7 +32,7 @@ func (e *Engine) review() {
 		settled = e.reviewPlacements(handled) && settled
 		settled = e.collect() && settled
 		// Each pass looks at every log, so a busy catalogue must not set the pace.
-		if !e.sleep(max(10*time.Millisecond, 30*time.Since(began))) {
+		if !e.sleep(min(max(10*time.Millisecond, 30*time.Since(began)), maxReviewPause)) {
 			return
 		}
 		var again <-chan time.Time
@@ -170,24 +171,38 @@ func (e *Engine) reviewMembers(g *raftnode.Group) (settled bool) {
 	return settled
 }
 
-// collect deletes the replicas that the catalogue has deleted or moved away. Their mere absence from it proves nothing.
+// collect deletes the replicas that are no longer wanted. That waits for the disk, which the review must not.
 func (e *Engine) collect() (settled bool) {
-	flushed := false
+	if len(e.unwanted()) == 0 {
+		return true
+	}
+	e.start(task{kind: collectTask}, e.chores.workers, func(ctx context.Context) {
+		logs := e.unwanted()
+		// If a restart found the catalogue older than the deletion, it would found the replica afresh.
+		if e.store.Log(raftnode.SystemGroup).Flush() != nil {
+			return
+		}
+		for _, log := range logs {
+			if ctx.Err() != nil || e.host.Remove(log) != nil {
+				return
+			}
+			e.archives.Remove(log)
+		}
+	})
+	return false
+}
+
+// unwanted returns the replicas here that the catalogue has deleted or moved away. Their mere absence from it proves nothing.
+func (e *Engine) unwanted() (logs []ID) {
 	for _, log := range e.store.Logs() {
 		entry, gone := e.catalog.Get(log.ID())
 		replica := raftnode.ReplicaID(log.Replica())
 		moved := entry != nil && replica != 0 && replica.Serial() <= entry.Placement.Version && !slices.Contains(entry.Placement.Replicas, replica)
-		if log.ID() == raftnode.SystemGroup || !gone && !moved {
-			continue
+		if log.ID() != raftnode.SystemGroup && (gone || moved) {
+			logs = append(logs, log.ID())
 		}
-		// If a restart found the catalogue older than the deletion, it would found the replica afresh.
-		if !flushed && e.store.Log(raftnode.SystemGroup).Flush() != nil || e.host.Remove(log.ID()) != nil {
-			return false
-		}
-		flushed = true
-		e.archives.Remove(log.ID())
 	}
-	return true
+	return logs
 }
 
 // catchUp has the leaders look after replicas that missed something while their groups were idle.

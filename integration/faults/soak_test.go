@@ -30,6 +30,7 @@ type gauge struct {
 
 var gauges = []gauge{
 	{"go_goroutines", 15},
+	{"tlogfs_loaded_replicas", 20}, // deleted ones count until they are collected
 	{"process_open_fds", 10},
 	{"go_memstats_heap_alloc_bytes", 3 << 20},
 	{"process_resident_memory_bytes", 24 << 20},
