@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/tlogfs/tlogfs/engine"
 )
@@ -19,9 +20,9 @@ func (c *verifyCommand) Run(ctx context.Context) error {
 		return err
 	}
 	printFindings(report.Findings)
-	fmt.Printf("checked %d logs, %s\n", report.Logs, humanize.IBytes(report.Bytes))
+	fmt.Printf("checked %s, %s\n", english.Plural(report.Logs, "log", ""), humanize.IBytes(report.Bytes))
 	if len(report.Findings) > 0 {
-		return fmt.Errorf("found %d problems; a node in a cluster repairs them from its peers when it runs", len(report.Findings))
+		return fmt.Errorf("found %s; a node in a cluster repairs damage from its peers when it runs", english.Plural(len(report.Findings), "problem", ""))
 	}
 	return nil
 }

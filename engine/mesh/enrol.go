@@ -74,7 +74,7 @@ func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
 		if err == nil || refused != nil && refused.Final || m.Join != "" && misconfigured(err) {
 			return id, err
 		}
-		m.warn("waiting to enter the cluster", id.Name, err)
+		m.warnIfLasting("waiting to enter the cluster", id.Name, err)
 		select {
 		case <-ctx.Done():
 			return id, fmt.Errorf("%w: %w", ctx.Err(), err)

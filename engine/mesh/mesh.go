@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	dialTimeout = 2 * time.Second
-	redialPause = 100 * time.Millisecond
+	dialTimeout      = 2 * time.Second
+	redialPause      = 100 * time.Millisecond
+	startingTogether = time.Second
 	// A node that waits to be dialled asks this often whether it is still a member.
 	probePause = time.Second
 )
@@ -45,6 +46,7 @@ type Config struct {
 type Mesh struct {
 	Config
 	process uint64
+	began   time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
@@ -71,7 +73,7 @@ func New(config Config, identity Identity) *Mesh {
 	m := &Mesh{
 		Config: config, identity: identity, process: rand.Uint64(), dialing: map[raftnode.NodeID]bool{},
 		processes: map[raftnode.NodeID]uint64{}, halves: map[raftnode.NodeID]half{}, warned: map[string]string{},
-		callers: make(chan string, 1),
+		callers: make(chan string, 1), began: time.Now(),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.workers.Go(func() {
@@ -145,6 +147,13 @@ func (m *Mesh) warn(message, node string, err error) {
 	}
 }
 
+// warnIfLasting passes over the first moments, in which nodes that start together find each other missing.
+func (m *Mesh) warnIfLasting(message, node string, err error) {
+	if time.Since(m.began) > startingTogether {
+		m.warn(message, node, err)
+	}
+}
+
 func (m *Mesh) keepLinked(id raftnode.NodeID) {
 	host := m.cluster.Host()
 	for {
@@ -164,7 +173,7 @@ func (m *Mesh) keepLinked(id raftnode.NodeID) {
 		if refused, ok := errors.AsType[*RefusedError](err); ok && refused.Final {
 			m.cluster.Expelled(refused)
 		} else if err != nil {
-			m.warn("cannot reach a node", member.Name, err)
+			m.warnIfLasting("cannot reach a node", member.Name, err)
 		}
 		select {
 		case <-m.ctx.Done():
@@ -214,7 +223,9 @@ func (m *Mesh) answer(conn net.Conn, proved string) {
 	}
 	if reply.Identity = m.Identity(); err != nil {
 		reply.Refusal = err.Error()
-		m.warn("refused a node", proved, err)
+		if !errors.Is(err, errNoClusterYet) { // which is no fault of the caller's
+			m.warn("refused a node", proved, err)
+		}
 	} else if h.Purpose == join {
 		reply.Identity.Seeds = m.cluster.Members()
 	}
@@ -249,6 +260,8 @@ func (m *Mesh) swapHalf(node raftnode.NodeID, h half) {
 	m.halves[node] = h
 }
 
+var errNoClusterYet = errors.New("this node is not part of a cluster yet")
+
 // judge returns the reason to refuse a hello, if there is one.
 func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 	m.mu.Lock()
@@ -270,7 +283,7 @@ func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 			default:
 			}
 		}
-		return errors.New("this node is not part of a cluster yet")
+		return errNoClusterYet
 	case them.Cluster == "" && h.Purpose == join:
 		return m.admit(h, reply)
 	case them.Cluster != me.Cluster:

@@ -282,3 +282,17 @@ func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
 	awaitCopies(t, c, n, "log", 3)
 	awaitVoters(t, n, 5)
 }
+
+func TestANodeMovesToAnotherAddressOnlyWithAnEmptyDisk(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: smallSegments})
+	moved, n := c.Nodes[2], c.Nodes[0]
+	logs := idleLogs(t, moved, 2)
+	port, err := c.Group().ReservePort()
+	cluster.Must(t, errors.Join(err, moved.Stop()))
+	moved.Port, moved.JoinAddress = port, n.Address()
+	cluster.WantText(t, moved.Start(), "join it again with an empty data directory")
+	cluster.Must(t, errors.Join(moved.Wipe(), moved.Start()))
+	awaitAllCopies(t, c, moved, logs)
+	awaitVoters(t, n, 3)
+}
