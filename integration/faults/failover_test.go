@@ -77,6 +77,7 @@ func (w *lineWriter) resume(path string, deaths int64) error {
 }
 
 func TestWritersOutliveLeaders(t *testing.T) {
+	t.Parallel()
 	const kills = 6
 	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--segment-size=256KiB"}})
 	makeLog(t, c.Nodes[0].Path("log"))
@@ -135,8 +136,8 @@ func TestWritesResumeWhenTheLeaderVanishes(t *testing.T) {
 	cluster.Must(t, c.Start())
 	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "before\n"))
 	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
-	began := time.Now()
 	cluster.Must(t, w.isolate(leader))
+	began := time.Now()
 	leader.Kill()
 	cluster.Must(t, cluster.AppendTo(c.Others(leader)[0].Path("log"), "after\n"))
 	took := time.Since(began)

@@ -14,9 +14,9 @@ import (
 )
 
 // onSmallDisks starts a cluster in which some nodes have room for about 50 MiB of records, and whose archives go elsewhere.
-func onSmallDisks(t *testing.T, nodes, small int) (c *cluster.Cluster, disks []smallDisk) {
+func onSmallDisks(t *testing.T, nodes, small int, args ...string) (c *cluster.Cluster, disks []smallDisk) {
 	t.Helper()
-	c = cluster.UnstartedForTest(t, cluster.Config{Nodes: nodes, Args: []string{"--segment-size=4MiB", "--failure-grace=2s"}})
+	c = cluster.UnstartedForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=4MiB")})
 	for i, n := range c.Nodes {
 		if n.Args = append(n.Args, "--archive-root=file://"+filepath.Join(c.Dir, "archive")); i < small {
 			disks = append(disks, newSmallDisk(t, c, n, "192M"))
@@ -103,7 +103,7 @@ func hasRoom(c *cluster.Cluster, bytes int) func() error {
 
 func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	t.Parallel()
-	c, disks := onSmallDisks(t, 3, 1)
+	c, disks := onSmallDisks(t, 3, 1, "--failure-grace=2s")
 	full := c.Nodes[0]
 	makeLog(t, full.Path("log"))
 	l := startLoad(t, c.Nodes, "log")
@@ -122,6 +122,7 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	if l.failedWrites.Load() > 0 {
 		t.Errorf("%d writes failed", l.failedWrites.Load())
 	}
+	cluster.SetAttrs(t, full.Path("log"), "on-failure=repair") // a restart may take longer than this grace
 	full.Kill()
 	cluster.Must(t, full.Start())
 	cluster.Must(t, errors.Join(cluster.AppendTo(full.Path("new"), "made while full\n"), disks[0].free()))

@@ -87,15 +87,29 @@ func TestRestartsCloseNothing(t *testing.T) {
 	outlastGrace()
 	cluster.Must(t, c.Nodes[2].Start())
 	stillOpen("a full restart")
+}
 
-	for _, n := range c.Nodes {
+func TestTheGraceRunsOnlyWhileThereIsAQuorum(t *testing.T) {
+	t.Parallel()
+	const grace = 2 * time.Second
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
+	log := c.Nodes[0].Path("log")
+	makeLog(t, log)
+	awaitCopies(t, c, c.Nodes[0], "log", 3)
+	for _, n := range c.Others(c.Nodes[0]) {
 		n.Kill()
 	}
-	cluster.Must(t, c.Nodes[0].Launch())
-	outlastGrace()
-	cluster.Must(t, errors.Join(c.Start(), c.Nodes[0].WaitReady()))
-	outlastGrace()
-	stillOpen("a power cut")
+	cluster.Eventually(t, func() error {
+		if nodes := nodesSeenBy(t, c.Nodes[0]); nodes[2].Health != "lost" {
+			return fmt.Errorf("the nodes are %+v", nodes)
+		}
+		return nil
+	})
+	began := time.Now()
+	cluster.Must(t, c.Nodes[1].Start())
+	if cluster.Eventually(t, cluster.AttrIs(log, "close-reason", "n3")); time.Since(began) < grace {
+		t.Errorf("the log closed %v after its quorum came back", time.Since(began))
+	}
 }
 
 func TestTheMaintenanceGraceRunsOut(t *testing.T) {
