@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -107,7 +108,7 @@ func TestClient(t *testing.T) {
 	t.Run("batched and single appends are numbered alike", func(t *testing.T) {
 		log := tree.Path("numbers")
 		w := openWriter(t, log)
-		wantEqual(t, get(w.Append(ctx, bytes.Split([]byte("0123456789"), nil)...))(t), 0)
+		wantEqual(t, get(w.Append(ctx, slices.Collect(slices.Chunk([]byte("0123456789"), 1))...))(t), 0)
 		for i := range uint64(10) {
 			wantEqual(t, get(w.Append(ctx, []byte("x")))(t), 10+i)
 		}

@@ -96,14 +96,13 @@ func TestPackages(t *testing.T) {
 		try(t, "from-deb", "root/usr/bin")
 	})
 	t.Run("go install", func(t *testing.T) {
-		script(t, "clone", "go install ./cmd/tlogfs", "GOBIN="+at("bin"))
+		script(t, "clone", "go install ./cmd/tlogfs", "GOBIN="+at("bin"), "GOFLAGS=-buildvcs=auto") // the default, whatever this machine says
 		try(t, "from-source", "bin")
 	})
 	t.Run("another module", func(t *testing.T) {
 		wantEqual(t, script(t, "module", `printf %s "$SOURCE" >main.go
 			go mod init example.com/importer
-			go mod edit -replace github.com/tlogfs/tlogfs=../clone
-			go get .
-			go run .`, "SOURCE="+importer), "imported")
+			go mod edit -require github.com/tlogfs/tlogfs@v0.0.0 -replace github.com/tlogfs/tlogfs=../clone
+			go run -mod=mod .`, "SOURCE="+importer), "imported")
 	})
 }
