@@ -38,6 +38,12 @@ func (g *Group) Members() (members Members) {
 	return members
 }
 
+// Votes reports whether this replica has a vote, as far as it knows.
+func (g *Group) Votes() (votes bool) {
+	g.run(func() { votes = g.canElect() })
+	return votes
+}
+
 // chooseSpares picks the followers that a majority can do without, the slowest
 // first. Their appends may wait a moment, so that many share a message and a sync.
 func (g *Group) chooseSpares() {
@@ -49,12 +55,6 @@ func (g *Group) chooseSpares() {
 	})
 	able := slices.SortedFunc(maps.Keys(match), func(a, b ReplicaID) int { return cmp.Or(cmp.Compare(match[b], match[a]), cmp.Compare(a, b)) })
 	g.spare = able[min(len(able), len(g.members.Voters)/2):]
-}
-
-// Votes reports whether this replica has a vote, as far as it knows.
-func (g *Group) Votes() (votes bool) {
-	g.run(func() { votes = g.canElect() })
-	return votes
 }
 
 // DropBefore deletes the segments before the checkpoint at index, once that has been applied.
