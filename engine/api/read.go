@@ -3,7 +3,6 @@ package api
 import (
 	"errors"
 	"io"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -11,8 +10,11 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// maxEntriesPerResponse keeps a response of tiny records within the 4 MiB that gRPC clients accept by default.
-const maxEntriesPerResponse = 4096
+// These keep a response within the 4 MiB that gRPC clients accept by default.
+const (
+	maxResponseBytes      = 2 << 20
+	maxEntriesPerResponse = 4096
+)
 
 // PackRuns returns runs as the API carries them, sharing their memory.
 func PackRuns(runs []tlog.Run) []*pb.Run { return each(runs, packRun) }
@@ -69,10 +71,8 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 	for err == nil {
 		var runs []tlog.Run
 		switch runs, err = reader.NextRuns(ctx); {
-		case err == nil && r.Packed:
-			err = sendRuns(stream, runs)
 		case err == nil:
-			err = sendRecords(stream, runs)
+			err = sendRuns(stream, runs, r.Packed)
 		case errors.Is(err, io.EOF) && r.Follow:
 			err = reader.Wait(ctx)
 		}
@@ -80,13 +80,29 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 	return ignoreEOF(err)
 }
 
-func sendRuns(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {
-	for some := range slices.Chunk(runs, maxEntriesPerResponse) {
-		if err := stream.Send(&pb.ReadResponse{Next: some[len(some)-1].End().Record, Runs: PackRuns(some)}); err != nil {
-			return err
+// sendRuns cuts what the engine has at hand, which may be several whole batches, into responses of bounded size.
+func sendRuns(stream pb.Tlogfs_ReadServer, runs []tlog.Run, packed bool) (err error) {
+	for len(runs) > 0 && err == nil {
+		var some []tlog.Run
+		if some, runs = takeResponse(runs); packed {
+			err = stream.Send(&pb.ReadResponse{Next: some[len(some)-1].End().Record, Runs: PackRuns(some)})
+		} else {
+			err = sendRecords(stream, some)
 		}
 	}
-	return nil
+	return err
+}
+
+func takeResponse(runs []tlog.Run) (some, rest []tlog.Run) {
+	n, size := 0, 0
+	for ; n < min(len(runs), maxEntriesPerResponse) && size+runs[n].EncodedBytes() <= maxResponseBytes; n++ {
+		size += runs[n].EncodedBytes()
+	}
+	if n > 0 || runs[0].Count == 1 {
+		return runs[:max(n, 1)], runs[max(n, 1):]
+	}
+	head, tail := runs[0].Cut(runs[0].Count / 2)
+	return takeResponse(append([]tlog.Run{head, tail}, runs[1:]...))
 }
 
 func sendRecords(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {

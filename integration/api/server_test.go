@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -134,6 +135,28 @@ func TestPlainGRPC(t *testing.T) {
 		_, err := stream.Recv()
 		wantError(t, err, io.EOF)
 		wantEqual(t, shell{t, node}.ok("cat", "ordered"), numbered(0, 50))
+	})
+
+	t.Run("the largest batches are read within gRPC's default limit", func(t *testing.T) {
+		record := make([]byte, pb.MaxBatchBytes/4096-3)
+		for range 3 {
+			get(rpc.Append(ctx, &pb.AppendRequest{Path: "full", Create: true, Records: slices.Repeat([][]byte{record}, 4096)}))(t)
+		}
+		for _, packed := range []bool{false, true} {
+			stream := get(rpc.Read(ctx, &pb.ReadRequest{Path: "full", Packed: packed}))(t)
+			size := 0
+			for next := uint64(0); next < 3*4096; {
+				response := get(stream.Recv())(t)
+				for _, run := range response.Runs {
+					size += len(run.Data)
+				}
+				for _, r := range response.Records {
+					size += len(r.GetText())
+				}
+				next = response.Next
+			}
+			wantEqual(t, size, 3*4096*len(record))
+		}
 	})
 
 	t.Run("readers that never read hold little, and hold up nobody", func(t *testing.T) {
