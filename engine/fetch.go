@@ -66,6 +66,9 @@ func (e *Engine) openArchive(ctx context.Context, log ID, state *logstate.State)
 }
 
 func (e *Engine) readArchive(ctx context.Context, q query, state *logstate.State) (r reply, err error) {
+	if err := state.CheckStart(q.Seek); err != nil { // the archive would answer with its first record
+		return r, err
+	}
 	reader, err := e.openArchive(ctx, q.Log, state)
 	if err == nil {
 		r.runs, err = reader.Read(ctx, q.Seek, q.MaxBytes)
