@@ -29,8 +29,8 @@ mutant() {
 	survivors=$((survivors + 1))
 }
 
-mutant "no sync before an ack" tlog/store.go \
-	'err = s.failIf(file.Sync())' 'err = nil' 'lost|diverged'
+mutant "no sync before an ack" tlog/journal.go \
+	'batch.err = j.store.writeAndSync(file, encoded, int64(offset))' '_, batch.err = file.WriteAt(encoded, int64(offset))' 'lost'
 mutant "no deduplication" engine/logstate/machine.go \
 	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
 mutant "no read barrier" raftnode/barrier.go \
