@@ -27,7 +27,7 @@ func TestSimulation(t *testing.T) {
 	count := *seedCount
 	if count == 0 {
 		if count = 400; testing.Short() {
-			count = 12
+			count = 24
 		}
 	}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
