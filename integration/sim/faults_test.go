@@ -146,7 +146,7 @@ func (m *nemesis) fillDisks() {
 }
 
 func (m *nemesis) jumpClock() {
-	n, skew := m.anyNode(), pick[time.Duration](m.dice, -1, 1)*pick(m.dice, 500*time.Millisecond, time.Minute, 48*time.Hour)
+	n, skew := m.anyNode(), time.Duration(pick(m.dice, -1, 1))*pick(m.dice, 500*time.Millisecond, time.Minute, 48*time.Hour)
 	n.clockSkew.Store(int64(skew))
 	m.later("clock of "+n.name+" off by "+skew.String(), func() { n.clockSkew.Store(0) })
 }

@@ -173,7 +173,7 @@ func (n *node) config(p *process) engine.Config {
 
 func (n *node) beforeSync() error {
 	n.mu.Lock()
-	pause := max(n.dice.duration(100*time.Microsecond, pick[time.Duration](n.dice, 1, 1, 3, 20)*time.Millisecond), time.Until(n.stuckUntil))
+	pause := max(n.dice.duration(100*time.Microsecond, time.Duration(pick(n.dice, 1, 1, 3, 20))*time.Millisecond), time.Until(n.stuckUntil))
 	var instead func() error
 	if n.syncsLeft--; n.syncsLeft < 0 {
 		instead, n.atSync = n.atSync, nil

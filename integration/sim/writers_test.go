@@ -37,7 +37,7 @@ func (c *client) newAppend(log engine.ID, count int, earlier *appendOp) *appendO
 }
 
 func (c *client) pause() {
-	time.Sleep(c.dice.duration(0, pick[time.Duration](c.dice, 1, 10, 60)*time.Millisecond))
+	time.Sleep(c.dice.duration(0, time.Duration(pick(c.dice, 1, 10, 60))*time.Millisecond))
 }
 
 // write appends through one handle, which follows rotations and carries on after errors.
