@@ -36,6 +36,8 @@ type query struct {
 	Archive bool `cbor:"5,keyasint,omitempty"`
 	// Lineage, if set, asks for the count of writers, once those that are closing have gone.
 	Lineage ID `cbor:"6,keyasint,omitempty"`
+	// Unlock, if set, is the owner of a lock whose release is to be waited for, if that is on its way.
+	Unlock uint64 `cbor:"7,keyasint,omitempty"`
 }
 
 // reply answers any call. On the wire its runs follow it.
@@ -144,6 +146,7 @@ func (e *Engine) answer(ctx context.Context, method raftnode.Method, q query, bu
 	case methodRead:
 		return e.readHere(ctx, q, buffer)
 	case methodUsage:
+		e.awaitUnlock(ctx, q.Unlock)
 		r.Usage = e.handles.usage(q.Log, q.Lineage)
 	default:
 		err = errcode.Unsupported.New("unknown method %d", method)

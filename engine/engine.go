@@ -53,6 +53,8 @@ type Engine struct {
 	queuedBytes gauge
 	readAheads  *semaphore.Weighted
 	polls       singleflight.Group
+	// flushedLocks holds each *Lock that has been Flushed and not released, by its owner.
+	flushedLocks sync.Map
 	// reviewSoon tells the upkeep that the catalogue or a link has changed.
 	reviewSoon, catchUpSoon signal
 

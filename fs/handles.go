@@ -18,7 +18,7 @@ type handle struct {
 	base   uint64    // the log's offset at the handle's offset 0
 	// writers are one that writes at offsets and one that appends, as fcntl(2) can switch between them.
 	writers [2]atomic.Pointer[engine.Writer]
-	lock    atomic.Pointer[heldLock]
+	locks   atomic.Pointer[[]*heldLock] // taken through it; replaced and never changed
 
 	mu       sync.Mutex
 	file     *engine.File

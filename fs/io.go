@@ -59,7 +59,7 @@ func (f *fileSystem) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []b
 
 func (f *fileSystem) writeOf(h *handle, in *fuse.WriteIn, data []byte) engine.Write {
 	return engine.Write{
-		Data: data, Offset: h.base + in.Offset, Process: in.LockOwner, UID: in.Uid, Lock: h.lock.Load().fence(),
+		Data: data, Offset: h.base + in.Offset, Process: in.LockOwner, UID: in.Uid, Lock: h.fence(),
 		Sync:      in.Flags&syscall.O_DSYNC != 0, // no FSYNC follows a direct write
 		Announced: h.log == h.inode.file && f.inodes.isCurrent(h.inode),
 	}
@@ -84,7 +84,7 @@ func (r *request) writerOf(h *handle, appending bool) (*engine.Writer, error) {
 func (f *fileSystem) Flush(interrupt <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 	return f.serve(interrupt, &in.InHeader, func(r *request) error {
 		h := f.handles.get(in.Fh)
-		defer f.locks.release(r, lockKey{h.log, in.LockOwner, true})
+		defer f.locks.flush(r, h, in.LockOwner)
 		if h.released != nil {
 			f.inodes.with(func() { h.inode.closing = h.released })
 		}

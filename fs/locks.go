@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -32,12 +33,21 @@ type heldLock struct {
 	released atomic.Bool
 }
 
-// fence is the lock that a handle's writes depend on, if it has one.
-func (l *heldLock) fence() *engine.Lock {
-	if l == nil || l.released.Load() {
+// heldLocks returns the locks that were taken through a handle and have not been released.
+func (h *handle) heldLocks() []*heldLock {
+	taken := h.locks.Load()
+	if taken == nil {
 		return nil
 	}
-	return l.Lock
+	return slices.DeleteFunc(slices.Clone(*taken), func(l *heldLock) bool { return l.released.Load() })
+}
+
+// fence is the lock that a handle's writes depend on, if it has one.
+func (h *handle) fence() *engine.Lock {
+	if held := h.heldLocks(); len(held) > 0 {
+		return held[0].Lock
+	}
+	return nil
 }
 
 // get returns the owner's lock, or a new one that is not held.
@@ -50,13 +60,16 @@ func (t *locks) get(e *engine.Engine, key lockKey) (_ *heldLock, held bool) {
 	return &heldLock{Lock: e.NewLock(key.log, key.fcntl), key: key}, false
 }
 
-func (t *locks) keep(l *heldLock) {
+func (t *locks) keep(h *handle, l *heldLock) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byKey == nil {
 		t.byKey = map[lockKey]*heldLock{}
 	}
 	t.byKey[l.key] = l
+	if held := h.heldLocks(); !slices.Contains(held, l) {
+		h.locks.Store(new(append(held, l)))
+	}
 }
 
 func (t *locks) release(ctx context.Context, key lockKey) {
@@ -70,9 +83,17 @@ func (t *locks) release(ctx context.Context, key lockKey) {
 	}
 }
 
-// releaseOf lets go of a lock that belongs to the open file, as those of flock(2) and F_OFD_SETLK do.
+// flush releases a process's fcntl(2) lock, as closing any of its descriptors does.
+func (t *locks) flush(ctx context.Context, h *handle, process uint64) {
+	t.release(ctx, lockKey{h.log, process, true})
+	for _, l := range h.heldLocks() {
+		l.Flushed()
+	}
+}
+
+// releaseOf lets go of the locks that belong to the open file, as those of flock(2) and F_OFD_SETLK do.
 func (t *locks) releaseOf(ctx context.Context, h *handle) {
-	if l := h.lock.Load(); l.fence() != nil {
+	for _, l := range h.heldLocks() {
 		t.release(ctx, l.key)
 	}
 }
@@ -126,8 +147,7 @@ func (f *fileSystem) setLock(interrupt <-chan struct{}, in *fuse.LkIn, wait bool
 			err = l.Take(r, exclusive, interrupt)
 		}
 		if err == nil {
-			f.locks.keep(l)
-			h.lock.Store(l)
+			f.locks.keep(h, l)
 		} else if !held && !errors.Is(err, errcode.Conflict) {
 			go l.Release(context.Background()) // the request may yet commit
 		}
