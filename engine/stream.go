@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
 	"strconv"
 	"time"
 	"unicode/utf8"
@@ -19,6 +20,10 @@ type Stream struct {
 	runs    []tlog.Run
 	pending []byte
 	encoded []byte
+	// offset counts the bytes from the view's start to the next that Read gives.
+	offset uint64
+	// origin is where the view starts, once it has a record. Without JSON its offset is that of the first byte shown.
+	origin *tlog.Position
 }
 
 // OpenStream opens a view.
@@ -37,7 +42,7 @@ func (s *Stream) Read(ctx, waiting context.Context, p []byte) (n int, err error)
 		switch {
 		case len(s.pending) > 0:
 			copied := copy(p[n:], s.pending)
-			n, s.pending = n+copied, s.pending[copied:]
+			n, s.pending, s.offset = n+copied, s.pending[copied:], s.offset+uint64(copied)
 		case len(s.runs) > 0:
 			s.render()
 		case n > 0:
@@ -55,9 +60,37 @@ func (s *Stream) Read(ctx, waiting context.Context, p []byte) (n int, err error)
 	return n, nil
 }
 
+// ReadAt is Read from an offset in the view's own bytes. Going forwards reads
+// what lies between, and so does going back in JSON, from the start.
+func (s *Stream) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error) {
+	if offset < s.offset {
+		seek, reached := tlog.AtOffset(s.origin.Offset+offset), offset
+		if s.view.JSON {
+			seek, reached = tlog.AtRecord(s.origin.Record), 0
+		}
+		s.runs, s.pending, s.offset = nil, nil, math.MaxUint64 // if the seek fails, the next read seeks too
+		if err := s.Seek(ctx, seek); err != nil {
+			return 0, err
+		}
+		s.offset = reached
+	}
+	for s.offset < offset && len(p) > 0 {
+		if _, err := s.Read(ctx, waiting, p[:min(uint64(len(p)), offset-s.offset)]); err != nil {
+			return 0, err
+		}
+	}
+	return s.Read(ctx, waiting, p)
+}
+
 // render turns the first run, or some of it, into pending bytes.
 func (s *Stream) render() {
 	run := &s.runs[0]
+	if s.origin == nil {
+		s.origin = new(run.Start)
+		if from := s.view.From; from != nil && from.By == tlog.ByOffset {
+			s.origin.Offset = from.Value
+		}
+	}
 	if s.view.JSON {
 		for s.encoded = s.encoded[:0]; run.Count > 0 && len(s.encoded) < minChunkBytes; {
 			s.encoded = AppendJSON(s.encoded, run.Pop())
@@ -65,8 +98,8 @@ func (s *Stream) render() {
 		s.pending = s.encoded
 	} else {
 		s.pending, run.Count = run.Data, 0
-		if from := s.view.From; from != nil && from.By == tlog.ByOffset && from.Value > run.Start.Offset {
-			s.pending = s.pending[min(from.Value-run.Start.Offset, uint64(len(s.pending))):]
+		if wanted := s.origin.Offset + s.offset; wanted > run.Start.Offset {
+			s.pending = s.pending[min(wanted-run.Start.Offset, uint64(len(s.pending))):]
 		}
 	}
 	if run.Count == 0 {

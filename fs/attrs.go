@@ -37,7 +37,7 @@ func attrOf(info engine.Info, size uint64) fuse.Attr {
 func (n *inode) setAttrLocked(info engine.Info) {
 	switch {
 	case n.view != "":
-		n.attr = attrOf(info, 0)
+		n.attr = attrOf(info, n.viewBytes)
 		n.attr.Ino, n.attr.Mode = n.attr.Ino|viewInoBit, n.attr.Mode&^meta.WriteBits
 	case info.Log != nil && n.handles > 0:
 		n.attr = attrOf(info, max(info.Log.Next.Offset, n.base)-n.base)

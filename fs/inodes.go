@@ -31,6 +31,8 @@ type inode struct {
 	writing []*handle
 	base    uint64 // the log's offset at the inode's offset 0, while it has handles
 	attr    fuse.Attr
+	// viewBytes is as far as a view has been read. It serves as the size, or tail -f would take it for truncated.
+	viewBytes uint64
 	// unverified is the name under which a directory was found while there was no quorum.
 	unverified *name
 	// closing is set from the flush of a handle whose release will close the log, until that release.

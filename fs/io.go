@@ -25,7 +25,10 @@ func (f *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []b
 		}
 		if h.stream != nil {
 			// Waiting for a record is the one thing, beside a lock, that any signal may interrupt.
-			n, err = h.stream.Read(r, &fuse.Context{Cancel: interrupt}, buffer[:in.Size])
+			n, err = h.stream.ReadAt(r, &fuse.Context{Cancel: interrupt}, buffer[:in.Size], in.Offset)
+			if n > 0 {
+				f.inodes.with(func() { h.inode.viewBytes = max(h.inode.viewBytes, in.Offset+uint64(n)) })
+			}
 		} else {
 			n, err = h.file.ReadAt(r, buffer[:in.Size], h.base+in.Offset)
 		}

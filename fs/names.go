@@ -156,7 +156,23 @@ func (f *fileSystem) Link(<-chan struct{}, *fuse.LinkIn, string, *fuse.EntryOut)
 
 // Unlink implements fuse.RawFileSystem.
 func (f *fileSystem) Unlink(interrupt <-chan struct{}, in *fuse.InHeader, child string) fuse.Status {
-	return f.onInode(interrupt, in, func(r *request, dir *inode) error { return f.engine.Remove(r, r.caller, dir.file, child) })
+	return f.onInode(interrupt, in, func(r *request, dir *inode) error {
+		if r.isView(dir, child) {
+			return errReadOnlyView
+		}
+		return f.engine.Remove(r, r.caller, dir.file, child)
+	})
+}
+
+// isView reports whether a name that the kernel has just looked up is a view's.
+func (r *request) isView(dir *inode, child string) bool {
+	logName, _, ok := engine.SplitView(child)
+	if !ok {
+		return false
+	}
+	_, err := r.fs.engine.LookupLocal(r.caller, dir.file, child)
+	log, _ := r.fs.engine.LookupLocal(r.caller, dir.file, logName)
+	return err != nil && log != nil && log.Kind != catalog.Directory
 }
 
 // Rmdir implements fuse.RawFileSystem.
@@ -173,6 +189,9 @@ func (f *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, from, 
 		toDir, err := r.inode(in.Newdir)
 		if err != nil {
 			return err
+		}
+		if r.isView(fromDir, from) || r.isView(toDir, to) {
+			return errReadOnlyView
 		}
 		return f.engine.Rename(r, r.caller, fromDir.file, from, toDir.file, to, engine.RenameOptions{NoReplace: in.Flags != 0})
 	})

@@ -128,7 +128,7 @@ func (r *request) openView(n *inode, flags uint32, out *fuse.OpenOut) error {
 		return err
 	}
 	r.fs.inodes.with(func() { n.handles++ })
-	out.Fh, out.OpenFlags = r.fs.handles.add(h), openFlags|fuse.FOPEN_NONSEEKABLE|fuse.FOPEN_STREAM
+	out.Fh, out.OpenFlags = r.fs.handles.add(h), openFlags
 	return nil
 }
 
