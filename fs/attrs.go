@@ -194,11 +194,29 @@ func (f *fileSystem) readXattr(interrupt <-chan struct{}, in *fuse.InHeader, des
 
 // GetXAttr implements fuse.RawFileSystem.
 func (f *fileSystem) GetXAttr(interrupt <-chan struct{}, in *fuse.InHeader, attr string, dest []byte) (uint32, fuse.Status) {
-	size, status := f.readXattr(interrupt, in, dest, func(r *request, n *inode) (string, error) { return f.engine.GetXattr(r, r.caller, n.file, attr) })
-	if len(dest) == 0 && strings.HasPrefix(attr, engine.ControlPrefix) {
-		size += 256 // the value may grow before the caller has made room and asks again
-	}
-	return size, status
+	return f.readXattr(interrupt, in, dest, func(r *request, n *inode) (string, error) {
+		value, err := f.engine.GetXattr(r, r.caller, n.file, attr)
+		if err != nil {
+			return "", err
+		}
+		// A program asks for a value's size, makes that much room, perhaps with a NUL, and asks again. If the
+		// size has changed meanwhile getfattr or rsync fails, so it gets the value that was measured.
+		key := measurement{r.thread, n.file, attr}
+		measured, known := f.measured.Peek(key)
+		if f.measured.Remove(key); len(dest) == 0 {
+			f.measured.Add(key, value)
+		} else if known && len(value) != len(measured) && (len(dest) == len(measured) || len(dest) == len(measured)+1) {
+			value = measured
+		}
+		return value, nil
+	})
+}
+
+// measurement is a thread's question about the size of an attribute.
+type measurement struct {
+	thread uint32
+	file   engine.ID
+	attr   string
 }
 
 // ListXAttr implements fuse.RawFileSystem.

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
@@ -57,6 +58,7 @@ type fileSystem struct {
 	locks    locks
 	requests requests
 	notifier notifier
+	measured *lru.Cache[measurement, string]
 
 	closing atomic.Bool
 	stop    chan struct{}
@@ -112,6 +114,7 @@ func New(e *engine.Engine, dir string, options Options) (*Mount, error) {
 	}
 	dir = Resolve(dir)
 	f := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), engine: e, logger: options.Logger, inodes: newInodes(), stop: make(chan struct{})}
+	f.measured, _ = lru.New[measurement, string](256) // fails only for a size below 1
 	fd, err := attach(dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
