@@ -18,10 +18,10 @@ mutant() {
 	printf '%s\n' "${source/"$text"/"$replacement"}" >"$work/mutant.go"
 	printf '{"Replace": {"%s": "%s"}}\n' "$PWD/$file" "$work/mutant.go" >"$work/overlay.json"
 	go test -overlay "$work/overlay.json" -c -o "$work/sim" ./integration/sim
-	for ((first = 1; first <= 1000; first += 10)); do
+	for ((first = 1; first <= 1000; first += 5)); do
 		# A failure of another kind, such as a panic, would not show that the right check works.
-		if ! "$work/sim" -first "$first" -seeds 10 >"$work/output" 2>&1 && caught=$(grep -E -m 1 "^ *($complaints): " "$work/output"); then
-			echo "$name: caught within $((first + 9)) seeds: ${caught#"${caught%%[! ]*}"}"
+		if ! "$work/sim" -first "$first" -seeds 5 -patience 3s >"$work/output" 2>&1 && caught=$(grep -E -m 1 "^ *($complaints): " "$work/output"); then
+			echo "$name: caught within $((first + 4)) seeds: ${caught#"${caught%%[! ]*}"}"
 			return
 		fi
 	done
@@ -30,12 +30,12 @@ mutant() {
 }
 
 mutant "no sync before an ack" tlog/store.go \
-	'err = s.failIf(file.Sync())' 'err = nil' 'lost'
+	'err = s.failIf(file.Sync())' 'err = nil' 'lost|diverged'
 mutant "no deduplication" engine/logstate/machine.go \
 	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
-mutant "no read barrier on a log" engine/stat.go \
-	'err = e.barrier(ctx, log)' 'err = nil' 'not linearizable'
-mutant "no read barrier on the catalogue" engine/engine.go \
-	'return e.barrier(ctx, raftnode.SystemGroup)' 'return nil' 'not linearizable'
+mutant "no read barrier" raftnode/barrier.go \
+	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; true {' 'not linearizable'
+mutant "no read barrier on a log's leader" raftnode/barrier.go \
+	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; g.ready && (len(g.members.Voters) == 1 || g.ID() != SystemGroup) {' 'not linearizable'
 
 ((survivors == 0))
