@@ -85,6 +85,10 @@ func (f *fileSystem) GetAttr(interrupt <-chan struct{}, in *fuse.GetAttrIn, out 
 	if f.notifier.sent(&in.InHeader) {
 		return f.attrForNotifier(&in.InHeader, out)
 	}
+	// Of the requests for a view's size only that of SEEK_END names a handle. It is not known, and a guess would mislead tac(1).
+	if n := f.inodes.get(in.NodeId); n != nil && n.view != "" && in.Flags()&fuse.FUSE_GETATTR_FH != 0 {
+		return fuse.Status(syscall.ESPIPE)
+	}
 	return f.onInode(interrupt, &in.InHeader, func(r *request, n *inode) error { return r.answerAttr(n, out) })
 }
 
@@ -236,7 +240,11 @@ func (f *fileSystem) changeXattr(interrupt <-chan struct{}, in *fuse.InHeader, c
 			return errReadOnlyView
 		}
 		r.awaitClosing(n)
-		return f.engine.ChangeXattr(r, r.caller, n.file, change)
+		err := f.engine.ChangeXattr(r, r.caller, n.file, change)
+		if errors.Is(err, errcode.Conflict) { // the kernel would turn EAGAIN from setxattr(2) into EOPNOTSUPP
+			return errcode.Busy.New("%v", err)
+		}
+		return err
 	})
 }
 
