@@ -3,6 +3,7 @@ package meta
 import (
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -42,7 +43,11 @@ func ParseDuration(text string) (time.Duration, error) {
 	return duration, nil
 }
 
-var shortNumber = regexp.MustCompile(`^\d{1,7}$`)
+var (
+	shortNumber = regexp.MustCompile(`^\d{1,7}$`)
+	endsInUTC   = regexp.MustCompile(`(Z|UTC|GMT)$`)
+	word        = regexp.MustCompile(`\pL+`)
+)
 
 // ParseTime reads a moment: a date, perhaps with a time and a zone, or an age. With no zone it is in now's.
 func ParseTime(text string, now time.Time) (time.Time, error) {
@@ -53,8 +58,12 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	if moment, err := time.Parse(time.RFC3339Nano, strings.Replace(upper, " ", "T", 1)); err == nil {
 		return clampTime(moment), nil
 	}
-	moment, err := parseDate(upper, now.Location())
-	if err != nil || shortNumber.MatchString(upper) || moment.Year() == 0 {
+	location := now.Location()
+	if endsInUTC.MatchString(upper) { // the library ignores a zone after a bare date
+		location = time.UTC
+	}
+	moment, err := parseDate(upper, location)
+	if err != nil || shortNumber.MatchString(upper) || moment.Year() == 0 || hasStrayWord(upper, moment) {
 		return moment, errcode.Invalid.New("%q is not a time such as 2027-01-02, 2027-01-02T15:04:05Z or an age such as 10m", text)
 	}
 	// Go takes a zone abbreviation that it does not know for UTC.
@@ -62,6 +71,12 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 		return moment, errcode.Invalid.New("the zone in %q is ambiguous; give it as an offset such as -05:00", text)
 	}
 	return clampTime(moment), nil
+}
+
+// hasStrayWord reports whether text has a word that is no part of the moment. The library skips those, be they "noon" or a zone.
+func hasStrayWord(text string, moment time.Time) bool {
+	known := strings.Fields(strings.ToUpper(moment.Format("Jan January Mon Monday PM MST")) + " T Z UTC GMT ST ND RD TH")
+	return slices.ContainsFunc(word.FindAllString(text, -1), func(w string) bool { return !slices.Contains(known, w) })
 }
 
 func parseDate(text string, zone *time.Location) (moment time.Time, err error) {
