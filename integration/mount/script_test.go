@@ -1,0 +1,101 @@
+package mount
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+const scriptTimeout = 5 * time.Minute
+
+// TestScripts runs each script in testdata on a cluster of its own, after lib.bash.
+// Header lines say what it needs:
+//
+//	# nodes: 3
+//	# serve: --segment-size 4096
+//	# needs: root rsync
+func TestScripts(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.sh")
+	cluster.Must(t, err)
+	for _, path := range paths {
+		t.Run(strings.TrimSuffix(filepath.Base(path), ".sh"), func(t *testing.T) {
+			t.Parallel()
+			header := func(key string) []string {
+				match := regexp.MustCompile(`(?m)^# ` + key + `: (.*)$`).FindStringSubmatch(read(t, path))
+				if match == nil {
+					return nil
+				}
+				return strings.Fields(match[1])
+			}
+			need(t, append(header("needs"), "setfattr")...)
+			nodes, _ := strconv.Atoi(strings.Join(header("nodes"), ""))
+			c := start(t, nodes, header("serve")...)
+			shell(t, c, "source "+absolute(t, path))
+		})
+	}
+}
+
+// shell runs bash in the first node's mount. $N1, $N2... are the mounts, and $WORK is an ordinary directory.
+func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
+	t.Helper()
+	binary, err := cluster.Binary()
+	cluster.Must(t, err)
+	work, err := os.MkdirTemp(c.Dir, "work")
+	cluster.Must(t, err)
+	cluster.Must(t, os.Chmod(work, 0o777))
+	env := []string{"LC_ALL=C", "WORK=" + work, "DOCS=" + absolute(t, "../../docs"), "DATA=" + c.Nodes[0].Data, "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH")}
+	for _, n := range c.Nodes {
+		env = append(env, strings.ToUpper(n.Name)+"="+n.Mount)
+	}
+	line := slices.Concat(prefix, []string{"bash", "-c", read(t, "testdata/lib.bash") + script})
+	cmd := c.Group().Command(line[0], line[1:]...)
+	// A file, unlike a pipe, is not waited for when the script leaves a process behind.
+	output, err := os.Create(work + ".out")
+	cluster.Must(t, err)
+	defer output.Close()
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, env...), output, output
+	cluster.Must(t, cmd.Start())
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+	select {
+	case err = <-exited:
+	case <-time.After(scriptTimeout):
+		err = fmt.Errorf("the script is still running after %v", scriptTimeout)
+	}
+	if t.Log(read(t, output.Name())); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// need skips the test unless these programs are installed, and the user is root if "root" is among them. With CI=true it fails instead.
+func need(t *testing.T, needs ...string) {
+	t.Helper()
+	for _, name := range needs {
+		_, err := exec.LookPath(name)
+		if name == "root" {
+			if err = nil; os.Geteuid() != 0 {
+				err = os.ErrPermission
+			}
+		}
+		if name == "fuse" {
+			var device *os.File
+			if device, err = os.OpenFile("/dev/fuse", os.O_RDWR, 0); err == nil {
+				device.Close()
+			}
+		}
+		if err != nil && os.Getenv("CI") == "true" {
+			t.Fatalf("needs %s: %v", name, err)
+		} else if err != nil {
+			t.Skipf("needs %s: %v", name, err)
+		}
+	}
+}

@@ -1,0 +1,61 @@
+# nodes: 3
+# needs: rsyslogd logger logrotate flock gzip
+recipe() { block recipes.md "$1" "$2" | sed "s|/mnt/tlog|${3:-$N1}|; s|/run/|$WORK/|"; }
+
+eval "$(recipe sh framing)"
+for host in N1 N2 N3; do
+	cat >"$WORK/$host.conf" <<-END
+		module(load="imuxsock" SysSock.Use="off")
+		input(type="imuxsock" Socket="$WORK/$host.sock")
+		$(recipe rsyslog omfile "${!host}")
+	END
+	rsyslogd -n -f "$WORK/$host.conf" -i "$WORK/$host.pid" &
+done
+for host in N1 N2 N3; do
+	eventually test -S "$WORK/$host.sock"
+	seq 1000 | logger -u "$WORK/$host.sock" -t $host &
+done
+from() { awk -v tag="$1:" '$(NF-1) == tag { print $NF }' syslog/all.log; }
+for host in N1 N2 N3; do eventually is "$(echo {1..1000})" from $host; done
+
+recipe sh pointer.cron >"$WORK/consume"
+chmod +x "$WORK/consume"
+append jobs 1 2
+is '1 2' "$WORK/consume" "$N1/jobs" cat
+append jobs 3
+if "$WORK/consume" "$N2/jobs" false; then false; fi
+is 3 "$WORK/consume" "$N3/jobs" cat
+is '' "$WORK/consume" "$N1/jobs" cat
+
+exec 3>>"$N2/app.log"
+echo old >&3
+eval "$(recipe sh user.tlog.rotate)"
+echo new >&3
+exec 3>&-
+eventually is archived get state app.log.*
+is 'old new' cat app.log.* app.log
+
+# Ten rounds under a writer on another node. What logrotate is about to drop is saved first.
+mkdir rotated
+(
+	trap 'reopen=1' HUP
+	for ((i = 1, reopen = 1; ; i++)); do
+		if ((reopen)); then reopen=0 && exec >>"$N2/rotated/app.log"; fi
+		echo $i
+		if [[ -e $WORK/stop ]]; then break; fi
+	done
+	echo $i >"$WORK/count"
+) &
+echo $! >"$WORK/app.pid"
+recipe logrotate create "$N1/rotated" >"$WORK/create.conf"
+for round in {1..10}; do
+	eventually test -s rotated/app.log
+	if ((round > 3)); then zcat rotated/app.log.3.gz >>"$WORK/dropped"; fi
+	logrotate -f -s "$WORK/state" "$WORK/create.conf"
+done
+eventually test -s rotated/app.log
+echo "$N1/rotated/app.log {"$'\ncopytruncate\nrotate 1\ndateext\n}' >"$WORK/truncate.conf"
+fails EPERM logrotate -f -s "$WORK/state" "$WORK/truncate.conf"
+touch "$WORK/stop"
+wait $!
+cmp <(seq "$(cat "$WORK/count")") <(zcat -f "$WORK/dropped" rotated/app.log{.3.gz,.2.gz,.1,})

@@ -1,0 +1,171 @@
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+const recordLimit = 1_044_480
+
+func TestAWriteIsARecord(t *testing.T) {
+	t.Parallel()
+	log := start(t, 1).Nodes[0].Path("log")
+	var writers errgroup.Group
+	for _, letter := range []string{"a", "b", "c", "d"} {
+		unaligned := strings.Repeat(letter, recordLimit+4095)
+		writers.Go(func() error { return echo(log, unaligned[4095:], unaligned[1:recordLimit+1]) })
+	}
+	cluster.Must(t, writers.Wait())
+	equal(t, cluster.Attr(t, log, "next"), "8")
+	for i := range 8 {
+		record := read(t, fmt.Sprintf("%s@record=%d,before=%d", log, i, i+1))
+		equal(t, strings.Count(record, record[:1]), recordLimit)
+	}
+
+	larger := strings.Repeat("0123456", recordLimit/2)
+	cluster.Must(t, echo(log, larger))
+	equal(t, read(t, log+"@record=8"), larger)
+
+	// The kernel passes on 256 pages at a time, and each piece of a writev takes at least one.
+	file := open(t, log+"v", appending)
+	for pieces, records := range map[int]int{256: 1, 257: 2} {
+		before, _ := strconv.Atoi(cluster.Attr(t, log+"v", "next"))
+		vector := make([][]byte, pieces)
+		for i := range vector {
+			vector[i] = []byte{'x'}
+		}
+		_, err := unix.Writev(int(file.Fd()), vector)
+		cluster.Must(t, err)
+		equal(t, cluster.Attr(t, log+"v", "next"), strconv.Itoa(before+records))
+	}
+}
+
+func TestPipelinedWrites(t *testing.T) {
+	t.Parallel()
+	c := start(t, 3, "--write-timeout", "2s")
+	node := c.Nodes[0]
+	cluster.Must(t, cluster.SetAttr(node.Mount, "ack", "pipelined"))
+	for name, flags := range map[string]int{"append": appending, "offsets": os.O_WRONLY | os.O_CREATE} {
+		file, want := open(t, node.Path(name), flags), ""
+		for _, wait := range []func() error{file.Sync, file.Close} {
+			for i := range 500 {
+				cluster.Must(t, write(file, strconv.Itoa(i)))
+				want += strconv.Itoa(i)
+			}
+			cluster.Must(t, wait())
+			equal(t, read(t, c.Nodes[1].Path(name)), want)
+		}
+	}
+
+	// A refusal comes with whichever call waits.
+	log := node.Path("append")
+	synced, closed, dsync := open(t, log, appending), open(t, log, appending), open(t, log, appending|syscall.O_DSYNC)
+	cluster.Must(t, os.Chmod(c.Nodes[1].Path("append"), 0o444))
+	gives(t, errors.Join(write(synced, "x"), synced.Sync()), syscall.EPERM)
+	gives(t, errors.Join(write(closed, "x"), closed.Close()), syscall.EPERM)
+	gives(t, write(dsync, "x"), syscall.EPERM)
+	equal(t, cluster.Attr(t, log, "next"), "1000")
+
+	// Without a quorum a write still returns, and only a local view can be read.
+	cluster.Must(t, errors.Join(os.Mkdir(node.Path("dir"), 0o755), echo(node.Path("dir/log"), "kept\n")))
+	file := open(t, node.Path("dir/log"), appending)
+	cluster.Must(t, errors.Join(write(file, "too\n"), file.Sync()))
+	cluster.Eventually(t, holds(node.Path("dir/log@local"), "kept\ntoo\n"))
+	for _, other := range c.Others(node) {
+		other.Kill()
+	}
+	cluster.Must(t, write(file, "queued\n"))
+	gives(t, file.Sync(), syscall.EIO)
+	equal(t, read(t, node.Path("dir/log@local")), "kept\ntoo\n")
+	_, err := os.ReadFile(node.Path("dir/log"))
+	gives(t, err, syscall.EIO)
+}
+
+func holds(path, want string) func() error {
+	return func() error {
+		got, err := os.ReadFile(path)
+		if err == nil && string(got) != want {
+			return fmt.Errorf("%s holds %q, want %q", path, got, want)
+		}
+		return err
+	}
+}
+
+func TestFcntlLocks(t *testing.T) {
+	c := start(t, 3) // not parallel: a child of another test would hold these files open for a moment
+	here, there := c.Nodes[0].Path("log"), c.Nodes[1].Path("log")
+	lock := func(file *os.File, command int, kind int16) error {
+		return unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: kind})
+	}
+	holder, rival := open(t, here, os.O_RDWR|os.O_CREATE), open(t, there, os.O_RDWR)
+	cluster.Must(t, lock(holder, unix.F_SETLK, unix.F_WRLCK))
+	gives(t, lock(rival, unix.F_SETLK, unix.F_RDLCK), syscall.EAGAIN)
+	found := unix.Flock_t{Type: unix.F_RDLCK}
+	cluster.Must(t, unix.FcntlFlock(rival.Fd(), unix.F_GETLK, &found))
+	equal(t, found.Type, unix.F_WRLCK)
+	cluster.Must(t, write(holder, "under the lock\n"))
+
+	// Closing any descriptor releases a process's lock.
+	taken := make(chan error)
+	go func() { taken <- lock(rival, unix.F_OFD_SETLKW, unix.F_WRLCK) }()
+	read(t, here)
+	cluster.Must(t, <-taken)
+	read(t, there)
+	gives(t, lock(holder, unix.F_SETLK, unix.F_RDLCK), syscall.EAGAIN)
+
+	// The two kinds do not exclude each other, and a file gives up both.
+	cluster.Must(t, unix.Flock(int(holder.Fd()), unix.LOCK_EX|unix.LOCK_NB))
+	cluster.Must(t, rival.Close())
+	cluster.Must(t, lock(holder, unix.F_SETLK, unix.F_WRLCK))
+	cluster.Must(t, holder.Close())
+	cluster.Must(t, unix.Flock(int(open(t, there, os.O_RDONLY).Fd()), unix.LOCK_EX|unix.LOCK_NB))
+}
+
+func TestLimitsAreRefused(t *testing.T) {
+	t.Parallel()
+	node := start(t, 1).Nodes[0]
+	log := node.Path("log")
+	cluster.Must(t, echo(log, "x"))
+	for i := range 256 {
+		cluster.Must(t, cluster.SetAttr(log, fmt.Sprintf("pointer.%064d", i), "start"))
+	}
+	gives(t, cluster.SetAttr(log, "pointer.more", "start"), syscall.EDQUOT)
+	equal(t, strings.Count(cluster.Attr(t, log, "status"), `"held-bytes"`), 256)
+	gives(t, cluster.SetAttr(log, fmt.Sprintf("pointer.%065d", 0), "start"), syscall.EINVAL)
+	gives(t, cluster.SetAttr(log, "export", "file:///"+strings.Repeat("x", 1024)), syscall.EINVAL)
+	for _, path := range []string{log, node.Mount} {
+		cluster.Must(t, unix.Setxattr(path, "user.a", make([]byte, 32<<10-len("user.a")), 0))
+		gives(t, unix.Setxattr(path, "user.b", nil, 0), syscall.E2BIG)
+	}
+	cluster.Must(t, os.Symlink(strings.Repeat("x", 4095), node.Path("link")))
+	target, err := os.Readlink(node.Path("link"))
+	cluster.Must(t, err)
+	equal(t, len(target), 4095)
+}
+
+// A program asks for a value's size and then for the value, which may have grown by then.
+func TestAnAttributeFitsItsMeasuredSize(t *testing.T) {
+	t.Parallel()
+	log := start(t, 1).Nodes[0].Path("log")
+	cluster.Must(t, echo(log, strings.Split("123456789", "")...))
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	size, err := unix.Getxattr(log, "user.tlog.next", nil)
+	cluster.Must(t, errors.Join(err, echo(log, "x")))
+	value := make([]byte, size)
+	_, err = unix.Getxattr(log, "user.tlog.next", value)
+	cluster.Must(t, err)
+	equal(t, string(value), "9")
+	equal(t, cluster.Attr(t, log, "next"), "10")
+}
