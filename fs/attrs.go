@@ -37,7 +37,7 @@ func attrOf(info engine.Info, size uint64) fuse.Attr {
 func (n *inode) setAttrLocked(info engine.Info) {
 	switch {
 	case n.view != "":
-		n.attr = attrOf(info, 0)
+		n.attr = attrOf(info, n.viewBytes)
 		n.attr.Ino, n.attr.Mode = n.attr.Ino|viewInoBit, n.attr.Mode&^meta.WriteBits
 	case info.Log != nil && n.handles > 0:
 		n.attr = attrOf(info, max(info.Log.Next.Offset, n.base)-n.base)
@@ -84,6 +84,10 @@ func (r *request) answerAttr(n *inode, out *fuse.AttrOut) error {
 func (f *fileSystem) GetAttr(interrupt <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if f.notifier.sent(&in.InHeader) {
 		return f.attrForNotifier(&in.InHeader, out)
+	}
+	// Of the requests for a view's size only that of SEEK_END names a handle. It is not known, and a guess would mislead tac(1).
+	if n := f.inodes.get(in.NodeId); n != nil && n.view != "" && in.Flags()&fuse.FUSE_GETATTR_FH != 0 {
+		return fuse.Status(syscall.ESPIPE)
 	}
 	return f.onInode(interrupt, &in.InHeader, func(r *request, n *inode) error { return r.answerAttr(n, out) })
 }
@@ -194,11 +198,29 @@ func (f *fileSystem) readXattr(interrupt <-chan struct{}, in *fuse.InHeader, des
 
 // GetXAttr implements fuse.RawFileSystem.
 func (f *fileSystem) GetXAttr(interrupt <-chan struct{}, in *fuse.InHeader, attr string, dest []byte) (uint32, fuse.Status) {
-	size, status := f.readXattr(interrupt, in, dest, func(r *request, n *inode) (string, error) { return f.engine.GetXattr(r, r.caller, n.file, attr) })
-	if len(dest) == 0 && strings.HasPrefix(attr, engine.ControlPrefix) {
-		size += 256 // the value may grow before the caller has made room and asks again
-	}
-	return size, status
+	return f.readXattr(interrupt, in, dest, func(r *request, n *inode) (string, error) {
+		value, err := f.engine.GetXattr(r, r.caller, n.file, attr)
+		if err != nil {
+			return "", err
+		}
+		// A program asks for a value's size, makes that much room, perhaps with a NUL, and asks again. If the
+		// size has changed meanwhile getfattr or rsync fails, so it gets the value that was measured.
+		key := measurement{r.thread, n.file, attr}
+		measured, known := f.measured.Peek(key)
+		if f.measured.Remove(key); len(dest) == 0 {
+			f.measured.Add(key, value)
+		} else if known && len(value) != len(measured) && (len(dest) == len(measured) || len(dest) == len(measured)+1) {
+			value = measured
+		}
+		return value, nil
+	})
+}
+
+// measurement is a thread's question about the size of an attribute.
+type measurement struct {
+	thread uint32
+	file   engine.ID
+	attr   string
 }
 
 // ListXAttr implements fuse.RawFileSystem.
@@ -218,7 +240,11 @@ func (f *fileSystem) changeXattr(interrupt <-chan struct{}, in *fuse.InHeader, c
 			return errReadOnlyView
 		}
 		r.awaitClosing(n)
-		return f.engine.ChangeXattr(r, r.caller, n.file, change)
+		err := f.engine.ChangeXattr(r, r.caller, n.file, change)
+		if errors.Is(err, errcode.Conflict) { // the kernel would turn EAGAIN from setxattr(2) into EOPNOTSUPP
+			return errcode.Busy.New("%v", err)
+		}
+		return err
 	})
 }
 

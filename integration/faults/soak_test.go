@@ -30,6 +30,7 @@ type gauge struct {
 
 var gauges = []gauge{
 	{"go_goroutines", 15},
+	{"tlogfs_loaded_replicas", 20}, // deleted ones count until they are collected
 	{"process_open_fds", 10},
 	{"go_memstats_heap_alloc_bytes", 3 << 20},
 	{"process_resident_memory_bytes", 24 << 20},
@@ -84,7 +85,9 @@ func TestSoak(t *testing.T) {
 			}
 		})
 	}
-	repeat(20*time.Millisecond, func(turn int, n, _ *cluster.Node) error { return cluster.AppendTo(n.Path("steady"), string(record(turn))) })
+	repeat(20*time.Millisecond, func(turn int, n, _ *cluster.Node) error {
+		return cluster.AppendTo(n.Path("steady"), string(record(turn)))
+	})
 	repeat(200*time.Millisecond, useSteadyLog)
 	repeat(200*time.Millisecond, liveWholeLife)
 
