@@ -65,6 +65,8 @@ type Log struct {
 	unsaved []byte // the live segment's last bytes, which only the journal has on disk
 	terms   []termStart
 	removed bool
+	// sealing is the index of the last sealed segment, until the table has it.
+	sealing []Point
 
 	// These need mu.
 	hard        HardState

@@ -47,10 +47,14 @@ func (l *Log) seal() error {
 	segmentKey, pointsKey := l.segmentKeys(segment)
 	l.pending = append(l.pending, newRow(segmentKey, segment), newRow(pointsKey, l.points))
 	l.mu.Lock()
-	l.sealed = append(l.sealed, segment)
+	l.sealed, l.sealing = append(l.sealed, segment), l.points
 	l.restartLocked(l.end)
 	l.mu.Unlock()
-	return l.save()
+	err := l.save()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sealing = nil
+	return err
 }
 
 // unseal takes back a seal whose checkpoint entry was never committed.
@@ -73,6 +77,12 @@ func (l *Log) unseal() error {
 
 // sealedPoints returns a sealed segment's index. Without it the segment is still readable, from its start.
 func (l *Log) sealedPoints(s Segment) (points []Point) {
+	l.mu.Lock()
+	sealing := l.sealing
+	l.mu.Unlock()
+	if len(sealing) > 0 && sealing[0] == s.Start {
+		return sealing
+	}
 	_, key := l.segmentKeys(s)
 	if _, err := l.store.getRow(key, &points); err != nil || len(points) == 0 || points[0] != s.Start {
 		return []Point{s.Start}

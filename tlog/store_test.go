@@ -232,6 +232,24 @@ func TestLookupOnEveryAxis(t *testing.T) {
 	}
 }
 
+func TestReadWhileSealingUsesTheIndex(t *testing.T) {
+	d := crashable.New(1 << 30)
+	store, l := filledLog(t, d.Mount())
+	defer func() { check(t, store.Close()) }()
+	_, live := l.Segments()
+	var longest atomic.Int64
+	d.BeforeSync(func() error {
+		var b Buffer
+		err := l.Read(AtRecord(live.Start.Record), 200, 1, &b)
+		longest.Store(max(longest.Load(), int64(len(b.bytes))))
+		return err
+	})
+	check(t, l.Write(HardState{Term: 1}, []Entry{checkpointAt(live.End, 1)}))
+	if got := longest.Load(); got == 0 || got > live.End.Byte/2 {
+		t.Errorf("a read of one record took %d of the segment's %d bytes", got, live.End.Byte)
+	}
+}
+
 func TestStartAndLookupOpenNoOtherSegment(t *testing.T) {
 	d := crashable.New(1 << 30)
 	store, _ := filledLog(t, d.Mount())
@@ -321,7 +339,8 @@ func TestRemovedLogStaysRemoved(t *testing.T) {
 
 func TestFailedSyncIsNeverRetried(t *testing.T) {
 	d := crashable.New(1 << 30)
-	store, l := filledLog(t, d.Mount())
+	store := must(Open(d.Mount(), smallOptions)) // with nothing to flush, so that the write's own sync is the first
+	l := store.Create(1, 1)
 	broken := errors.New("medium error")
 	d.BeforeSync(func() error { d.BeforeSync(nil); return broken })
 	for range 2 {
