@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 	"unicode"
@@ -98,6 +99,15 @@ func (e *Engine) movePointer(ctx context.Context, c Caller, log ID, move logstat
 	return e.refused(log, err)
 }
 
+// destination finds the place for a new copy. A node's own data directory is none once it is in a
+// cluster: replicas that are rebuilt get no records from an archived log, so that disk would be the last copy.
+func (e *Engine) destination(url string) (archive.Location, error) {
+	if len(e.config.ArchiveRoots) == 0 && e.hasCompany() {
+		return archive.Location{}, fmt.Errorf("%w: %s is in a cluster, and was started without --archive-root", archive.ErrOutsideRoots, e.identity.Name)
+	}
+	return e.roots.Resolve(url)
+}
+
 // checkDestination proves that a copy could be written to a URL, and returns it in a form that is safe to replicate.
 func (e *Engine) checkDestination(ctx context.Context, url string) (string, error) {
 	if len(url) > maxURLBytes {
@@ -105,7 +115,7 @@ func (e *Engine) checkDestination(ctx context.Context, url string) (string, erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	at, err := e.roots.Resolve(url)
+	at, err := e.destination(url)
 	if err == nil {
 		err = at.Check(ctx)
 	}

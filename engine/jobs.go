@@ -62,7 +62,7 @@ func (e *Engine) watchJob(ctx context.Context, cancel func(), g *raftnode.Group,
 }
 
 func (e *Engine) copy(ctx context.Context, log ID, state *logstate.State, job *logstate.Job, report func() error) error {
-	root, err := e.roots.Resolve(job.Destination)
+	root, err := e.destination(job.Destination)
 	if err != nil {
 		return err
 	}

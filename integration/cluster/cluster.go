@@ -26,7 +26,8 @@ import (
 // Config describes a cluster. Its zero value is one node with the defaults.
 type Config struct {
 	// Nodes is the number of founders, named n1, n2, and so on. One founder
-	// is a standalone node: see [Node.Standalone].
+	// is a standalone node: see [Node.Standalone]. Several share the archive
+	// root Dir/archive, unless Args names others.
 	Nodes int
 	// Args and Env are added to every node's `serve` command.
 	Args, Env []string
@@ -65,6 +66,9 @@ func New(config Config) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Dir: group.Dir, Certs: filepath.Join(group.Dir, "certs"), config: config, binary: binary, group: group}
+	if config.Nodes > 1 {
+		c.config.Env = slices.Concat([]string{"TLOGFS_ARCHIVE_ROOT=file://" + filepath.Join(c.Dir, "archive")}, config.Env)
+	}
 	for range max(config.Nodes, 1) {
 		if _, err := c.addNode(func(n *Node) { n.Standalone = config.Nodes <= 1 }); err != nil {
 			return nil, errors.Join(err, c.Close())

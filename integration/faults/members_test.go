@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -134,6 +135,12 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	cluster.Eventually(t, replicated(first.Path("idle0"), 3))
 	awaitVoters(t, first, 3)
 	cluster.Must(t, cluster.Holds(c.Nodes[2].Path("idle0"), archived)())
+	// That is no place for new archives now, and with a shared root it can still be read.
+	cluster.WantError(t, "archiving", cluster.SetAttr(first.Path("idle2"), "archive", ""), syscall.EACCES)
+	cluster.WantText(t, cluster.Attr(t, first.Path("idle2"), "error"), "without --archive-root")
+	first.Args = append(first.Args, "--archive-root=file://"+filepath.Join(c.Dir, "shared"), "--archive-root=file://"+filepath.Join(first.Data, "archive"))
+	cluster.Must(t, first.Restart())
+	cluster.Eventually(t, cluster.Holds(c.Nodes[1].Path("idle0"), archived))
 
 	first.Kill()
 	cluster.Must(t, errors.Join(cluster.AppendTo(c.Nodes[1].Path("idle3"), "more\n"), cluster.AppendTo(c.Nodes[1].Path("new"), "")))

@@ -36,9 +36,6 @@ type fault struct {
 func TestRandomFaults(t *testing.T) {
 	// With a fourth node and a short grace, replicas move while the faults go on.
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 4, Args: []string{"--failure-grace=2s", "--write-timeout=2s", "--segment-size=16KiB"}})
-	for _, n := range c.Nodes {
-		n.Args = append(n.Args, "--archive-root=file://"+filepath.Join(c.Dir, "archive"))
-	}
 	w, disk := newNetwork(t, c), newSmallDisk(t, c, c.Nodes[0], "192M")
 	cluster.Must(t, c.Start())
 

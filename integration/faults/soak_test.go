@@ -64,11 +64,7 @@ func metrics(t *testing.T, n *cluster.Node) map[string]float64 {
 
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3, Metrics: true, Args: []string{"--segment-size=64KiB", "--max-open-segments=16", "--scrub-interval=5s"}})
-	for _, n := range c.Nodes {
-		n.Args = append(n.Args, "--archive-root=file://"+filepath.Join(c.Dir, "archive"))
-	}
-	cluster.Must(t, c.Start())
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Metrics: true, Args: []string{"--segment-size=64KiB", "--max-open-segments=16", "--scrub-interval=5s"}})
 	makeLog(t, c.Nodes[0].Path("steady"), "retain.bytes=128KiB")
 
 	ctx, cancel := context.WithCancel(t.Context())
