@@ -21,6 +21,9 @@ var fileTypes = [...]uint32{catalog.Log: syscall.S_IFREG, catalog.Directory: sys
 // viewInoBit keeps tools from taking a view and its log for one file.
 const viewInoBit = 1 << 62
 
+// minViewBytes is a view's size until more is read. Programs know from sysfs not to trust it, while with 0 sendfile(2) would copy nothing and succeed.
+const minViewBytes = 4096
+
 var errReadOnlyView = errcode.NotPermitted.New("a view is read-only")
 
 func attrOf(info engine.Info, size uint64) fuse.Attr {
@@ -37,7 +40,7 @@ func attrOf(info engine.Info, size uint64) fuse.Attr {
 func (n *inode) setAttrLocked(info engine.Info) {
 	switch {
 	case n.view != "":
-		n.attr = attrOf(info, n.viewBytes)
+		n.attr = attrOf(info, max(n.viewBytes, minViewBytes))
 		n.attr.Ino, n.attr.Mode = n.attr.Ino|viewInoBit, n.attr.Mode&^meta.WriteBits
 	case info.Log != nil && n.handles > 0:
 		n.attr = attrOf(info, max(info.Log.Next.Offset, n.base)-n.base)

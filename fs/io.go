@@ -23,6 +23,9 @@ func (f *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []b
 				return err
 			}
 		}
+		if h.stream != nil && in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // only the page cache names no owner
+			return errcode.Invalid.New("a view has no size, so it cannot be spliced or mapped")
+		}
 		if h.stream != nil {
 			// Waiting for a record is the one thing, beside a lock, that any signal may interrupt.
 			n, err = h.stream.ReadAt(r, &fuse.Context{Cancel: interrupt}, buffer[:in.Size], in.Offset)

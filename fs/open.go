@@ -36,7 +36,7 @@ func (f *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.
 		}
 		h := &handle{inode: n, caller: r.caller, log: n.file}
 		state, err := r.openLog(h, in.Flags, false)
-		if err == nil && f.inodes.outdated(n, state) && f.inodes.bounce(r.thread, n, false) {
+		if err == nil && f.inodes.outdated(n, state, !writes(in.Flags)) && f.inodes.bounce(r.thread, n, false) {
 			_ = h.close(r)
 			return errLookAgain
 		}
@@ -56,9 +56,15 @@ func (f *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.
 	})
 }
 
-func (t *inodes) outdated(n *inode, state *logstate.State) bool {
+// outdated reports whether the kernel should look a log up again: after a trim, or
+// because it has an old size, at which sendfile(2) would stop. It will get the new one.
+func (t *inodes) outdated(n *inode, state *logstate.State, reading bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if reading && n.handles == 0 && n.attr.Size != state.Size() {
+		n.attr.Size = state.Size()
+		return true
+	}
 	return n.handles > 0 && n.base != state.First.Offset
 }
 

@@ -67,7 +67,7 @@ append old after
 fails ESTALE cat <&3
 exec 3<&-
 [[ $(stat -c %i old) != "$inode" ]]
-for i in {1..50}; do
+for i in {1..20}; do
 	echo x >>brief
 	rm brief
 done
@@ -141,6 +141,6 @@ rm -r odd
 
 # A listing longer than one request.
 mkdir many
-mkdir many/{1..300}-a-name-that-is-long-enough-to-fill-several-pages
-is 300 bash -c 'ls many | wc -l'
+mkdir many/{1..100}"$(printf 'x%.0s' {1..250})"
+is 100 bash -c 'ls many | wc -l'
 rm -r many

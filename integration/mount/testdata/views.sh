@@ -45,6 +45,13 @@ cat log@record=3 >part
 is '3 4' cat part
 python3 -c 'import shutil, sys; shutil.copyfile("log@record=4", sys.argv[1])' "$WORK/py"
 is 4 cat "$WORK/py"
+sendfile() { python3 -c 'import os, sys; os.sendfile(1, os.open(sys.argv[1], os.O_RDONLY), None, 99)' "$1"; }
+fails EINVAL sendfile log@record=4
+append unseen 1
+is 1 sendfile unseen
+append unseen 2
+is '1 2' sendfile unseen
+rm unseen
 ln -s log current
 is 4 cat current@record=4
 ln -s log@record=4 last
