@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -140,6 +141,15 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 
 	first.Standalone = true
 	cluster.WantText(t, first.Start(), "a member of a cluster")
+
+	// Its command line names no other node, and still it must not begin a cluster of its own.
+	first.Standalone, logs["idle3"] = false, logs["idle3"]+"more\n"
+	for range 2 { // the second time it is the latest member, which the others call less often
+		cluster.Must(t, errors.Join(first.Wipe(), first.Start()))
+		awaitAllCopies(t, c, first, logs)
+		awaitVoters(t, first, 3)
+		first.Kill()
+	}
 }
 
 func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
@@ -246,4 +256,43 @@ func TestAReplicaBehindATrimCatchesUp(t *testing.T) {
 	awaitCopies(t, c, n, "log", 3)
 	awaitFewSegments(away)
 	stopAndVerify(t, away)
+}
+
+func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 5, Args: []string{"--write-timeout=3s"}})
+	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "text"))
+	awaitCopies(t, c, c.Nodes[0], "log", 3)
+	holders := strings.Split(cluster.Attr(t, c.Nodes[0].Path("log"), "nodes"), ",")
+	n := c.Node(holders[2])
+	for _, name := range holders[:2] {
+		c.Node(name).Kill()
+	}
+	cluster.Eventually(t, func() error { return cluster.AppendTo(n.Path("new"), "") })
+	_, err := os.ReadFile(n.Path("log"))
+	cluster.WantError(t, "reading", err, syscall.EIO)
+	_, err = n.CLI("node", "remove", holders[0])
+	cluster.WantText(t, err, "has no quorum")
+
+	for _, name := range holders[:2] {
+		cluster.Must(t, errors.Join(c.Node(name).Wipe(), c.Node(name).Start()))
+	}
+	cluster.Must(t, cluster.Holds(n.Path("log@local"), "text")())
+	cluster.Must(t, errors.Join(os.Remove(n.Path("log")), cluster.AppendTo(n.Path("log"), "anew")))
+	awaitCopies(t, c, n, "log", 3)
+	awaitVoters(t, n, 5)
+}
+
+func TestANodeMovesToAnotherAddressOnlyWithAnEmptyDisk(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: smallSegments})
+	moved, n := c.Nodes[2], c.Nodes[0]
+	logs := idleLogs(t, moved, 2)
+	port, err := c.Group().ReservePort()
+	cluster.Must(t, errors.Join(err, moved.Stop()))
+	moved.Port, moved.JoinAddress = port, n.Address()
+	cluster.WantText(t, moved.Start(), "join it again with an empty data directory")
+	cluster.Must(t, errors.Join(moved.Wipe(), moved.Start()))
+	awaitAllCopies(t, c, moved, logs)
+	awaitVoters(t, n, 3)
 }
