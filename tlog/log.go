@@ -54,6 +54,7 @@ type Log struct {
 	batch     uint64     // the last journal batch that holds a write of this log
 	lastBlock []byte     // the live file's unfinished last block, if known
 	linked    bool       // the live file's name is durable
+	cutFiles  []string   // what recoveries have saved, which goes when the log does
 	cut       Doubt      // what recovery found after the last valid frame
 	pending   []disk.Row // to be staged with the log's next row
 

@@ -289,7 +289,10 @@ func (s *Store) removeOrphans() error {
 	}
 	s.reserved = slices.Contains(names, reserveName) && s.claimReserve() == nil
 	for _, name := range names {
-		if isSegmentName(name) && !known[name] {
+		var id ID
+		if _, notCut := fmt.Sscanf(name, "%x-%x.tlog.cut-at-", &id, new(uint64)); notCut == nil && s.logs[id] != nil {
+			s.logs[id].cutFiles = append(s.logs[id].cutFiles, name)
+		} else if notCut == nil || isSegmentName(name) && !known[name] {
 			err = errors.Join(err, s.files.remove(name))
 		}
 	}

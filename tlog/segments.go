@@ -235,6 +235,11 @@ func (l *Log) erase() error {
 	if err := l.removeFiles(segments); err != nil {
 		return err
 	}
+	for _, name := range l.cutFiles {
+		if err := l.store.failIf(l.store.files.remove(name)); err != nil {
+			return err
+		}
+	}
 	// A later replica of this log will use the same file names.
 	if err := l.store.failIf(l.store.fs.SyncDir()); err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -317,6 +318,15 @@ func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
 					t.Errorf("doubt %d, and %d for the other log; want %d and none", got, other, c.want)
 				}
 				check(t, store.Close())
+			}
+			isCut := func(name string) bool { return strings.Contains(name, ".cut-at-") }
+			if kept := slices.ContainsFunc(must(d.Mount().List()), isCut); kept != (c.want == Damaged) {
+				t.Errorf("the bytes that were cut are kept: %v", kept)
+			}
+			store = must(Open(d.Mount(), smallOptions))
+			check(t, errors.Join(store.Log(1).Remove(), store.Close()))
+			if names := must(d.Mount().List()); slices.ContainsFunc(names, isCut) {
+				t.Errorf("records outlive their log: %v", names)
 			}
 		})
 	}

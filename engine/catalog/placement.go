@@ -46,7 +46,7 @@ type Placing struct {
 // Candidates are the nodes that a new log may be placed on, as its creator sees them.
 type Candidates struct {
 	Live []raftnode.NodeID `cbor:",omitempty"` // the first wins a tie
-	// Away are down or full for now. They make up the number, as long as they stay a minority.
+	// Away are down or full for now. They make up the number, and must be a minority.
 	Away []raftnode.NodeID `cbor:",omitempty"`
 }
 
@@ -67,10 +67,12 @@ func (c *Catalog) found(e *Entry, candidates Candidates) error {
 			e.Founders = append(e.Founders, raftnode.NewReplicaID(node, 0))
 		}
 	}
-	if pick(candidates.Live, want); len(e.Founders) == 0 {
-		return errcode.NoSpace.New("no node can take a new log: all are full, draining or unreachable")
+	pick(candidates.Live, want)
+	live := len(e.Founders)
+	// Leaving out the nodes that are away would quietly make the log less durable than was asked.
+	if pick(candidates.Away, want-live); live <= len(e.Founders)/2 {
+		return errcode.NoSpace.New("too few nodes can take a new log: most are full, draining or unreachable")
 	}
-	pick(candidates.Away, min(want-len(e.Founders), len(e.Founders)-1))
 	e.Placement = Placement{Want: want, Replicas: e.Founders}
 	return nil
 }
