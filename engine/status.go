@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 
@@ -33,6 +34,21 @@ type Status struct {
 	Readers *ReadersStatus `json:"readers,omitempty"`
 	Archive *CopyStatus    `json:"archive,omitempty"`
 	Exports []CopyStatus   `json:"exports"`
+	// Shortened says that pointers and exports were left out to fit in an attribute.
+	Shortened bool `json:"shortened,omitempty"`
+}
+
+// Linux passes no longer attribute than this.
+const maxAttributeBytes = 64 << 10
+
+func (s Status) asAttribute() string {
+	for {
+		encoded, _ := json.Marshal(s) // a Status always encodes
+		if len(encoded) <= maxAttributeBytes || len(s.Pointers)+len(s.Exports) == 0 {
+			return string(encoded)
+		}
+		s.Pointers, s.Exports, s.Shortened = s.Pointers[:len(s.Pointers)/2], s.Exports[(len(s.Exports)+1)/2:], true
+	}
 }
 
 // ReplicaStatus is one replica as the leader sees it.

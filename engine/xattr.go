@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"regexp"
 	"slices"
@@ -107,9 +106,11 @@ func (e *Engine) getControl(ctx context.Context, c Caller, id ID, name string) (
 	}
 	if entry.Kind == catalog.Log && (name == statusAttr || name == "leader" || name == "nodes") {
 		status, err := e.Status(ctx, c, id)
-		if err != nil || name == statusAttr {
-			encoded, _ := json.Marshal(status) // a Status always encodes
-			return string(encoded), err
+		if err != nil {
+			return "", err
+		}
+		if name == statusAttr {
+			return status.asAttribute(), nil
 		}
 		return readOnlyAttrs[name](status), nil
 	}

@@ -12,8 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// attach mounts dir and returns the descriptor on which the kernel sends its requests.
+// attach makes and mounts dir, and returns the descriptor on which the kernel sends its requests.
 func attach(dir string, options Options) (fd int, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot mount %s: %w", dir, err)
+		}
+	}()
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return 0, err
+	}
 	settings := fmt.Sprintf("max_read=%d", ioBytes)
 	if options.AllowOther {
 		settings += ",allow_other"

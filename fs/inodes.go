@@ -81,12 +81,13 @@ func (t *inodes) currentLocked(file engine.ID) *inode {
 	return nil
 }
 
-// pinned reports whether a file's current inode has a base that a trim would outdate.
-func (t *inodes) pinned(file engine.ID) bool {
+// needsState reports whether a lookup must ask a log for its state: its current inode
+// has a base that a trim would outdate, or the open that follows cannot be bounced again.
+func (t *inodes) needsState(threadID uint32, file engine.ID) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n := t.currentLocked(file)
-	return n != nil && n.handles > 0
+	return n != nil && n.handles > 0 || t.threadLocked(threadID).bounced != 0
 }
 
 func (t *inodes) isCurrent(n *inode) bool {
@@ -169,7 +170,7 @@ func (t *inodes) bounce(threadID uint32, n *inode, private bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	state := t.threadLocked(threadID)
-	if state.bounced == n.file || state.found != n {
+	if state.bounced != 0 || state.found != n {
 		return false
 	}
 	state.bounced, state.private = n.file, private

@@ -95,6 +95,25 @@ func Prepare(dir string) error {
 	return nil
 }
 
+// Try mounts and unmounts, which is the only way to learn whether that is permitted. It leaves nothing behind.
+func Try(dir string, options Options) error {
+	dir = Resolve(dir)
+	var missing []string
+	for above := dir; errors.Is(unix.Access(above, unix.F_OK), os.ErrNotExist); above = filepath.Dir(above) {
+		missing = append(missing, above)
+	}
+	defer func() {
+		for _, made := range missing {
+			_ = os.Remove(made)
+		}
+	}()
+	fd, err := attach(dir, options)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Close(fd), detach(dir))
+}
+
 // Resolve returns a path as an absolute one without symlinks, even if its end does not exist yet.
 func Resolve(path string) string {
 	path, _ = filepath.Abs(path)
@@ -109,15 +128,12 @@ func Resolve(path string) string {
 
 // New mounts an engine on dir, which it creates if need be.
 func New(e *engine.Engine, dir string, options Options) (*Mount, error) {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
-	}
 	dir = Resolve(dir)
 	f := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), engine: e, logger: options.Logger, inodes: newInodes(), stop: make(chan struct{})}
 	f.measured, _ = lru.New[measurement, string](256) // fails only for a size below 1
 	fd, err := attach(dir, options)
 	if err != nil {
-		return nil, fmt.Errorf("cannot mount %s: %w", dir, err)
+		return nil, err
 	}
 	server := newLoop(f, fd, &fuse.MountOptions{
 		MaxWrite: ioBytes, MaxBackground: 128, EnableLocks: true, DisableReadDirPlus: true,

@@ -47,7 +47,7 @@ func (r *request) answerEntry(at name, entry *engine.Entry, out *fuse.EntryOut) 
 	info := engine.Info{Entry: entry}
 	if entry.Kind != catalog.Log {
 		info.Attrs = &entry.Attrs
-	} else if r.fs.inodes.pinned(entry.ID) {
+	} else if r.fs.inodes.needsState(r.thread, entry.ID) {
 		if info, err = r.fs.engine.Stat(r, entry.ID); err != nil {
 			return err
 		}

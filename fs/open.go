@@ -51,6 +51,8 @@ func (f *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.
 		}
 		if err == nil {
 			f.register(h, state, out)
+		} else if errors.Is(err, errcode.Deleted) { // this ESTALE uses up the kernel's one retry
+			f.inodes.with(func() { f.inodes.threadLocked(r.thread).bounced = n.file })
 		}
 		return err
 	})

@@ -110,7 +110,7 @@ func (c *serveCommand) checkMount(archiveRoots []string) error {
 			return fmt.Errorf("%s is inside the mount point %s; data and archives must be outside it", dir, c.Mount)
 		}
 	}
-	return nil
+	return fs.Try(c.Mount, fs.Options{Source: "tlogfs", AllowOther: c.AllowOther})
 }
 
 func (c *serveCommand) Run(ctx context.Context) (err error) {

@@ -39,6 +39,7 @@ refusals() {
 	fails 'inside the mount point' tlogfs serve --data data2 --mount other --archive-root "file://$PWD/other/archive"
 	fails 'holds files' tlogfs serve --data other --mount data
 	fails 'not a directory' tlogfs serve --data other --mount out
+	fails 'mnt: operation not permitted' setpriv --bounding-set -sys_admin tlogfs serve --data other --mount new/mnt
 	is 'data mnt out' ls
 	is x cat mnt/log
 	umount mnt
