@@ -36,9 +36,12 @@ func (s *stage) minio() (*stores.MinIO, error) {
 	})
 }
 
-func transferSample(records int, upload, download func() error) (sample, error) {
+func transferSample(records int, upload, between, download func() error) (sample, error) {
 	megabytes := float64(records*largeRecord) / 1e6
 	up, err := timed(upload)
+	if err == nil {
+		err = between()
+	}
 	if err != nil {
 		return sample{}, err
 	}
@@ -63,7 +66,7 @@ func prepareArchiving(s *stage) (turn, error) {
 		}
 		upload := func() error { return archive(f.path) }
 		download := func() error { return drain(s, f, largeRecord, records) }
-		got, err := transferSample(records, func() error { return errors.Join(upload(), segmentsFreed(f.path)) }, download)
+		got, err := transferSample(records, upload, func() error { return segmentsFreed(f.path) }, download)
 		return got, errors.Join(err, oneLarge.check([]log{f}, []int{records}), f.remove())
 	}, err
 }
@@ -104,7 +107,7 @@ func prepareMinioGo(s *stage) (turn, error) {
 		got, err := transferSample(records, func() error {
 			_, err := server.Client.FPutObject(ctx, stores.Bucket, key, source.path, minio.PutObjectOptions{})
 			return err
-		}, func() error {
+		}, func() error { return nil }, func() error {
 			object, err := server.Client.GetObject(ctx, stores.Bucket, key, minio.GetObjectOptions{})
 			if err != nil {
 				return err
