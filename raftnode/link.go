@@ -25,19 +25,21 @@ const (
 const (
 	maxLaneBytes = 32 << 20 // queued for one connection
 	// Frames are written together up to about this size.
-	writeBytes = 128 << 10
+	writeBytes    = 128 << 10
+	maxUnanswered = 2
 	// How long an unhurried frame may wait.
 	unhurriedDelay = 2 * time.Millisecond
 )
 
 // link is the connections to one run of another node. If either fails, both are closed.
 type link struct {
-	host      *Host
-	node      NodeID
-	lanes     [Lanes]lane
-	closed    chan struct{}
-	closeOnce sync.Once
-	serving   atomic.Int32
+	host       *Host
+	node       NodeID
+	lanes      [Lanes]lane
+	closed     chan struct{}
+	closeOnce  sync.Once
+	serving    atomic.Int32
+	unanswered atomic.Int32 // appends, since the last answer to any
 
 	mu       sync.Mutex
 	calls    map[uint64]chan []byte
@@ -157,6 +159,9 @@ func (l *link) read(lane *lane) error {
 				l.host.heard(l, f)
 			}
 		case raftFrame:
+			if f.message.GetType() == raftpb.MsgAppResp && l.unanswered.Swap(0) > maxUnanswered {
+				l.lanes[dataLane].wakeWriter()
+			}
 			l.host.deliver(tlog.ID(f.id), f.message)
 		case callFrame:
 			l.serve(f)
@@ -174,6 +179,10 @@ func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message, unhurried b
 	lane := controlLane
 	if kind := m.GetType(); kind == raftpb.MsgSnap || group != SystemGroup && (kind == raftpb.MsgApp || kind == raftpb.MsgAppResp) {
 		lane = dataLane
+	}
+	// While the follower works on earlier appends of any group, later ones may as well gather: its first answer sends them.
+	if lane == dataLane && len(m.Entries) > 0 && !unhurried {
+		unhurried = l.unanswered.Add(1) > maxUnanswered
 	}
 	l.send(lane, frame{kind: raftFrame, id: uint64(group), message: m, unhurried: unhurried}) // Raft sends again what is lost
 }
