@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"io"
@@ -137,6 +136,7 @@ type conn struct {
 	timer    *time.Timer // the reader's
 
 	inbox    []packet // by time of arrival
+	partial  []byte   // the start of a frame that is written in pieces
 	lastSent time.Time
 	deadline time.Time
 	greeted  bool
@@ -181,7 +181,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	if arrives := time.Now().Add(n.dice.duration(100*time.Microsecond, 2*time.Millisecond)); arrives.After(c.lastSent) {
 		c.lastSent = arrives
 	}
-	rest := bytes.Clone(p)
+	rest := slices.Concat(c.partial, p)
 	if !c.greeted {
 		c.send(rest, c.lastSent)
 		c.greeted, rest = true, nil
@@ -189,7 +189,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	late := func() time.Time {
 		return c.lastSent.Add(n.dice.duration(0, pick(n.dice, 20*time.Millisecond, 500*time.Millisecond, 4*time.Second)))
 	}
-	for len(rest) > 0 {
+	for len(rest) >= frameHeaderBytes && len(rest) >= frameHeaderBytes+int(binary.LittleEndian.Uint32(rest)) {
 		frame := rest[:frameHeaderBytes+binary.LittleEndian.Uint32(rest)]
 		switch rest = rest[len(frame):]; {
 		case n.dice.Float64() < n.weather.Lose:
@@ -203,6 +203,7 @@ func (c *conn) Write(p []byte) (int, error) {
 			c.send(frame, late())
 		}
 	}
+	c.partial = rest
 	return len(p), nil
 }
 

@@ -31,7 +31,9 @@ func TestSimulation(t *testing.T) {
 		}
 	}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed) })
+		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed) }) {
+			return // so that a long run reports at once
+		}
 	}
 }
 
