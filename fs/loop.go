@@ -29,7 +29,7 @@ const (
 	bufferBytes = ioBytes + 4096
 	// Requests and replies up to this size are copied, and so hold no large buffer while they wait.
 	smallBytes     = 16 << 10
-	maxIdleReaders = 3
+	maxIdleReaders = 2
 )
 
 // loop reads the kernel's requests and has the library decode and dispatch them.

@@ -1,6 +1,8 @@
 package raftnode
 
 import (
+	"fmt"
+
 	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 
@@ -36,9 +38,9 @@ type proposer struct {
 }
 
 type proposedEntry struct {
-	index uint64
-	bytes int
-	done  func(any, error)
+	index   uint64
+	payload []byte
+	done    func(any, error)
 }
 
 // Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
@@ -82,8 +84,8 @@ func (g *Group) propose() bool {
 	}
 	var entries []*raftpb.Entry
 	add := func(payload []byte, done func(any, error)) {
-		entries = append(entries, &raftpb.Entry{Data: payload})
-		g.proposed = append(g.proposed, proposedEntry{g.last + uint64(len(entries)), len(payload), done})
+		entries = append(entries, &raftpb.Entry{})
+		g.proposed = append(g.proposed, proposedEntry{g.last + uint64(len(entries)), payload, done})
 		g.uncommittedBytes += len(payload)
 	}
 	waiting := len(g.queued)
@@ -113,8 +115,24 @@ func (g *Group) propose() bool {
 	}
 	if len(entries) > 0 {
 		must(g.raft.Step(&raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(uint64(g.self())), Entries: entries}))
+		rd := g.raft.Ready()
+		g.fillProposed(rd.Entries)
+		g.handle(rd)
 	}
 	return len(g.queued) < waiting
+}
+
+// fillProposed puts the payloads into the empty entries that were proposed in their
+// place, because Raft would copy them. Its log and its messages point to these same
+// entries, and nothing has read them yet. Its limit on bytes in flight misses their
+// first sending, which maxUncommittedBytes and the link's queue bound instead.
+func (g *Group) fillProposed(entries []*raftpb.Entry) {
+	for i, p := range g.proposed[len(g.proposed)-len(entries):] {
+		if entries[i].GetIndex() != p.index {
+			panic(fmt.Errorf("entry %d was proposed as %d", entries[i].GetIndex(), p.index))
+		}
+		entries[i].Data = p.payload
+	}
 }
 
 // answerWhenCertain holds back an answer until the entries it rests on have
@@ -127,7 +145,7 @@ func (g *Group) finishProposal(result any) {
 	if len(g.proposed) > 0 && g.proposed[0].index == g.applied {
 		p := g.proposed[0]
 		g.proposed[0], g.proposed = proposedEntry{}, g.proposed[1:]
-		g.uncommittedBytes -= p.bytes
+		g.uncommittedBytes -= len(p.payload)
 		p.done(result, nil)
 	}
 }

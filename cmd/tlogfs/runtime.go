@@ -14,7 +14,7 @@ func tuneRuntime() {
 	// A thread that reads /dev/fuse or syncs keeps its processor until the runtime
 	// notices, so with only as many processors as cores, ready work waits for nothing.
 	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 3)
 	}
 }
 
