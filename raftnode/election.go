@@ -23,12 +23,13 @@ const (
 )
 
 type election struct {
-	ticking      bool
-	awakeTicks   int // left, whatever else there is to do
-	stalledTicks int
-	campaignIn   int // ticks, plus one; 0 if no campaign is planned
-	campaigned   bool
-	origin       origin
+	ticking         bool
+	awakeTicks      int // left, whatever else there is to do
+	stalledTicks    int
+	campaignIn      int // ticks, plus one; 0 if no campaign is planned
+	campaigned      bool
+	origin          origin
+	distrustedUntil time.Time
 }
 
 // origin is the node that the latest entries all came from.
@@ -94,8 +95,8 @@ func (g *Group) campaignIfDue() bool {
 }
 
 func (g *Group) mayLead() bool {
-	leaving := g.host.leaving.Load() && len(g.members.Voters) > 1
-	return g.free() && !leaving && !g.stuck()
+	unfit := g.host.leaving.Load() || time.Now().Before(g.distrustedUntil)
+	return g.free() && (!unfit || len(g.members.Voters) == 1) && !g.stuck()
 }
 
 func (g *Group) stuck() bool { return g.writing && g.writeTicks >= stuckTicks }

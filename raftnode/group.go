@@ -159,6 +159,7 @@ func (g *Group) contain() {
 		g.host.Logger.Error("a replica stopped and will be loaded again", "log", g.ID(), "error", err)
 	}
 	g.host.RepairSoon(g.log, err)
+	g.host.noteFault(g.ID())
 	g.stopLocked(fmt.Errorf("%w: %w", ErrNoReplica, err))
 	g.forgetWhenWritten(faultPause)
 }

@@ -23,6 +23,9 @@ const (
 	unloadAfter = 10 * time.Minute
 	// A group that failed is not loaded again for this long.
 	faultPause = 500 * time.Millisecond
+	// Nor does it lead for this long. If it has the longest log and cannot read
+	// its end, it would otherwise win each election before the others could try.
+	faultDistrust = 4 * time.Second
 	// Followers drop appends while this much waits for the disk; Raft sends them again.
 	maxUnwrittenBytes = 64 << 20
 	maxParked         = 1024
@@ -60,6 +63,7 @@ type Host struct {
 	awake     map[*Group]struct{}
 	parked    []parkedMessage
 	repairing map[tlog.ID]bool
+	faultedAt map[tlog.ID]time.Time
 }
 
 // parkedMessage is for a group that this node has not heard of yet, as when the
@@ -75,7 +79,7 @@ func NewHost(config Config) *Host {
 		Config: config, started: time.Now(),
 		rebuildRate: rate.NewLimiter(rate.Limit(config.RebuildBytesPerSecond), max(config.RebuildBytesPerSecond/4, maxMessageBytes)),
 		wakeTicker:  make(chan struct{}, 1),
-		groups:      map[tlog.ID]*Group{}, awake: map[*Group]struct{}{}, repairing: map[tlog.ID]bool{},
+		groups:      map[tlog.ID]*Group{}, awake: map[*Group]struct{}{}, repairing: map[tlog.ID]bool{}, faultedAt: map[tlog.ID]time.Time{},
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.peers.Store(&map[NodeID]*peer{})
@@ -140,6 +144,8 @@ func (h *Host) adopt(id tlog.ID, replica ReplicaID) *Group {
 		return nil
 	}
 	h.groups[id] = &Group{host: h, log: h.Store.Create(id, uint64(replica)), loaded: make(chan struct{})}
+	h.groups[id].distrustedUntil = h.faultedAt[id].Add(faultDistrust)
+	delete(h.faultedAt, id)
 	return h.groups[id]
 }
 
@@ -161,6 +167,12 @@ func (h *Host) Remove(id tlog.ID) error {
 	}
 	time.AfterFunc(faultPause, func() { h.forget(g) }) // outlasts a Placement that was answered just before
 	return nil
+}
+
+func (h *Host) noteFault(id tlog.ID) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.faultedAt[id] = time.Now()
 }
 
 func (h *Host) forget(g *Group) {

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -145,7 +146,10 @@ func TestRecoverMendsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
 	flipBit(t, other, anyLog, numbered(beyondRepair))
 
 	plan, _ := survivor.CLI("recover", survivor.Data, "--from", other.Data)
-	if found := unreadableRecords.FindAllStringSubmatch(plan, -1); len(found) != 1 || found[0][1] != strconv.Itoa(beyondRepair) || repaired() == nil {
+	// The other's copy is named too if a handover left it an entry ahead, as it is then tried first.
+	found := unreadableRecords.FindAllStringSubmatch(plan, -1)
+	elsewhere := slices.ContainsFunc(found, func(match []string) bool { return match[1] != strconv.Itoa(beyondRepair) })
+	if len(found) == 0 || elsewhere || repaired() == nil {
 		t.Fatalf("the plan has changed something, or does not name just the damage that will stay:\n%s", plan)
 	}
 	cluster.WantText(t, survivor.MustCLI(t, "recover", survivor.Data, "--from", other.Data, "--accept-data-loss"), plan)
