@@ -78,8 +78,9 @@ func (m *nemesis) later(what string, undo func()) {
 }
 
 func (m *nemesis) survival() float64 {
-	// A torn tail cannot be told from a rotten one, so with a wiped node it could make a majority that has lost a record.
-	if m.Ruin == wipe {
+	// A torn tail cannot be told from a rotten one, so with a wiped or rotten node it could make
+	// a majority that has lost a record. The log then rightly waits for an operator.
+	if m.Ruin != noRuin {
 		return pick(m.dice, 0.0, 1)
 	}
 	return pick(m.dice, 0, 0, 0.5, 0.9)
