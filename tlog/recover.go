@@ -192,8 +192,8 @@ func (l *Log) recoverTail() error {
 		return err
 	}
 	l.doubt, l.cut = max(l.doubt, doubt), doubt
-	// A dead process's last write can be read before it is durable.
-	if l.end != known {
+	// A dead process's last write, or its cutting of the file, can be seen before it is durable.
+	if l.end != known || size > 0 && size == l.end.Byte {
 		if err := l.store.files.with(l.liveName(), disk.Write, disk.File.Sync); err != nil {
 			return err
 		}

@@ -150,7 +150,7 @@ func (l *Log) Reset(hard HardState, checkpoint Entry) error {
 	}
 	l.writing.lock()
 	defer l.writing.unlock()
-	if l.removed {
+	if l.removed || l.store.shut.Load() {
 		return ErrClosed
 	}
 	if !checkpoint.beginsSegment() {
@@ -210,6 +210,9 @@ func (l *Log) Remove() error {
 	defer l.writing.unlock()
 	if l.removed {
 		return nil
+	}
+	if l.store.shut.Load() {
+		return ErrClosed
 	}
 	// Recovery must not rebuild the log from its records in the journal.
 	l.store.markDirty(l, 0)

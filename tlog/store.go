@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -47,6 +48,7 @@ type Store struct {
 	losePatience func()
 	flusher      sync.WaitGroup
 	failed       chan struct{}
+	shut         atomic.Bool
 	failOnce     sync.Once
 	err          error // set before failed is closed
 
@@ -79,11 +81,17 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 	return s, nil
 }
 
-// Close flushes every log. Writes must have ended, but for any that wait for room.
+// Close waits for the writes that are under way, refuses others, and flushes every log.
 func (s *Store) Close() error {
 	close(s.closing)
 	s.StopWaitingForRoom()
 	s.flusher.Wait()
+	// A clean start reads neither the journal nor the segments' ends, so no write may overtake the last flush.
+	s.shut.Store(true)
+	for _, l := range s.Logs() {
+		l.writing.lock()
+		l.writing.unlock()
+	}
 	err := s.flush(true)
 	if errors.Is(err, ErrGaveUp) {
 		err = nil

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/tlogfs/tlogfs/tlog/disk"
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
@@ -330,6 +332,31 @@ func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAWriteThatRacesWithCloseCostsNoLaterOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := crashable.New(1 << 30)
+		store := must(Open(d.Mount(), smallOptions))
+		l := store.Create(1, 1)
+		check(t, l.Write(HardState{Term: 1}, []Entry{checkpointAt(Point{}, 1)}))
+		d.BeforeSync(func() error { time.Sleep(time.Millisecond); return nil })
+		go func() { _ = l.Write(HardState{Term: 1}, []Entry{recordEntry(2, 1, 0, []byte("racing"))}) }()
+		synctest.Wait()
+		check(t, store.Close())
+
+		store = must(Open(d.Mount(), smallOptions))
+		_, end := store.Log(1).Bounds()
+		later := recordEntry(end.Index, 1, 0, []byte("later"))
+		check(t, store.Log(1).Write(HardState{Term: 1}, []Entry{later}))
+		d.Crash(rand.New(rand.NewPCG(1, 1)), 0)
+		_ = store.Close()
+		store = must(Open(d.Mount(), smallOptions))
+		if got := allEntries(t, store.Log(1)); !sameEntry(got[len(got)-1], later) {
+			t.Errorf("the log ends at entry %d, and entry %d was acknowledged", got[len(got)-1].Index, later.Index)
+		}
+		check(t, store.Close())
+	})
 }
 
 func TestRemovedLogStaysRemoved(t *testing.T) {

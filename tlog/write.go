@@ -36,7 +36,7 @@ func (l *Log) Write(hard HardState, entries []Entry) error {
 
 // prepare checks entries, before anything reaches the disk, and cuts those they replace.
 func (l *Log) prepare(entries []Entry) error {
-	if l.removed {
+	if l.removed || l.store.shut.Load() {
 		return ErrClosed
 	}
 	if len(entries) == 0 {
