@@ -73,11 +73,14 @@ func (g *Group) admitSelf(m *raftpb.Message) {
 	}
 }
 
+// nobody is a replica on no node, so that answers to it go nowhere.
+const nobody uint64 = 1
+
 // found gives a blank replica its first entry, as a snapshot from a leader that never was.
 func (g *Group) found(genesis *Genesis) {
 	state := encode(checkpoint{Members: Members{Voters: genesis.Voters}, State: genesis.State})
 	first := tlog.Entry{Index: 1, Term: 1, Data: tlog.CheckpointPayload(genesis.Start, 0, state)}
-	must(g.raft.Step(&raftpb.Message{Type: raftpb.MsgSnap.Enum(), From: new(uint64(1)), Term: new(max(g.hard.Term, 1)), Snapshot: snapshotOf(first)}))
+	must(g.raft.Step(&raftpb.Message{Type: raftpb.MsgSnap.Enum(), From: new(nobody), Term: new(max(g.hard.Term, 1)), Snapshot: snapshotOf(first)}))
 	must(g.raft.ForgetLeader())
 	g.restoreCheckpoint(first)
 }

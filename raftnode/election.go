@@ -114,12 +114,25 @@ func (g *Group) hearCandidate(m *raftpb.Message) bool {
 	if leader == 0 || m.GetFrom() == g.lead.Load() || g.host.Peer(leader).Leaving {
 		must(g.raft.ForgetLeader())
 	}
-	g.awakeTicks = wakeTicks
+	if g.awakeTicks = wakeTicks; leader == 0 {
+		g.learnCommit(entryID{m.GetRejectHint(), m.GetCommit()})
+	}
 	theirs := entryID{m.GetLogTerm(), m.GetIndex()}
 	if leader == 0 && theirs.before(g.tail()) && g.campaignIn == 0 && !g.campaigned {
 		g.campaignIn = 1 + g.rank()
 	}
 	return g.mayVoteFor(theirs)
+}
+
+// learnCommit takes a candidate's word for an entry that is committed. A learner with the
+// longest log may not have heard of its own promotion, and only a leader could otherwise
+// tell it: it would neither campaign nor vote for the others, who now need its vote.
+func (g *Group) learnCommit(committed entryID) {
+	if committed.Index <= g.hard.Commit || committed.Term == 0 || g.writing || len(g.unwritten) > 0 || g.log.Term(committed.Index) != committed.Term {
+		return
+	}
+	must(g.raft.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(nobody), Term: new(g.hard.Term), Commit: &committed.Index}))
+	must(g.raft.ForgetLeader())
 }
 
 func (g *Group) requestsPending() bool { return len(g.queued) > 0 || g.barriersPending() }

@@ -258,6 +258,8 @@ func (g *Group) send(m *raftpb.Message) {
 	case kind == raftpb.MsgSnap:
 		// If the snapshot is lost, the probe that follows finds out.
 		defer g.raft.ReportSnapshot(m.GetTo(), raft.SnapshotFinish)
+	case kind == raftpb.MsgPreVote: // see learnCommit
+		m.Commit, m.RejectHint = new(g.hard.Commit), new(g.log.Term(g.hard.Commit))
 	case kind != raftpb.MsgApp || g.ID() == SystemGroup:
 	case len(m.Entries) == 0 && g.quietCommit:
 		return // the next append or heartbeat carries the commit index, which halves the messages
