@@ -58,7 +58,7 @@ func (e *Engine) candidates(ctx context.Context) (c catalog.Candidates, err erro
 	e.host.MeasureSpace() // room may have been made since the last heartbeat
 	for _, m := range e.catalog.AllMembers() {
 		switch peer := e.host.Peer(m.ID); {
-		case m.State != catalog.Active || e.lost(m):
+		case m.State >= catalog.Removing || e.lost(m):
 		case !peer.Live || peer.Full || peer.Leaving:
 			c.Away = append(c.Away, m.ID)
 		case m.ID == e.identity.Node:

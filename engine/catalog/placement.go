@@ -61,17 +61,26 @@ func (c *Catalog) Load(node raftnode.NodeID) int {
 func (c *Catalog) found(e *Entry, candidates Candidates) error {
 	want := e.Attrs.Settings.ReplicaCount()
 	pick := func(nodes []raftnode.NodeID, most int) {
-		nodes = slices.DeleteFunc(slices.Clone(nodes), func(id raftnode.NodeID) bool { return c.member(id).State != Active })
+		nodes = slices.DeleteFunc(slices.Clone(nodes), func(id raftnode.NodeID) bool { return c.member(id).State != Active && c.member(id).State != Draining })
 		slices.SortStableFunc(nodes, func(a, b raftnode.NodeID) int { return cmp.Compare(c.load[a], c.load[b]) })
 		for _, node := range nodes[:min(most, len(nodes))] {
 			e.Founders = append(e.Founders, raftnode.NewReplicaID(node, 0))
 		}
 	}
-	pick(candidates.Live, want)
+	var active, draining []raftnode.NodeID
+	for _, node := range candidates.Live {
+		if c.member(node).State == Draining {
+			draining = append(draining, node)
+		} else {
+			active = append(active, node)
+		}
+	}
+	pick(active, want)
+	pick(draining, want-len(e.Founders)) // a node is drained only as far as there are others
 	live := len(e.Founders)
 	// Leaving out the nodes that are away would quietly make the log less durable than was asked.
 	if pick(candidates.Away, want-live); live <= len(e.Founders)/2 {
-		return errcode.NoSpace.New("too few nodes can take a new log: most are full, draining or unreachable")
+		return errcode.NoSpace.New("too few nodes can take a new log: most are full or unreachable")
 	}
 	e.Placement = Placement{Want: want, Replicas: e.Founders}
 	return nil

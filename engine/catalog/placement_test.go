@@ -17,6 +17,7 @@ func TestNewLogsArePlacedOnTheLeastLoadedMajority(t *testing.T) {
 	for id := range raftnode.NodeID(5) {
 		members = append(members, Member{ID: id + 1, State: Active})
 	}
+	members = append(members, Member{ID: 6, State: Draining})
 	if err := c.Restore(Genesis(members, meta.Attrs{})); err != nil {
 		t.Fatal(err)
 	}
@@ -24,6 +25,8 @@ func TestNewLogsArePlacedOnTheLeastLoadedMajority(t *testing.T) {
 		{nodes{2, 1, 3, 4, 5}, nil, nodes{2, 1, 3}},
 		{nodes{2, 1, 3, 4, 5}, nil, nodes{4, 5, 2}},
 		{nodes{1, 3}, nodes{2}, nodes{1, 3, 2}},
+		{nodes{6, 4, 5, 3}, nil, nodes{4, 5, 3}},
+		{nodes{6, 4, 5}, nil, nodes{4, 5, 6}},
 		{nodes{1}, nil, nodes{1}},
 		{nodes{1}, nodes{2, 3}, nil},
 		{nil, nil, nil},
