@@ -48,7 +48,8 @@ func (g *Group) Propose(p Proposal) {
 	var batch []*raftpb.Message
 	ran := g.run(func() {
 		// With other voters it must stay free, to follow the leadership away from a disk that is stuck.
-		if p.Waiting && len(g.members.Voters) == 1 {
+		// A full disk can make the write wait for longer than the caller may.
+		if p.Waiting && len(g.members.Voters) == 1 && !g.host.Store.Full() {
 			g.lentTo = &batch
 		}
 		if leader := g.Leader(); leader != g.host.Node && (leader != 0 || !g.canElect()) || len(g.queued) >= maxQueuedProposals {

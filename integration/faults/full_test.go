@@ -80,7 +80,8 @@ func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
 			for range 2 {
 				cluster.Eventually(t, hasRoom(c, len(text)*3/4))
 				file, err = cluster.OpenToAppend(n.Path("again"))
-				cluster.Must(t, err)
+				// A node hears that the others have room with their next heartbeats.
+				cluster.Eventually(t, func() error { return err })
 				writeUntilFull(t, file)
 				cluster.Must(t, errors.Join(file.Close(), os.Remove(n.Path("again"))))
 			}
