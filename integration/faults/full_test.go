@@ -79,9 +79,8 @@ func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
 			// The archived log's room is free again, and so is that of one that is removed.
 			for range 2 {
 				cluster.Eventually(t, hasRoom(c, len(text)*3/4))
-				file, err = cluster.OpenToAppend(n.Path("again"))
 				// A node hears that the others have room with their next heartbeats.
-				cluster.Eventually(t, func() error { return err })
+				cluster.Eventually(t, func() error { file, err = cluster.OpenToAppend(n.Path("again")); return err })
 				writeUntilFull(t, file)
 				cluster.Must(t, errors.Join(file.Close(), os.Remove(n.Path("again"))))
 			}
