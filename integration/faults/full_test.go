@@ -137,12 +137,20 @@ func TestANodeWithNoRoomAtAllStopsCleanlyAndLosesNothing(t *testing.T) {
 	n := c.Nodes[0]
 	cluster.Must(t, cluster.AppendTo(n.Path("log"), "text"))
 	// The catalogue grows while another program takes every block, also those of the reserve once the node gives it up.
-	names := 0
+	names, uncertain := 0, 0
 	grow := func() {
 		cluster.Must(t, disks[0].fill())
 		for range 50 {
-			names++
-			cluster.Must(t, os.Symlink(strings.Repeat("x", 4000), n.Path(fmt.Sprint(names))))
+			if uncertain > 0 {
+				return
+			}
+			// Once a flush waits for room so do changes, until they fail with EIO and may or may not have happened.
+			if err := os.Symlink(strings.Repeat("x", 4000), n.Path(fmt.Sprint(names))); errors.Is(err, syscall.EIO) {
+				uncertain++
+			} else {
+				cluster.Must(t, err)
+				names++
+			}
 		}
 	}
 	cluster.Eventually(t, func() error {
@@ -154,7 +162,7 @@ func TestANodeWithNoRoomAtAllStopsCleanlyAndLosesNothing(t *testing.T) {
 	})
 	grow()
 	cluster.Must(t, errors.Join(n.Stop(), disks[0].free(), n.Start()))
-	if entries, err := os.ReadDir(n.Mount); err != nil || len(entries) != names+1 {
+	if entries, err := os.ReadDir(n.Mount); err != nil || len(entries) < names+1 || len(entries) > names+1+uncertain {
 		t.Errorf("%d of %d names are left: %v", len(entries), names+1, err)
 	}
 	cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), " and more"), cluster.Holds(n.Path("log"), "text and more")()))
