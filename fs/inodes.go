@@ -29,8 +29,10 @@ type inode struct {
 	lookups uint64
 	handles int
 	writing []*handle
-	base    uint64 // the log's offset at the inode's offset 0, while it has handles
-	attr    fuse.Attr
+	// arriving counts the opens for writing that are under way.
+	arriving int
+	base     uint64 // the log's offset at the inode's offset 0, while it has handles
+	attr     fuse.Attr
 	// viewBytes is as far as a view has been read. It serves as the size, or tail -f would take it for truncated.
 	viewBytes uint64
 	// unverified is the name under which a directory was found while there was no quorum.

@@ -29,10 +29,13 @@ func (f *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.
 		if n.view != "" {
 			return r.openView(n, in.Flags, out)
 		}
-		crowded := false
-		f.inodes.with(func() { crowded = len(n.writing) > 0 })
-		if crowded && writes(in.Flags) && f.inodes.bounce(r.thread, n, true) {
-			return errLookAgain
+		if writes(in.Flags) {
+			crowded := false
+			f.inodes.with(func() { crowded = len(n.writing)+n.arriving > 0; n.arriving++ })
+			defer f.inodes.with(func() { n.arriving-- })
+			if crowded && f.inodes.bounce(r.thread, n, true) {
+				return errLookAgain
+			}
 		}
 		h := &handle{inode: n, caller: r.caller, log: n.file}
 		state, err := r.openLog(h, in.Flags, false)
