@@ -45,6 +45,7 @@ type loop struct {
 	idle     atomic.Int32
 	spare    chan []byte
 	queued   queuedWrites
+	lingerer lingerer
 }
 
 func newLoop(f *fileSystem, fd int, options *fuse.MountOptions) *loop {
@@ -100,6 +101,7 @@ func (l *loop) read() {
 			l.idle.Add(-1)
 			return
 		}
+		l.lingerer.arrived()
 		request := buffer[:n]
 		work, handled := l.shortcut(request)
 		if handled && work == nil {
@@ -121,6 +123,7 @@ func (l *loop) read() {
 			l.idle.Add(-1)
 			return
 		}
+		l.lingerer.linger(l.fd)
 	}
 }
 
