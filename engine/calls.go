@@ -158,7 +158,7 @@ func (e *Engine) answer(ctx context.Context, method raftnode.Method, q query, bu
 func (o owner) Serve(call raftnode.Incoming) {
 	switch call.Method &^ raftnode.Ordered {
 	case proposeNumber:
-		o.proposeHere(call.Body, call.From, false, func(result request.Result, err error) { call.Reply(encodeReply(reply{Result: result}, err)) })
+		o.proposeHere(call.Body, call.From, raftnode.LendNever, func(result request.Result, err error) { call.Reply(encodeReply(reply{Result: result}, err)) })
 	case methodGrew:
 		var logs []ID
 		if request.Unmarshal(call.Body, &logs) == nil {

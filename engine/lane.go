@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +14,7 @@ import (
 // MaxBatchBytes bounds the records in one request, as encoded.
 const MaxBatchBytes = 4 << 20
 
-// A batch is given up at its last write's deadline, which is at most this long after its first's.
+// A flight is given up at its last write's deadline, which is at most this long after its first's.
 const deadlineSpread = 250 * time.Millisecond
 
 // A lane carries all of this node's writes to one log and its successors, one
@@ -80,74 +78,58 @@ func (w *write) joins(before *write) bool {
 	return w.writer == before.writer && w.lock == before.lock && w.offset == before.offset+uint64(len(before.records.Data))
 }
 
-// enqueue reports whether the lane was idle, in which case the caller must run it.
-func (l *lane) enqueue(w *write) (idle bool) {
+// enqueue reports whether the lane was idle, in which case the caller has claimed it and must launch it.
+func (ls *lanes) enqueue(l *lane, w *write) (idle bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	idle, l.running, l.queue = !l.running, true, append(l.queue, w)
+	if idle, l.running, l.queue = !l.running, true, append(l.queue, w); idle {
+		ls.use(l.lineage) // its writers may all close before it is idle again
+	}
 	return idle
 }
 
-// runLane sends batches until the queue is empty.
-func (e *Engine) runLane(l *lane) {
-	for e.sendBatch(e.ctx, l, MaxBatchBytes) {
-	}
-	e.lanes.release(l)
-}
-
-// batch is writes on their way to one log.
-type batch struct {
-	writes   []*write
-	log      ID
-	payload  []byte
-	records  uint64
-	deadline time.Time
-}
-
-// sendBatch commits the first write and what can go with it within maxBytes. It reports whether more are queued.
-func (e *Engine) sendBatch(ctx context.Context, l *lane, maxBytes int) (more bool) {
-	if b := e.takeBatch(l, maxBytes); len(b.writes) > 0 {
-		began := time.Now()
-		result, err := e.commitBatch(ctx, l, &b)
-		announced := slices.ContainsFunc(b.writes, func(w *write) bool { return w.announced && w.writer.log == b.log })
-		e.appended(b.log, announced, began, b.records, len(b.payload), err)
-		for _, w := range b.writes {
-			w.writer.finish(w, b.log, result, err)
-		}
-	}
+// backlog counts the bytes that are queued, as far as they matter to one flight.
+func (l *lane) backlog() (bytes int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.running = len(l.queue) > 0
-	return l.running
+	for i := 0; i < len(l.queue) && bytes < MaxBatchBytes; i++ {
+		bytes += l.queue[i].records.EncodedBytes()
+	}
+	return bytes
 }
 
-// takeBatch copies records out of their callers' buffers under the lane's lock, so that a caller can safely give up.
-func (e *Engine) takeBatch(l *lane, maxBytes int) (b batch) {
+// takeFlight copies records out of their callers' buffers under the lane's
+// lock, so that a caller can safely give up. If there are none, the lane is idle.
+func (e *Engine) takeFlight(l *lane, maxBytes int) *flight {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	var writes []*write
 	taken, size := 0, 0
 	for _, w := range l.queue {
-		if len(b.writes) > 0 && (!w.joins(b.writes[len(b.writes)-1]) || size+w.records.EncodedBytes() > maxBytes || w.deadline.Sub(b.writes[0].deadline) > deadlineSpread) {
+		if len(writes) > 0 && (!w.joins(writes[len(writes)-1]) || size+w.records.EncodedBytes() > maxBytes || w.deadline.Sub(writes[0].deadline) > deadlineSpread) {
 			break
 		}
 		if taken++; w.abandoned || w.writer.broken() {
 			w.writer.finish(w, 0, request.Result{}, errEarlierWriteFailed)
 			continue
 		}
-		b.writes, b.records, b.deadline = append(b.writes, w), b.records+w.records.Count, w.deadline
-		size += w.records.EncodedBytes()
+		writes, size = append(writes, w), size+w.records.EncodedBytes()
 	}
-	kept := copy(l.queue, l.queue[taken:])
-	clear(l.queue[kept:])
-	if l.queue = l.queue[:kept]; len(b.writes) == 0 {
-		return b
+	if l.queue = slices.Delete(l.queue, 0, taken); len(writes) == 0 {
+		l.running = false
+		e.lanes.release(l)
+		return nil
 	}
-	b.log = b.writes[0].writer.target
-	b.payload = e.appendHeader(b.log, b.writes[0], size)
-	for rest := b.writes; len(rest) > 0; {
-		b.payload, rest = appendOneRun(b.payload, rest)
+	log := writes[0].writer.target
+	f := &flight{submission: submission{engine: e, group: log}, lane: l, writes: writes, began: time.Now(), deadline: writes[len(writes)-1].deadline}
+	for _, w := range writes {
+		f.records += w.records.Count
 	}
-	return b
+	f.payload = e.appendHeader(log, writes[0], size)
+	for rest := writes; len(rest) > 0; {
+		f.payload, rest = appendOneRun(f.payload, rest)
+	}
+	return f
 }
 
 var errEarlierWriteFailed = errcode.Unavailable.New("an earlier write on this handle failed")
@@ -184,51 +166,4 @@ func appendOneRun(payload []byte, writes []*write) (_ []byte, rest []*write) {
 		payload = append(payload, w.records.Data...)
 	}
 	return payload, writes[n:]
-}
-
-// commitBatch sends a batch to its log, or to the log's successor if it has been rotated.
-func (e *Engine) commitBatch(ctx context.Context, l *lane, b *batch) (request.Result, error) {
-	if !b.deadline.IsZero() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, b.deadline)
-		defer cancel()
-	}
-	for {
-		s := submission{engine: e, group: b.log, payload: b.payload}
-		result, err := s.wait(ctx)
-		if !b.writes[0].writer.options.Append || !errors.Is(err, errcode.Closed) && !errors.Is(err, errcode.Deleted) {
-			return result, err
-		}
-		successor, failure := e.successor(ctx, b.log, l.lineage)
-		if failure != nil {
-			return result, failure
-		}
-		if successor == 0 {
-			return result, err
-		}
-		_, runs, _ := tlog.SplitPayload(b.payload)
-		b.log, b.payload = successor, append(e.appendHeader(successor, b.writes[0], len(runs)), runs...)
-	}
-}
-
-// successor returns the log that now stands where a closed one was before its rotation, or 0.
-func (e *Engine) successor(ctx context.Context, log, lineage ID) (ID, error) {
-	if err := e.Ready(ctx); err != nil {
-		return 0, err
-	}
-	for {
-		changed := e.catalog.Changed()
-		entry, _ := e.catalog.Get(log)
-		if head := e.catalog.Head(lineage); head > log {
-			return head, nil
-		}
-		if entry == nil || entry.Intent == 0 {
-			return 0, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return 0, gaveUp(ctx, errors.New("the rotation has not finished"))
-		}
-	}
 }

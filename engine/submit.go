@@ -30,7 +30,7 @@ type submission struct {
 type attempt struct {
 	local  chan outcome
 	remote raftnode.Outgoing
-	err    error
+	known  *outcome
 }
 
 type outcome struct {
@@ -38,28 +38,28 @@ type outcome struct {
 	err    error
 }
 
-// proposeHere hands a request to this node's replica. done runs under the group's lock.
-func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, waiting bool, done func(request.Result, error)) {
+// proposeHere hands a request to this node's replica. The rest is as for raftnode.Group.Propose.
+func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, lend raftnode.Lending, done func(request.Result, error)) (write func()) {
 	r, err := request.Parse(payload)
 	if err != nil {
 		done(request.Refusal(errcode.Invalid.New("the request is malformed")), nil)
-		return
+		return nil
 	}
 	g, err := e.host.Group(r.Group)
 	if err != nil {
 		done(request.Result{}, err)
-		return
+		return nil
 	}
 	if len(r.Runs) == 0 {
 		from = 0 // only writers draw the leadership to their node
 	}
-	g.Propose(raftnode.Proposal{Payload: payload, Origin: from, Waiting: waiting, Done: func(result any, err error) {
+	return g.Propose(raftnode.Proposal{Payload: payload, Origin: from, Lend: lend, Done: func(result any, err error) {
 		answer, _ := result.(request.Result)
 		done(answer, err)
 	}})
 }
 
-func (s *submission) send(node raftnode.NodeID, waiting bool) (a attempt) {
+func (s *submission) send(node raftnode.NodeID, lend raftnode.Lending) attempt {
 	if s.tried { // an earlier attempt may still be reading the payload
 		s.payload = bytes.Clone(s.payload)
 	}
@@ -71,17 +71,22 @@ func (s *submission) send(node raftnode.NodeID, waiting bool) (a attempt) {
 		if s.group == raftnode.SystemGroup {
 			method &^= raftnode.Ordered
 		}
-		a.remote, a.err = s.engine.host.Start(node, method, s.payload)
-		return a
+		call, err := s.engine.host.Start(node, method, s.payload)
+		if err != nil {
+			return attempt{known: &outcome{err: err}}
+		}
+		return attempt{remote: call}
 	}
 	local := make(chan outcome, 1)
-	s.engine.proposeHere(s.payload, node, waiting, func(result request.Result, err error) { local <- outcome{result, err} })
+	if write := s.engine.proposeHere(s.payload, node, lend, func(result request.Result, err error) { local <- outcome{result, err} }); write != nil {
+		write()
+	}
 	return attempt{local: local}
 }
 
 func (a *attempt) wait(ctx context.Context) (request.Result, error) {
-	if a.err != nil {
-		return request.Result{}, a.err
+	if a.known != nil {
+		return a.known.result, a.known.err
 	}
 	if a.local == nil {
 		answer, err := awaitReply(ctx, a.remote, attemptTimeout)
@@ -102,7 +107,7 @@ func (a *attempt) wait(ctx context.Context) (request.Result, error) {
 // start makes the first attempt without waiting, so that requests reach the leader in the order they were started.
 func (s *submission) start(ctx context.Context) {
 	if node, err := s.engine.guessLeader(ctx, s.group, 0); err == nil {
-		s.sent = new(s.send(node, false))
+		s.sent = new(s.send(node, raftnode.LendNever))
 	}
 }
 
@@ -115,7 +120,7 @@ func (s *submission) wait(ctx context.Context) (result request.Result, err error
 	}
 	// A request that overtook the one before it has its turn now.
 	if s.sent == nil || finish(*s.sent) != nil || errors.Is(result.Err.Err(), errcode.OutOfOrder) {
-		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node, true)) })
+		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node, raftnode.LendIfAlone)) })
 	}
 	if s.uncertain && errors.Is(err, errcode.Deleted) {
 		return result, errcode.Unavailable.New("the log was deleted before the fate of the request was known")

@@ -12,6 +12,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/request"
+	"github.com/tlogfs/tlogfs/raftnode"
 )
 
 // WriterOptions say how a log is opened for writing.
@@ -180,10 +181,13 @@ func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
 	idle := w.enqueue(next)
 	w.mu.Unlock()
 
-	// A lone writer runs the lane itself for its own write, which saves two changes of goroutine.
-	if idle && (pipelined || e.sendBatch(ctx, w.lane, 0)) {
-		e.lanes.use(w.lane.lineage)
-		go e.runLane(w.lane)
+	if idle && pipelined {
+		go e.launchAside(w.lane)
+	} else if idle {
+		// The flight has this write alone, as it ends with ctx.
+		if work := e.launch(ctx, w.lane, 0, raftnode.LendIfAlone); work != nil {
+			work()
+		}
 	}
 	if pipelined {
 		_ = e.queuedBytes.waitFor(ctx, maxQueuedBytes) // the write is queued, whatever becomes of its caller
@@ -201,7 +205,7 @@ func (w *Writer) enqueue(next *write) (idle bool) {
 	if timeout := w.engine.config.WriteTimeout; timeout > 0 {
 		next.deadline = time.Now().Add(timeout)
 	}
-	return w.lane.enqueue(next)
+	return w.engine.lanes.enqueue(w.lane, next)
 }
 
 func (w *Writer) await(ctx context.Context, next *write, done <-chan error) error {
@@ -230,16 +234,14 @@ func (w *Writer) CanStart() bool {
 
 // Start is Write for a caller that serves many writers and has no goroutine to
 // spare for each. It keeps the data, which must not be empty, and calls done
-// with the outcome. If it returns a function, the caller must run that: it
-// commits this write and any that follow it closely, and may take as long as Write.
-func (w *Writer) Start(request Write, done func(error)) (commit func()) {
+// with the outcome. If it returns a function, the caller must run that, which may wait for the disk or the network.
+func (w *Writer) Start(request Write, done func(error)) (work func()) {
 	w.flushed.Store(false)
 	next := newWrite(request, false)
 	if next.done = done; !w.enqueue(next) {
 		return nil
 	}
-	w.engine.lanes.use(w.lane.lineage)
-	return func() { w.engine.runLane(w.lane) }
+	return w.engine.launch(w.engine.ctx, w.lane, quickFlightBytes, raftnode.LendAlways)
 }
 
 // finish is the lane's report on a write.

@@ -39,8 +39,12 @@ func (c Incoming) Reply(body []byte) {
 	if c.Method&Ordered != 0 || len(body) > smallReplySize {
 		lane = dataLane
 	}
-	if c.id != 0 {
-		c.link.send(lane, frame{kind: replyFrame, id: c.id, body: body})
+	switch f := (frame{kind: replyFrame, id: c.id, body: body}); {
+	case c.id == 0:
+	case c.Method&Ordered != 0: // one sync answers many
+		c.link.lanes[lane].sendLater(f)
+	default:
+		c.link.lanes[lane].send(f)
 	}
 }
 
@@ -80,7 +84,7 @@ func (h *Host) Start(node NodeID, method Method, body []byte) (Outgoing, error) 
 	if method&Ordered != 0 {
 		lane = dataLane
 	}
-	if !l.send(lane, frame{kind: callFrame, method: method, id: call.id, body: body}) {
+	if !l.lanes[lane].send(frame{kind: callFrame, method: method, id: call.id, body: body}) {
 		call.cancel()
 		return Outgoing{}, ErrUnreachable
 	}
@@ -131,6 +135,6 @@ func (h *Host) call(ctx context.Context, node NodeID, method Method, body []byte
 // Broadcast sends every live node a call that wants no reply.
 func (h *Host) Broadcast(method Method, body []byte) {
 	for _, l := range h.links() {
-		l.send(controlLane, frame{kind: callFrame, method: method, body: body})
+		l.lanes[controlLane].send(frame{kind: callFrame, method: method, body: body})
 	}
 }

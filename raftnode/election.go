@@ -216,6 +216,7 @@ func (g *Group) canTakeOver(replica ReplicaID, p *tracker.Progress) bool {
 
 func (g *Group) transferTo(replica ReplicaID) {
 	g.awakeTicks, g.origin = wakeTicks, origin{} // Raft gives up a transfer only on a tick
+	g.setSpares(nil)
 	g.raft.TransferLeader(uint64(replica))
 }
 
@@ -234,7 +235,7 @@ func (g *Group) followWriter() (moved bool) {
 	}
 	i := slices.IndexFunc(g.members.Voters, func(r ReplicaID) bool { return r.Node() == o.node })
 	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		moved = moved || i >= 0 && ReplicaID(id) == g.members.Voters[i] && g.canTakeOver(ReplicaID(id), &p) && p.Next > g.last && p.Match+followEntries >= g.last
+		moved = moved || i >= 0 && ReplicaID(id) == g.members.Voters[i] && g.canTakeOver(ReplicaID(id), &p) && p.Next > g.last
 	})
 	if moved {
 		g.transferTo(g.members.Voters[i])

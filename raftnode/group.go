@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,13 +48,13 @@ type Group struct {
 	lastUsed time.Time
 	// quietCommit is set while handling an event that can only move the commit index.
 	quietCommit bool
-	spare       []ReplicaID // see chooseSpares
 
 	writer
 	proposer
 	barriers
 	election
 	doubter
+	spares
 }
 
 // ID is the group's id, which is also its log's.
@@ -107,6 +106,7 @@ func (g *Group) announce() {
 }
 
 func (g *Group) load(genesis *Genesis) {
+	defer g.host.dispatch()
 	defer close(g.loaded)
 	g.machine = g.host.Owner.NewMachine(g.ID())
 	g.mu.Lock()
@@ -166,9 +166,15 @@ func (g *Group) contain() {
 
 // run handles one event, and all that Raft has to do as a result.
 func (g *Group) run(event func()) (ran bool) {
+	defer g.host.dispatch()
+	return g.step(event)
+}
+
+// step is run, but leaves messages and writes queued for the caller to dispatch with those of other events.
+func (g *Group) step(event func()) (ran bool) {
 	<-g.loaded
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	defer g.unlock()
 	defer g.contain()
 	if g.Err() != nil {
 		return false
@@ -231,7 +237,8 @@ func (g *Group) handle(rd raft.Ready) {
 }
 
 func (g *Group) leaderChanged() {
-	g.ready, g.origin, g.spare = false, origin{}, nil
+	g.ready, g.origin = false, origin{}
+	g.setSpares(nil)
 	g.failProposed()
 	if leader := g.Leader(); leader != 0 && leader != g.host.Node {
 		g.failQueued(NotLeaderError{leader})
@@ -253,7 +260,7 @@ func (g *Group) route(messages []*raftpb.Message) {
 }
 
 func (g *Group) send(m *raftpb.Message) {
-	to, unhurried := ReplicaID(m.GetTo()).Node(), false
+	to := ReplicaID(m.GetTo()).Node()
 	switch kind := m.GetType(); {
 	case kind == raftpb.MsgSnap:
 		// If the snapshot is lost, the probe that follows finds out.
@@ -265,10 +272,10 @@ func (g *Group) send(m *raftpb.Message) {
 		return // the next append or heartbeat carries the commit index, which halves the messages
 	case g.host.Full(to) && hasRecords(m.Entries) && g.host.MajorityHasRoom(g.members.Voters):
 		return
-	default:
-		unhurried = len(m.Entries) > 0 && slices.Contains(g.spare, ReplicaID(m.GetTo()))
+	case g.hold(m):
+		return
 	}
-	g.host.sendRaft(to, g.ID(), m, unhurried)
+	g.host.sendRaft(to, g.ID(), m)
 }
 
 func hasRecords(entries []*raftpb.Entry) bool {
@@ -282,7 +289,7 @@ func hasRecords(entries []*raftpb.Entry) bool {
 
 // receive steps a message from another replica.
 func (g *Group) receive(m *raftpb.Message) {
-	g.run(func() {
+	g.step(func() {
 		if m.GetTo() != uint64(g.self()) {
 			return
 		}
@@ -341,6 +348,7 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 			g.takeLead()
 		}
 	}
+	g.sendHeldIfLarge()
 	g.storage.evict()
 	g.finishBarriers()
 	g.announce()
@@ -348,7 +356,7 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 
 func (g *Group) stop(cause error) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	defer g.unlock()
 	g.stopLocked(cause)
 	g.unloading = false
 }
@@ -362,7 +370,8 @@ func (g *Group) stopLocked(cause error) {
 	g.failProposed()
 	g.failQueued(cause)
 	g.failBarriers(cause)
-	g.dropUnwritten()
+	g.host.forgetUnwritten(g.unwritten)
+	g.unwritten = nil
 	g.host.setAwake(g, false)
 	g.announce()
 }
@@ -370,7 +379,7 @@ func (g *Group) stopLocked(cause error) {
 func (g *Group) unloadIfIdle() {
 	<-g.loaded
 	g.mu.Lock()
-	defer g.mu.Unlock()
+	defer g.unlock()
 	if g.Err() != nil || g.ticking || g.writing || g.ID() == SystemGroup || time.Since(g.lastUsed) < unloadAfter {
 		return
 	}

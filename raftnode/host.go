@@ -57,6 +57,8 @@ type Host struct {
 	unwrittenBytes atomic.Int64
 	peers          atomic.Pointer[map[NodeID]*peer] // replaced, under mu, and never changed
 	wakeTicker     chan struct{}
+	holders        holders
+	due            dueLanes
 
 	mu        sync.RWMutex
 	groups    map[tlog.ID]*Group
@@ -83,6 +85,7 @@ func NewHost(config Config) *Host {
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.peers.Store(&map[NodeID]*peer{})
+	h.Store.AfterSync(h.flushLanes)
 	h.workers.Go(h.tick)
 	h.workers.Go(h.watchLinks)
 	return h
@@ -183,7 +186,13 @@ func (h *Host) forget(g *Group) {
 	}
 }
 
-// deliver steps a message from another node.
+// dispatch starts the messages and writes that groups have queued on their way. It does not wait for them.
+func (h *Host) dispatch() {
+	h.flushLanes()
+	h.Store.Sync()
+}
+
+// deliver steps a message from another node. The caller must dispatch.
 func (h *Host) deliver(group tlog.ID, m *raftpb.Message) {
 	if len(m.Entries) > 0 && group != SystemGroup && h.unwrittenBytes.Load() > maxUnwrittenBytes {
 		return
@@ -215,6 +224,7 @@ func (h *Host) PlacementChanged() {
 				h.deliver(p.group, p.message)
 			}
 		}
+		h.dispatch()
 	}()
 }
 
@@ -258,8 +268,9 @@ func (h *Host) tick() {
 				next = time.After(tickInterval)
 			}
 			for _, g := range awake {
-				g.run(g.tick)
+				g.step(g.tick)
 			}
+			h.dispatch()
 		}
 	}
 }

@@ -22,51 +22,28 @@ const (
 	dataLane
 )
 
-const (
-	maxLaneBytes = 32 << 20 // queued for one connection
-	// Frames are written together up to about this size.
-	writeBytes    = 128 << 10
-	maxUnanswered = 2
-	// How long an unhurried frame may wait.
-	unhurriedDelay = 2 * time.Millisecond
-)
-
 // link is the connections to one run of another node. If either fails, both are closed.
 type link struct {
-	host       *Host
-	node       NodeID
-	lanes      [Lanes]lane
-	closed     chan struct{}
-	closeOnce  sync.Once
-	serving    atomic.Int32
-	unanswered atomic.Int32 // appends, since the last answer to any
+	host      *Host
+	node      NodeID
+	lanes     [Lanes]lane
+	closed    chan struct{}
+	closeOnce sync.Once
+	serving   atomic.Int32
+	slowAt    atomic.Int64 // see chooseSpares
 
 	mu       sync.Mutex
 	calls    map[uint64]chan []byte
 	lastCall uint64
 }
 
-type lane struct {
-	conn  net.Conn
-	heard atomic.Bool // since the last look
-	quiet int         // looks in a row that found nothing
-	wake  chan struct{}
-	later *time.Timer
-
-	mu         sync.Mutex
-	queue      []frame
-	queueBytes int
-}
-
 func (l *link) start(conns [Lanes]net.Conn) {
 	for i, conn := range conns {
-		lane := &l.lanes[i]
-		lane.conn, lane.wake = conn, make(chan struct{}, 1)
-		lane.later = time.AfterFunc(0, lane.wakeWriter)
+		l.lanes[i].open(l, conn)
 	}
 	for i := range l.lanes {
 		l.host.workers.Go(func() { l.close(l.read(&l.lanes[i])) })
-		l.host.workers.Go(func() { l.close(l.write(&l.lanes[i])) })
+		l.host.workers.Go(func() { l.close(l.lanes[i].writeAll()) })
 	}
 }
 
@@ -80,70 +57,8 @@ func (l *link) close(cause error) {
 	})
 }
 
-// send queues a frame, and reports whether there was room.
-func (l *link) send(laneIndex int, f frame) bool {
-	lane := &l.lanes[laneIndex]
-	lane.mu.Lock()
-	defer lane.mu.Unlock()
-	if lane.queueBytes >= maxLaneBytes {
-		return false
-	}
-	lane.queue, lane.queueBytes = append(lane.queue, f), lane.queueBytes+f.bytes()
-	if !f.unhurried || lane.queueBytes >= writeBytes {
-		lane.wakeWriter()
-	} else if len(lane.queue) == 1 {
-		lane.later.Reset(unhurriedDelay)
-	}
-	return true
-}
-
-func (lane *lane) wakeWriter() {
-	select {
-	case lane.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (l *link) write(lane *lane) (err error) {
-	var frames []frame
-	var buffer []byte
-	for {
-		select {
-		case <-lane.wake:
-		case <-l.closed:
-			return nil
-		}
-		lane.mu.Lock()
-		frames, lane.queue, lane.queueBytes = lane.queue, frames[:0], 0
-		lane.mu.Unlock()
-		for i := range frames {
-			var last []byte
-			if buffer, last = frames[i].append(buffer); len(last) < writeBytes {
-				buffer, last = append(buffer, last...), nil
-			}
-			if frames[i] = (frame{}); last == nil && len(buffer) < writeBytes && i < len(frames)-1 {
-				continue
-			}
-			if _, err = lane.conn.Write(buffer); err == nil && last != nil {
-				_, err = lane.conn.Write(last)
-			}
-			if err != nil {
-				return err
-			}
-			if buffer = buffer[:0]; cap(buffer) > 2*maxMessageBytes {
-				buffer = nil
-			}
-		}
-	}
-}
-
-func (lane *lane) Read(p []byte) (int, error) {
-	n, err := lane.conn.Read(p)
-	lane.heard.Store(true)
-	return n, err
-}
-
 func (l *link) read(lane *lane) error {
+	defer l.host.dispatch()
 	reader := frameReader{from: l.node, source: bufio.NewReaderSize(lane, 16<<10)}
 	for {
 		f, err := reader.read()
@@ -159,8 +74,8 @@ func (l *link) read(lane *lane) error {
 				l.host.heard(l, f)
 			}
 		case raftFrame:
-			if f.message.GetType() == raftpb.MsgAppResp && l.unanswered.Swap(0) > maxUnanswered {
-				l.lanes[dataLane].wakeWriter()
+			if f.message.GetType() == raftpb.MsgAppResp {
+				lane.answered()
 			}
 			l.host.deliver(tlog.ID(f.id), f.message)
 		case callFrame:
@@ -171,20 +86,17 @@ func (l *link) read(lane *lane) error {
 	}
 }
 
-func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message, unhurried bool) {
+// sendRaft queues a message for the next dispatch. Raft sends again what is lost.
+func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message) {
 	l := h.link(to)
 	if l == nil {
 		return
 	}
-	lane := controlLane
+	lane := &l.lanes[controlLane]
 	if kind := m.GetType(); kind == raftpb.MsgSnap || group != SystemGroup && (kind == raftpb.MsgApp || kind == raftpb.MsgAppResp) {
-		lane = dataLane
+		lane = &l.lanes[dataLane]
 	}
-	// While the follower works on earlier appends of any group, later ones may as well gather: its first answer sends them.
-	if lane == dataLane && len(m.Entries) > 0 && !unhurried {
-		unhurried = l.unanswered.Add(1) > maxUnanswered
-	}
-	l.send(lane, frame{kind: raftFrame, id: uint64(group), message: m, unhurried: unhurried}) // Raft sends again what is lost
+	lane.add(frame{kind: raftFrame, id: uint64(group), message: m})
 }
 
 const heartbeatInterval = 200 * time.Millisecond
@@ -229,7 +141,7 @@ func (h *Host) sendHeartbeats() {
 	}
 	for _, l := range h.links() {
 		for lane := range Lanes {
-			l.send(lane, beat)
+			l.lanes[lane].send(beat)
 		}
 	}
 }

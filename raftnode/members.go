@@ -1,8 +1,6 @@
 package raftnode
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 
 	"go.etcd.io/raft/v3"
@@ -42,19 +40,6 @@ func (g *Group) Members() (members Members) {
 func (g *Group) Votes() (votes bool) {
 	g.run(func() { votes = g.canElect() })
 	return votes
-}
-
-// chooseSpares picks the followers that a majority can do without, the slowest
-// first. Their appends may wait a moment, so that many share a message and a sync.
-func (g *Group) chooseSpares() {
-	match := map[ReplicaID]uint64{}
-	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if g.canTakeOver(ReplicaID(id), &p) {
-			match[ReplicaID(id)] = p.Match
-		}
-	})
-	able := slices.SortedFunc(maps.Keys(match), func(a, b ReplicaID) int { return cmp.Or(cmp.Compare(match[b], match[a]), cmp.Compare(a, b)) })
-	g.spare = able[min(len(able), len(g.members.Voters)/2):]
 }
 
 // DropBefore deletes the segments before the checkpoint at index, once that has been applied.

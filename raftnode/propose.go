@@ -19,15 +19,35 @@ const (
 type Proposal struct {
 	Payload []byte // nil asks for a new segment
 	Origin  NodeID // where the writer is, if leadership should follow it
-	// Waiting says that the caller has nothing to do until Done, and can be lent for the write to the disk.
-	Waiting bool
-	// Done is called once, under the group's lock. Unless the error is ErrUncertain, an error means no effect.
+	Lend    Lending
+	// Done is called once, with no lock held, and must not wait. Unless the error is ErrUncertain, an error means no effect.
 	Done func(result any, err error)
+}
+
+// Lending says whether a proposer can do the write to the disk itself, which saves waking a thread.
+type Lending uint8
+
+// The degrees of lending.
+const (
+	LendNever Lending = iota
+	// LendIfAlone is for a caller who waits for Done. Where there are other
+	// voters it must stay free, to follow the leadership away from a disk that is stuck.
+	LendIfAlone
+	// LendAlways is for a caller whose work Done finishes.
+	LendAlways
+)
+
+// answer is a call of Done that waits for the group to be unlocked.
+type answer struct {
+	done   func(any, error)
+	result any
+	err    error
 }
 
 type proposer struct {
 	queued           []Proposal
 	proposed         []proposedEntry
+	answers          []answer
 	uncommittedBytes int
 	segmentBytes     int64
 	appliedBytes     int // since the state was last saved
@@ -43,17 +63,18 @@ type proposedEntry struct {
 	done    func(any, error)
 }
 
-// Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
-func (g *Group) Propose(p Proposal) {
+// Propose queues a proposal, electing a leader if there is none. Proposals are
+// decided in order. If it takes up the offer to lend, the caller must run the result.
+func (g *Group) Propose(p Proposal) (write func()) {
+	var lent bool
 	var batch []*raftpb.Message
-	ran := g.run(func() {
-		// With other voters it must stay free, to follow the leadership away from a disk that is stuck.
-		// A full disk can make the write wait for longer than the caller may.
-		if p.Waiting && len(g.members.Voters) == 1 && !g.host.Store.Full() {
+	ran := g.step(func() {
+		// A full disk can make the write wait for longer than a caller may.
+		if lent = p.Lend == LendAlways || p.Lend == LendIfAlone && len(g.members.Voters) == 1 && !g.host.Store.Full(); lent {
 			g.lentTo = &batch
 		}
 		if leader := g.Leader(); leader != g.host.Node && (leader != 0 || !g.canElect()) || len(g.queued) >= maxQueuedProposals {
-			p.Done(nil, NotLeaderError{leader})
+			g.answer(p.Done, nil, NotLeaderError{leader})
 			return
 		}
 		g.queued = append(g.queued, p)
@@ -62,8 +83,27 @@ func (g *Group) Propose(p Proposal) {
 	if !ran {
 		p.Done(nil, g.Err())
 	}
-	if batch != nil {
-		g.write(batch)
+	g.host.flushLanes()
+	if lent && batch == nil {
+		return g.host.Store.ClaimSync()
+	}
+	if g.host.Store.Sync(); batch != nil {
+		write = func() { g.write(batch) }
+	}
+	return write
+}
+
+func (g *Group) answer(done func(any, error), result any, err error) {
+	g.answers = append(g.answers, answer{done, result, err})
+}
+
+// unlock gives the answers that were reached under the lock.
+func (g *Group) unlock() {
+	answers := g.answers
+	g.answers = nil
+	g.mu.Unlock()
+	for _, a := range answers {
+		a.done(a.result, a.err)
 	}
 }
 
@@ -138,8 +178,8 @@ func (g *Group) fillProposed(entries []*raftpb.Entry) {
 
 // answerWhenCertain holds back an answer until the entries it rests on have
 // committed and this replica has proved that it still leads.
-func (g *Group) answerWhenCertain(p Proposal, answer any, index uint64) {
-	g.waiting = append(g.waiting, barrier{index: index, decided: true, done: func(err error) { p.Done(answer, err) }})
+func (g *Group) answerWhenCertain(p Proposal, result any, index uint64) {
+	g.waiting = append(g.waiting, barrier{index: index, decided: true, done: func(err error) { g.answer(p.Done, result, err) }})
 }
 
 func (g *Group) finishProposal(result any) {
@@ -147,20 +187,20 @@ func (g *Group) finishProposal(result any) {
 		p := g.proposed[0]
 		g.proposed[0], g.proposed = proposedEntry{}, g.proposed[1:]
 		g.uncommittedBytes -= len(p.payload)
-		p.done(result, nil)
+		g.answer(p.done, result, nil)
 	}
 }
 
 func (g *Group) failProposed() {
 	for _, p := range g.proposed {
-		p.done(nil, ErrUncertain)
+		g.answer(p.done, nil, ErrUncertain)
 	}
 	g.proposed, g.uncommittedBytes = nil, 0
 }
 
 func (g *Group) failQueued(err error) {
 	for _, p := range g.queued {
-		p.Done(nil, err)
+		g.answer(p.Done, nil, err)
 	}
 	g.queued = nil
 }

@@ -38,8 +38,6 @@ type frame struct {
 	id      uint64
 	body    []byte
 	message *raftpb.Message // in place of body, when sending
-	// unhurried lets the frame wait a moment for others.
-	unhurried bool
 }
 
 func (f *frame) bytes() int {

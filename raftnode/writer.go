@@ -1,6 +1,7 @@
 package raftnode
 
 import (
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -53,11 +54,10 @@ func (g *Group) skipWrite(m *raftpb.Message) {
 	g.route(m.Responses)
 }
 
-func (g *Group) dropUnwritten() {
-	for _, m := range g.unwritten {
-		g.host.unwrittenBytes.Add(-entriesBytes(m.Entries))
+func (h *Host) forgetUnwritten(writes []*raftpb.Message) {
+	for _, m := range writes {
+		h.unwrittenBytes.Add(-entriesBytes(m.Entries))
 	}
-	g.unwritten = nil
 }
 
 func (g *Group) startWrite() {
@@ -73,17 +73,19 @@ func (g *Group) startWrite() {
 	}
 	batch := g.unwritten[:n:n]
 	g.unwritten, g.writing, g.writeTicks = g.unwritten[n:], true, 0
-	if lent != nil {
+	hard, entries := g.combine(batch)
+	switch {
+	case batch[0].Snapshot == nil && g.log.Queue(hard, entries, func(err error) { g.endWrite(batch, err) }):
+	case lent != nil:
 		*lent = batch
-	} else {
+	default:
 		go g.write(batch)
 	}
 }
 
-func (g *Group) write(batch []*raftpb.Message) {
-	hard := g.log.HardState()
-	var entries []tlog.Entry
-	var bytes int64
+// combine returns what the disk must hold after all of a batch.
+func (g *Group) combine(batch []*raftpb.Message) (hard tlog.HardState, entries []tlog.Entry) {
+	hard = g.log.HardState()
 	for _, m := range batch {
 		if m.Term != nil {
 			hard = tlog.HardState{Term: m.GetTerm(), Vote: m.GetVote(), Commit: m.GetCommit()}
@@ -91,11 +93,17 @@ func (g *Group) write(batch []*raftpb.Message) {
 		if len(m.Entries) > 0 && len(entries) > 0 { // later entries replace earlier ones
 			entries = entries[:max(m.Entries[0].GetIndex(), entries[0].Index)-entries[0].Index]
 		}
+		entries = slices.Grow(entries, len(m.Entries))
 		for _, e := range m.Entries {
 			entries = append(entries, fromRaft(e))
 		}
-		bytes += entriesBytes(m.Entries)
 	}
+	return hard, entries
+}
+
+// write is for the batches that the store cannot queue.
+func (g *Group) write(batch []*raftpb.Message) {
+	hard, entries := g.combine(batch)
 	var err error
 	snapshot := batch[0].Snapshot
 	if snapshot != nil {
@@ -104,9 +112,13 @@ func (g *Group) write(batch []*raftpb.Message) {
 	if err == nil && (snapshot == nil || len(entries) > 0) {
 		err = g.log.Write(hard, entries)
 	}
-	g.host.unwrittenBytes.Add(-bytes)
+	g.endWrite(batch, err)
+	g.host.dispatch()
+}
 
-	if !g.run(func() { g.writing = false; must(err); g.written(batch) }) {
+func (g *Group) endWrite(batch []*raftpb.Message, err error) {
+	g.host.forgetUnwritten(batch)
+	if !g.step(func() { g.writing = false; must(err); g.written(batch) }) {
 		g.writeEnded()
 	}
 }

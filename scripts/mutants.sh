@@ -30,7 +30,7 @@ mutant() {
 }
 
 mutant "no sync before an ack" tlog/journal.go \
-	'batch.err = j.store.writeAndSync(file, encoded, int64(offset))' '_, batch.err = file.WriteAt(encoded, int64(offset))' 'lost'
+	'err := j.store.writeAndSync(file, b.encode(' '_, err := file.WriteAt(b.encode(' 'lost'
 mutant "no deduplication" engine/logstate/machine.go \
 	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
 mutant "no read barrier" raftnode/barrier.go \

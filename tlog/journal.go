@@ -1,9 +1,7 @@
 package tlog
 
 import (
-	"encoding/binary"
 	"errors"
-	"runtime"
 	"strconv"
 	"sync"
 
@@ -15,47 +13,53 @@ var errJournalFull = errors.New("the journal is full")
 // journal lets small writes of all logs share a sync. It is two files, written
 // once with zeros so that a sync changes no metadata, and used in turn.
 //
-// There is no journal goroutine: the first writer of a batch waits for the
-// batch before, then writes its own with whatever has joined meanwhile.
+// Records gather in the open batch while the one before is written. One
+// goroutine at a time writes batches: a caller that has nothing better to do,
+// which saves waking a thread, or else the journal's own.
 type journal struct {
 	store     *Store
 	files     [2]disk.File
 	fileBytes int
-	scratch   []byte // used by one batch at a time
+	wake      chan struct{}
+	stopped   chan struct{}
+	// These belong to whoever set running.
+	scratch []byte
+	writing journalBatch
 
-	mu       sync.Mutex
-	open     *journalBatch // still taking records
-	previous *journalBatch
-	spare    []byte
-	file     int
-	offset   int
-	lastIn   [2]uint64 // the newest batch in each file
-	synced   uint64
-	flushed  uint64
+	mu      sync.Mutex
+	open    journalBatch
+	running bool
+	file    int
+	offset  int
+	lastIn  [2]uint64 // the newest batch in each file
+	synced  uint64
+	flushed uint64
 }
 
 type journalBatch struct {
-	number uint64
-	logs   []ID
-	body   []byte
-	done   chan struct{}
-	err    error
+	number  uint64
+	logs    []ID
+	body    []byte
+	waiting []func(batch uint64, err error)
 }
 
 func journalName(file int) string { return "journal." + strconv.Itoa(file) }
 
 // openJournal starts an empty journal whose first batch follows flushed.
 func openJournal(s *Store, flushed uint64) (*journal, error) {
-	j := &journal{store: s, fileBytes: s.options.JournalBytes, synced: flushed, flushed: flushed}
+	j := &journal{store: s, fileBytes: s.options.JournalBytes, synced: flushed, flushed: flushed, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 	j.scratch = disk.Aligned(j.fileBytes / 8)
-	j.previous = &journalBatch{number: flushed, done: make(chan struct{})}
-	close(j.previous.done)
+	j.open.number = flushed + 1
 	for i := range j.files {
 		if err := j.openFile(i); err != nil {
 			return nil, errors.Join(err, j.close())
 		}
 	}
-	return j, s.fs.SyncDir()
+	if err := s.fs.SyncDir(); err != nil {
+		return nil, errors.Join(err, j.close())
+	}
+	go j.run()
+	return j, nil
 }
 
 func (j *journal) openFile(i int) error {
@@ -72,6 +76,7 @@ func (j *journal) openFile(i int) error {
 }
 
 func (j *journal) close() (err error) {
+	close(j.stopped)
 	for _, file := range j.files {
 		if file != nil {
 			err = errors.Join(err, file.Close())
@@ -80,31 +85,65 @@ func (j *journal) close() (err error) {
 	return err
 }
 
-// write makes a record durable and returns the number of its batch. It never
-// waits for room, because the flush that makes room may be waiting for the caller.
-func (j *journal) write(record *journalRecord) (uint64, error) {
-	j.mu.Lock()
-	batch, first := j.open, j.open == nil
-	if first {
-		batch = &journalBatch{number: j.previous.number + 1, body: j.spare[:0], done: make(chan struct{})}
-	}
-	full := batchBytes(len(batch.logs)+1, len(batch.body)+record.maxBytes()) > len(j.scratch)
-	if full || first && !j.makeRoom() {
-		j.mu.Unlock()
-		return 0, errJournalFull
-	}
-	batch.logs, batch.body = append(batch.logs, record.log), record.append(batch.body)
-	if first {
-		j.open, j.spare = batch, nil
-	}
-	previous := j.previous
-	j.mu.Unlock()
+// From this size a write is cheaper in its own segment than written twice through the journal.
+const directBytes = 128 << 10
 
-	if first {
-		j.writeBatch(batch, previous)
+func (j *journal) suits(bytes int64) bool { return bytes < min(directBytes, int64(len(j.scratch)/4)) }
+
+// add puts a record in the open batch, which stays unwritten until somebody claims the journal.
+// It never waits for room, because the flush that makes room may be waiting for the caller.
+func (j *journal) add(record *journalRecord, done func(batch uint64, err error)) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	b := &j.open
+	if batchBytes(len(b.logs)+1, len(b.body)+record.maxBytes()) > len(j.scratch) || len(b.logs) == 0 && !j.makeRoom() {
+		return errJournalFull
 	}
-	<-batch.done
-	return batch.number, batch.err
+	b.logs, b.body, b.waiting = append(b.logs, record.log), record.append(b.body), append(b.waiting, done)
+	return nil
+}
+
+// await writes the open batch, unless another goroutine is going to, and returns what done is told.
+func (j *journal) await(add func(done func(error)) error) error {
+	result := make(chan error, 1)
+	if err := add(func(err error) { result <- err }); err != nil {
+		return err
+	}
+	if j.claim() {
+		j.writeOne()
+	}
+	return <-result
+}
+
+// claim reports whether there is a batch that nobody was going to write. The caller must then call writeOne or wakeRunner.
+func (j *journal) claim() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.running || len(j.open.logs) == 0 {
+		return false
+	}
+	j.running = true
+	return true
+}
+
+func (j *journal) wakeRunner() { j.wake <- struct{}{} }
+
+func (j *journal) writeOne() {
+	if j.writeBatch() {
+		j.wakeRunner()
+	}
+}
+
+func (j *journal) run() {
+	for {
+		select {
+		case <-j.wake:
+		case <-j.stopped:
+			return
+		}
+		for j.writeBatch() {
+		}
+	}
 }
 
 // makeRoom ensures that the largest batch fits at the current offset.
@@ -120,27 +159,33 @@ func (j *journal) makeRoom() bool {
 	return true
 }
 
-func (j *journal) writeBatch(batch, previous *journalBatch) {
-	<-previous.done
-	if len(previous.logs) > 1 {
-		runtime.Gosched() // several logs are busy: let those that are about to write join
-	}
+// writeBatch writes the open batch and tells its writers. It keeps the claim, and says so, if another has begun.
+func (j *journal) writeBatch() (more bool) {
 	j.mu.Lock()
-	file, offset := j.files[j.file], j.offset
-	j.open, j.previous, j.lastIn[j.file] = nil, batch, batch.number
-	j.offset += batchBytes(len(batch.logs), len(batch.body))
+	file, offset, b := j.files[j.file], j.offset, &j.writing
+	*b, j.open = j.open, journalBatch{j.open.number + 1, b.logs[:0], b.body[:0], b.waiting[:0]}
+	j.lastIn[j.file] = b.number
+	j.offset += batchBytes(len(b.logs), len(b.body))
 	j.mu.Unlock()
 
-	encoded := batch.encode(j.scratch, j.store.salt)
-	batch.err = j.store.writeAndSync(file, encoded, int64(offset))
+	err := j.store.writeAndSync(file, b.encode(j.scratch, j.store.salt), int64(offset))
+	if err == nil {
+		j.mu.Lock()
+		j.synced = b.number
+		j.mu.Unlock()
+	}
+	for _, done := range b.waiting {
+		done(b.number, err)
+	}
+	clear(b.waiting)
+	if after := j.store.afterBatch.Load(); after != nil {
+		(*after)()
+	}
 
 	j.mu.Lock()
-	j.spare, batch.body = batch.body, nil
-	if batch.err == nil {
-		j.synced = batch.number
-	}
-	j.mu.Unlock()
-	close(batch.done)
+	defer j.mu.Unlock()
+	j.running = len(j.open.logs) > 0
+	return j.running
 }
 
 func (j *journal) lastSynced() uint64 {
@@ -154,65 +199,4 @@ func (j *journal) release(number uint64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.flushed = number
-}
-
-// A batch begins on a block and is padded to one. Its header and its list of
-// logs have checksums of their own, so that damage can be pinned on some logs.
-//
-//	batch:   header | header again | log ids, 8 each | records
-//	header:  CRC 4 | version 4 | number 8 | logs 4 | logs CRC 4 | records length 4 | records CRC 4
-//	record:  log, removed, replica, term, vote, commit, segment, byte and length as uvarints | frames
-const batchHeaderBytes = 32
-
-func batchBytes(logs, bodyBytes int) int {
-	return disk.RoundUp(2*batchHeaderBytes + 8*logs + bodyBytes)
-}
-
-func (b *journalBatch) encode(scratch []byte, salt uint64) []byte {
-	le, encoded := binary.LittleEndian, scratch[:2*batchHeaderBytes]
-	for _, log := range b.logs {
-		encoded = le.AppendUint64(encoded, uint64(log))
-	}
-	header := le.AppendUint64(le.AppendUint32(encoded[:4], FormatVersion), b.number)
-	header = le.AppendUint32(le.AppendUint32(header, uint32(len(b.logs))), checksum(encoded[2*batchHeaderBytes:]))
-	header = le.AppendUint32(le.AppendUint32(header, uint32(len(b.body))), checksum(b.body))
-	le.PutUint32(header, checksum(header[4:])^uint32(salt))
-	copy(encoded[batchHeaderBytes:], header)
-	return padToBlock(append(encoded, b.body...))
-}
-
-func padToBlock(data []byte) []byte {
-	padded := data[:disk.RoundUp(len(data))]
-	clear(padded[len(data):])
-	return padded
-}
-
-// journalRecord is one write to one log: bytes for a segment, and Raft's state.
-type journalRecord struct {
-	log     ID
-	removed bool // the log was deleted, which voids its earlier records
-	replica uint64
-	hard    HardState
-	segment uint64
-	byte    int64
-	frames  []byte
-}
-
-const journalRecordFields = 9
-
-func (r *journalRecord) maxBytes() int {
-	return journalRecordFields*binary.MaxVarintLen64 + len(r.frames)
-}
-
-func (r *journalRecord) append(dst []byte) []byte {
-	var removed uint64
-	if r.removed {
-		removed = 1
-	}
-	for _, n := range [journalRecordFields]uint64{
-		uint64(r.log), removed, r.replica, r.hard.Term, r.hard.Vote, r.hard.Commit, r.segment, uint64(r.byte), uint64(len(r.frames)),
-	} {
-		dst = binary.AppendUvarint(dst, n)
-	}
-	return append(dst, r.frames...)
 }

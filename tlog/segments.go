@@ -216,7 +216,10 @@ func (l *Log) Remove() error {
 	}
 	// Recovery must not rebuild the log from its records in the journal.
 	l.store.markDirty(l, 0)
-	if _, err := l.store.journal.write(&journalRecord{log: l.id, removed: true}); err != nil {
+	err := l.store.journal.await(func(done func(error)) error {
+		return l.store.journal.add(&journalRecord{log: l.id, removed: true}, func(_ uint64, err error) { done(err) })
+	})
+	if err != nil {
 		return err
 	}
 	return l.erase()

@@ -110,7 +110,13 @@ func (m *model) step(l *Log, random *rand.Rand) error {
 		}
 	}
 	m.acked, m.attempt = m.acked[:keep], append(slices.Clone(m.acked[:keep]), entries...)
-	if err := l.Write(HardState{Term: term}, entries); err != nil {
+	done := make(chan error, 1)
+	if random.IntN(2) == 0 && l.Queue(HardState{Term: term}, entries, func(err error) { done <- err }) {
+		l.store.Sync()
+	} else {
+		done <- l.Write(HardState{Term: term}, entries)
+	}
+	if err := <-done; err != nil {
 		return err
 	}
 	m.acked, m.term = m.attempt, term

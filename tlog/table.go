@@ -108,3 +108,12 @@ type gate chan struct{}
 func newGate() gate    { return make(gate, 1) }
 func (g gate) lock()   { g <- struct{}{} }
 func (g gate) unlock() { <-g }
+
+func (g gate) tryLock() bool {
+	select {
+	case g <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}

@@ -10,9 +10,6 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// From this size a write is cheaper in its own segment than written twice through the journal.
-const directBytes = 128 << 10
-
 // Write makes Raft's state and entries durable. Entries replace any the log has from the same index on.
 func (l *Log) Write(hard HardState, entries []Entry) error {
 	l.writing.lock()
@@ -42,12 +39,8 @@ func (l *Log) prepare(entries []Entry) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	var run Run
-	at := Point{Index: entries[0].Index}
-	for i := range entries {
-		if entries[i].Index != at.Index || entries[i].Term == 0 || at.pass(&entries[i], &run, nil) != nil {
-			return fmt.Errorf("entry %d: %w", entries[i].Index, ErrMalformed)
-		}
+	if err := checkEntries(entries); err != nil {
+		return err
 	}
 	switch first := &entries[0]; {
 	case l.blank() && first.beginsSegment(), first.Index == l.end.Index:
@@ -59,6 +52,17 @@ func (l *Log) prepare(entries []Entry) error {
 	}
 }
 
+func checkEntries(entries []Entry) error {
+	var run Run
+	at := Point{Index: entries[0].Index}
+	for i := range entries {
+		if entries[i].Index != at.Index || entries[i].Term == 0 || at.pass(&entries[i], &run, nil) != nil {
+			return fmt.Errorf("entry %d: %w", entries[i].Index, ErrMalformed)
+		}
+	}
+	return nil
+}
+
 // append writes entries that belong to one segment.
 func (l *Log) append(hard HardState, entries []Entry) error {
 	if len(entries) > 0 {
@@ -68,8 +72,9 @@ func (l *Log) append(hard HardState, entries []Entry) error {
 	}
 	size := framesBytes(entries)
 	l.store.markDirty(l, size)
-	if size < min(directBytes, int64(len(l.store.journal.scratch)/4)) {
-		if err := l.appendToJournal(hard, entries); !errors.Is(err, errJournalFull) {
+	if l.store.journal.suits(size) {
+		err := l.store.journal.await(func(done func(error)) error { return l.addToJournal(hard, entries, done) })
+		if !errors.Is(err, errJournalFull) {
 			return err
 		}
 	}
@@ -89,19 +94,20 @@ func (l *Log) append(hard HardState, entries []Entry) error {
 	return l.publish(hard, entries, nil)
 }
 
-func (l *Log) appendToJournal(hard HardState, entries []Entry) error {
+// addToJournal calls done later, unless it fails. Log.writing must be held until then.
+func (l *Log) addToJournal(hard HardState, entries []Entry, done func(error)) error {
 	// Readers see no further than len(l.unsaved), so its spare room is free to use.
 	unsaved := appendFrames(l.unsaved, l.id, l.end.Byte, entries)
 	record := journalRecord{log: l.id, replica: l.Replica(), hard: hard, byte: l.end.Byte, frames: unsaved[len(l.unsaved):]}
 	if len(entries) > 0 {
 		record.segment = l.points[0].Index
 	}
-	batch, err := l.store.journal.write(&record)
-	if err != nil {
-		return err
-	}
-	l.batch = batch
-	return l.publish(hard, entries, unsaved)
+	return l.store.journal.add(&record, func(batch uint64, err error) {
+		if err == nil {
+			l.batch, err = batch, l.publish(hard, entries, unsaved)
+		}
+		done(err)
+	})
 }
 
 // publish shows readers what has become durable.

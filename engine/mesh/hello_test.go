@@ -11,6 +11,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/request"
 	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 var members = []catalog.Member{
@@ -72,7 +73,7 @@ func (idleCluster) Admit(context.Context, catalog.Member) (raftnode.NodeID, erro
 
 func idleMesh(t testing.TB) *Mesh {
 	// Closed at once, the host has no work to do, and can still say who is live: nobody.
-	host := raftnode.NewHost(raftnode.Config{})
+	host := raftnode.NewHost(raftnode.Config{Store: &tlog.Store{}})
 	host.Close()
 	return &Mesh{ctx: t.Context(), identity: identityOf(1), cluster: idleCluster{host: host}}
 }

@@ -51,6 +51,30 @@ func TestAWriteIsARecord(t *testing.T) {
 	}
 }
 
+// Writers who share one of the kernel's inodes take turns at its lock, and so cannot share a sync.
+func TestWritersWhoOpenTogetherGetAnInodeEach(t *testing.T) {
+	t.Parallel()
+	log := start(t, 3).Nodes[0].Path("log")
+	cluster.Must(t, echo(log, "first\n"))
+	files := make([]*os.File, 32)
+	var openers errgroup.Group
+	for i := range files {
+		openers.Go(func() (err error) {
+			files[i], err = os.OpenFile(log, appending, 0)
+			return err
+		})
+	}
+	cluster.Must(t, openers.Wait())
+	inodes := map[string]bool{}
+	for _, file := range files {
+		defer file.Close()
+		handle, _, err := unix.NameToHandleAt(int(file.Fd()), "", unix.AT_EMPTY_PATH)
+		cluster.Must(t, err)
+		inodes[string(handle.Bytes())] = true
+	}
+	equal(t, len(inodes), len(files))
+}
+
 func TestPipelinedWrites(t *testing.T) {
 	t.Parallel()
 	c := start(t, 3, "--write-timeout", "2s")

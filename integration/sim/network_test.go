@@ -170,6 +170,12 @@ func (c *conn) send(data []byte, arrives time.Time) {
 	}
 }
 
+// TryWrite implements raftnode.EagerConn.
+func (c *conn) TryWrite(p []byte) (sent bool, err error) {
+	_, err = c.Write(p)
+	return true, err
+}
+
 // Write takes a hello, and after that whole frames.
 func (c *conn) Write(p []byte) (int, error) {
 	n := c.owner.network

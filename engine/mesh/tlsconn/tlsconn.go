@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"syscall"
 )
 
 // Server returns the server's end of a connection, before its handshake.
@@ -36,14 +37,20 @@ type Conn struct {
 	raw *corkedConn
 }
 
-// Write must not be called by two goroutines at once.
+// Write must not be called by two goroutines at once, nor beside TryWrite.
 func (c *Conn) Write(p []byte) (int, error) {
-	if len(p) <= 16<<10 {
-		return c.Conn.Write(p)
-	}
-	c.raw.cork()
+	c.raw.cork(false)
 	n, err := c.Conn.Write(p)
-	return n, errors.Join(err, c.raw.uncork())
+	_, flushErr := c.raw.uncork()
+	return n, errors.Join(err, flushErr)
+}
+
+// TryWrite is Write that never waits. What the kernel has no room for is kept for the next Write.
+func (c *Conn) TryWrite(p []byte) (sent bool, err error) {
+	c.raw.cork(true)
+	_, err = c.Conn.Write(p)
+	sent, flushErr := c.raw.uncork()
+	return sent, errors.Join(err, flushErr)
 }
 
 // Close does not wait to say goodbye to a peer that may be gone: frames carry their own lengths.
@@ -52,43 +59,74 @@ func (c *Conn) Close() error { return c.raw.Close() }
 const corkBytes = 128 << 10
 
 type corkedConn struct {
-	net.Conn
+	*net.TCPConn
 	reader *bufio.Reader
 
-	mu     sync.Mutex // crypto/tls also writes while reading
-	writer *bufio.Writer
+	mu          sync.Mutex // crypto/tls also writes while reading
+	corked      bool
+	mustNotWait bool
+	unsent      *[]byte
 }
 
-var corkPool = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, corkBytes) }}
+var corkPool = sync.Pool{New: func() any { return new(make([]byte, 0, corkBytes+32<<10)) }}
 
 func newCorkedConn(conn net.Conn) *corkedConn {
-	return &corkedConn{Conn: conn, reader: bufio.NewReaderSize(conn, corkBytes)}
+	return &corkedConn{TCPConn: conn.(*net.TCPConn), reader: bufio.NewReaderSize(conn, corkBytes)}
 }
 
 func (c *corkedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
-func (c *corkedConn) Write(p []byte) (int, error) {
+func (c *corkedConn) Write(p []byte) (_ int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.writer != nil {
-		return c.writer.Write(p)
+	if c.unsent == nil {
+		c.unsent = corkPool.Get().(*[]byte)
 	}
-	return c.Conn.Write(p)
+	if *c.unsent = append(*c.unsent, p...); !c.corked || len(*c.unsent) >= corkBytes {
+		err = c.flush()
+	}
+	return len(p), err
 }
 
-func (c *corkedConn) cork() {
+func (c *corkedConn) cork(mustNotWait bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.writer = corkPool.Get().(*bufio.Writer)
-	c.writer.Reset(c.Conn)
+	c.corked, c.mustNotWait = true, mustNotWait
 }
 
-func (c *corkedConn) uncork() error {
+func (c *corkedConn) uncork() (sent bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.writer.Flush()
-	c.writer.Reset(nil)
-	corkPool.Put(c.writer)
-	c.writer = nil
+	if c.unsent != nil {
+		err = c.flush()
+	}
+	c.corked, c.mustNotWait = false, false
+	return c.unsent == nil, err
+}
+
+func (c *corkedConn) flush() (err error) {
+	var n int
+	if c.mustNotWait {
+		n, err = c.writeWhatFits(*c.unsent)
+	} else {
+		n, err = c.TCPConn.Write(*c.unsent)
+	}
+	if *c.unsent = append((*c.unsent)[:0], (*c.unsent)[n:]...); len(*c.unsent) == 0 {
+		corkPool.Put(c.unsent)
+		c.unsent = nil
+	}
 	return err
+}
+
+// writeWhatFits leaves any error of the socket's for the next Write to meet.
+func (c *corkedConn) writeWhatFits(p []byte) (n int, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	err = raw.Write(func(fd uintptr) bool {
+		n, _ = syscall.Write(int(fd), p)
+		return true
+	})
+	return max(n, 0), err
 }

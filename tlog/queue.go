@@ -1,0 +1,43 @@
+package tlog
+
+import "slices"
+
+// Queue is Write for a caller that has many logs and no goroutine to spare for each. It never waits, and takes only
+// the usual write: a few bytes that carry on the live segment. If it reports false, nothing has happened.
+//
+// The write reaches the disk once the caller has called Store.Sync or Store.ClaimSync, so that it can queue
+// others first. done is called with no lock held, and holds up the writes of all logs while it runs.
+func (l *Log) Queue(hard HardState, entries []Entry, done func(error)) bool {
+	size := framesBytes(entries)
+	if len(entries) == 0 || !l.store.journal.suits(size) || !l.writing.tryLock() {
+		return false
+	}
+	usual := !l.removed && !l.store.shut.Load() && l.end.Byte > 0 && entries[0].Index == l.end.Index &&
+		!slices.ContainsFunc(entries, func(e Entry) bool { return e.beginsSegment() })
+	if usual && checkEntries(entries) == nil {
+		l.store.markDirty(l, size)
+		if l.addToJournal(hard, entries, func(err error) { l.writing.unlock(); done(err) }) == nil {
+			return true
+		}
+	}
+	l.writing.unlock()
+	return false
+}
+
+// Sync sees to it that what has been queued is written. It does not wait.
+func (s *Store) Sync() {
+	if s.journal.claim() {
+		s.journal.wakeRunner()
+	}
+}
+
+// ClaimSync is Sync for a caller that can do the writing itself, by running the result unless that is nil.
+func (s *Store) ClaimSync() (write func()) {
+	if s.journal.claim() {
+		return s.journal.writeOne
+	}
+	return nil
+}
+
+// AfterSync names a function to call after each round of the done functions given to Queue.
+func (s *Store) AfterSync(after func()) { s.afterBatch.Store(&after) }
