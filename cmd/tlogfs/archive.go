@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -159,7 +158,7 @@ func (c *archiveCatCommand) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		out, before, until := c.printer(os.Stdout), *cmp.Or(c.Before, &d.End.Record), time.Time(c.Until)
+		out, before, until := c.printer(), *cmp.Or(c.Before, &d.End.Record), time.Time(c.Until)
 		bar := progress{description: "reading", bytes: true}
 		defer bar.clear()
 		return readArchive(ctx, reader, seek, func(runs []tlog.Run) (bool, error) {

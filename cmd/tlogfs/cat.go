@@ -9,6 +9,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/api"
 	"github.com/tlogfs/tlogfs/engine/client"
@@ -32,8 +34,10 @@ type recordPrinter struct {
 	offset *uint64 // where the bytes start, which may be within a record
 }
 
-func (f *rangeFlags) printer(to io.Writer) recordPrinter {
-	return recordPrinter{bufio.NewWriterSize(to, 64<<10), f.JSON, f.Offset}
+func (f *rangeFlags) printer() recordPrinter {
+	// If the output is a pipe, a wide one takes a whole response without waiting for its reader.
+	_, _ = unix.FcntlInt(os.Stdout.Fd(), unix.F_SETPIPE_SZ, 1<<20)
+	return recordPrinter{bufio.NewWriterSize(os.Stdout, 64<<10), f.JSON, f.Offset}
 }
 
 // print leaves any failure for Flush to report.
@@ -65,7 +69,7 @@ func (c *catCommand) Run(ctx context.Context) error {
 		Record: c.Record, Offset: c.Offset, Since: time.Time(c.Since), Pointer: c.Pointer, End: c.End,
 		Before: c.Before, Until: time.Time(c.Until), Follow: c.Follow, Local: c.Local,
 	}
-	out := c.printer(os.Stdout)
+	out := c.printer()
 	return c.withEach(ctx, c.Paths, func(log client.File) error {
 		reader, err := log.Read(ctx, view)
 		if err != nil {

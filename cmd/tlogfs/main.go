@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -40,13 +41,23 @@ type commands struct {
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
+// grammar leaves out the commands that were not named, as kong takes milliseconds to reflect on them all.
+func grammar(args []string) any {
+	for command := range reflect.TypeFor[commands]().Fields() {
+		if len(args) > 0 && args[0] == strings.ToLower(command.Name) {
+			return reflect.New(reflect.StructOf([]reflect.StructField{command})).Interface()
+		}
+	}
+	return &commands{}
+}
+
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
 	tuneCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	parser := kong.Must(&commands{},
+	parser := kong.Must(grammar(args),
 		kong.Name("tlogfs"), kong.Description("A replicated log service that is used as a directory.\n\n"+exitCodesHelp),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)))
