@@ -10,7 +10,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
-	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -25,22 +24,6 @@ type archiveCommand struct {
 	Ls     archiveLsCommand     `cmd:"" help:"List the archives at or below a URL. Needs no cluster."`
 	Cat    archiveCatCommand    `cmd:"" help:"Print the records of an archive. Needs no cluster."`
 	Verify archiveVerifyCommand `cmd:"" help:"Check every byte of the archives at or below a URL. Needs no cluster."`
-}
-
-type archiveStartCommand struct {
-	Path string `arg:"" help:"The log."`
-	URL  string `arg:"" optional:"" help:"A place below one of the node's archive roots; by default the first root."`
-	copyFlags
-	remote
-}
-
-func (c *archiveStartCommand) Run(ctx context.Context) error {
-	return c.withLog(ctx, c.Path, func(log client.File, _ *client.Info) error {
-		if err := log.Archive(ctx, c.URL); err != nil {
-			return err
-		}
-		return c.await(ctx, log, (*client.Status).GetArchive)
-	})
 }
 
 func withLocation(url string, use func(archive.Location) error) error {

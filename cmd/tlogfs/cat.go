@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +16,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/api"
 	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -70,23 +73,34 @@ func (c *catCommand) Run(ctx context.Context) error {
 		Before: c.Before, Until: time.Time(c.Until), Follow: c.Follow, Local: c.Local,
 	}
 	out := c.printer()
-	return c.withEach(ctx, c.Paths, func(log client.File) error {
-		reader, err := log.Read(ctx, view)
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		for err == nil {
-			var runs []*client.Run
-			runs, err = reader.NextRuns()
-			for _, run := range runs {
-				out.print(api.UnpackRun(run))
-			}
-			err = cmp.Or(out.Flush(), err)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	err := c.withEach(ctx, c.Paths, func(log client.File) error { return printView(ctx, log, view, out) })
+	if errors.Is(err, errcode.NotFound) && slices.ContainsFunc(c.Paths, isView) {
+		return fmt.Errorf("%w\ngive a view's options as flags; see --help", err)
+	}
+	return err
+}
+
+func isView(path string) bool {
+	_, _, ok := engine.SplitView(path)
+	return ok
+}
+
+func printView(ctx context.Context, log client.File, view client.View, out recordPrinter) error {
+	reader, err := log.Read(ctx, view)
+	if err != nil {
 		return err
-	})
+	}
+	defer reader.Close()
+	for err == nil {
+		var runs []*client.Run
+		runs, err = reader.NextRuns()
+		for _, run := range runs {
+			out.print(api.UnpackRun(run))
+		}
+		err = cmp.Or(out.Flush(), err)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

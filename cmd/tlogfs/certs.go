@@ -8,6 +8,15 @@ type certsCommand struct {
 	Client bool     `help:"Make certificates for clients, which cannot act as nodes."`
 }
 
+func (c *certsCommand) Validate() error {
+	for _, name := range c.Names {
+		if err := certs.CheckName(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (c *certsCommand) Run() error {
 	if c.Client {
 		return certs.Issue(c.Dir, certs.Client, c.Names...)

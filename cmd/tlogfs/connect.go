@@ -5,15 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/alecthomas/kong"
-	"github.com/moby/sys/mountinfo"
 
 	"github.com/tlogfs/tlogfs/engine/api/socket"
 	"github.com/tlogfs/tlogfs/engine/client"
@@ -29,6 +25,9 @@ type connection struct {
 	Certs    string   `env:"CERTS" placeholder:"DIR" help:"The directory with ca.crt and the certificate."`
 	Name     string   `env:"NAME" help:"The certificate's name, which is the user to act as."`
 	Patience duration `env:"PATIENCE" default:"30s" help:"How long to try without progress; 0 is for ever."`
+
+	// onNames is set by commands that act on a symlink itself, and never on what it leads to.
+	onNames bool
 }
 
 // preferFlags lets a flag win over the environment, whichever way each names a node.
@@ -63,6 +62,8 @@ func (r *remote) AfterApply(parsed *kong.Context) error { return r.Node.preferFl
 func (c *connection) config(paths ...*string) (client.Config, error) {
 	config := client.Config{Timeout: cmp.Or(time.Duration(c.Patience), -1)}
 	switch {
+	case slices.ContainsFunc(paths, func(p *string) bool { return *p == "" }): // an unset variable must not name the root
+		return config, usageError{errors.New("the path is empty")}
 	case len(c.Server) > 0:
 		config.Addresses, config.Certs, config.Name = c.Server, c.Certs, c.Name
 		return config, nil
@@ -76,7 +77,7 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 		if given && !filepath.IsAbs(*p) {
 			continue
 		}
-		source, inside := locateInMount(*p)
+		source, inside := locateInMount(*p, !c.onNames)
 		if source != "" && (config.Socket == "" || source == fs.Resolve(config.Socket)) {
 			config.Socket, *p = source, inside
 		} else if !given {
@@ -84,43 +85,11 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 		}
 	}
 	if config.Socket == "" {
-		if config.Socket, _ = locateInMount("."); config.Socket == "" {
+		if config.Socket, _ = locateInMount(".", true); config.Socket == "" {
 			return config, usageError{errors.New("say which node with --socket, --data or --server")}
 		}
 	}
 	return config, nil
-}
-
-// locateInMount returns the socket of the mount that a path lies in, and the path
-// from the root of the tree. It does not look into the mount, which may have no quorum.
-func locateInMount(name string) (source, inside string) {
-	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("fuse.tlogfs")) // with no /proc there is no mount to find
-	if dir, err := syscall.Getwd(); err == nil && !filepath.IsAbs(name) {
-		name = filepath.Join(dir, name)
-	}
-	walked := "/"
-	for rest := strings.TrimPrefix(filepath.Clean(name), "/"); rest != ""; {
-		var next string
-		next, rest, _ = strings.Cut(rest, "/")
-		walked = filepath.Join(walked, next)
-		if source, inside = findMount(mounts, walked); source == "" {
-			walked = fs.Resolve(walked)
-			source, inside = findMount(mounts, walked)
-		}
-		if source != "" {
-			return source, path.Join(inside, rest)
-		}
-	}
-	return "", ""
-}
-
-func findMount(mounts []*mountinfo.Info, name string) (source, inside string) {
-	for _, mount := range slices.Backward(mounts) { // a later mount hides an earlier
-		if below, err := filepath.Rel(mount.Mountpoint, name); err == nil && filepath.IsLocal(below) {
-			return mount.Source, path.Join(mount.Root, below)
-		}
-	}
-	return "", ""
 }
 
 // with connects, and calls use. The paths are by then from the root of the tree.

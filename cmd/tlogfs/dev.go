@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,10 +54,14 @@ func (c *devCommand) peers(ctx context.Context) ([]string, error) {
 	return peers, os.WriteFile(file, []byte(strings.Join(peers, "\n")+"\n"), 0o644)
 }
 
-func (c *devCommand) Run(ctx context.Context) error {
+func (c *devCommand) Validate() error {
 	if c.Nodes < 1 || c.Nodes > 9 {
 		return errors.New("--nodes must be from 1 to 9")
 	}
+	return nil
+}
+
+func (c *devCommand) Run(ctx context.Context) error {
 	c.Dir = fs.Resolve(c.Dir)
 	peers, err := c.peers(ctx)
 	if err != nil {
@@ -89,6 +94,7 @@ func (c *devCommand) Run(ctx context.Context) error {
 	return nil
 }
 
+// runNode returns why the node has ended, which is never nil.
 func (c *devCommand) runNode(ctx context.Context, name, address string, peers []string, ready func()) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -121,5 +127,5 @@ func (c *devCommand) runNode(ctx context.Context, name, address string, peers []
 			ready()
 		}
 	}
-	return node.Wait()
+	return cmp.Or(node.Wait(), errors.New("exit status 0"))
 }

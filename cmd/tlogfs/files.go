@@ -28,6 +28,7 @@ type rmCommand struct {
 }
 
 func (c *rmCommand) Run(ctx context.Context) error {
+	c.Node.onNames = true
 	return c.withEach(ctx, c.Paths, func(file client.File) error {
 		err := file.Remove(ctx)
 		if c.Dir && errors.Is(err, errcode.IsDir) {
@@ -59,8 +60,10 @@ type mvCommand struct {
 }
 
 func (c *mvCommand) Run(ctx context.Context) error {
+	c.Node.onNames = true
+	typed := c.Path
 	return c.with(ctx, func(node *client.Client) error {
-		return about(c.Path, node.Path(c.Path).Rename(ctx, c.NewPath, false))
+		return about(typed, node.Path(c.Path).Rename(ctx, c.NewPath, false))
 	}, &c.Path, &c.NewPath)
 }
 

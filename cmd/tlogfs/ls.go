@@ -17,7 +17,7 @@ import (
 )
 
 type lsCommand struct {
-	Path      string `arg:"" optional:"" help:"A directory or a file; by default the root."`
+	Path      string `arg:"" optional:"" help:"A directory or a file; by default the root, or inside a mount the current directory."`
 	Long      bool   `short:"l" help:"Show mode, owner, state, records, size and time."`
 	Recursive bool   `short:"R" help:"List all that is below the directory."`
 	JSON      bool   `help:"Print one JSON object for each file."`

@@ -50,7 +50,8 @@ func restore(ctx context.Context, from *archive.Reader, node *client.Client, to 
 		err = partial.Rename(ctx, to, false)
 	}
 	if err == nil {
-		return nil
+		// Only now is it closed, so that archive-on-close records the log's own name.
+		return seal(context.WithoutCancel(ctx), node.ID(info.Id), d.Mode)
 	}
 	if failure := partial.Remove(context.WithoutCancel(ctx)); failure != nil && !errors.Is(failure, errcode.NotFound) {
 		return fmt.Errorf("%w\n%s is left behind: %s", err, shown(partialPath), failure.Error())
@@ -73,18 +74,20 @@ func fill(ctx context.Context, from *archive.Reader, log client.File) error {
 	if err = cmp.Or(err, writer.Close(context.WithoutCancel(ctx))); err != nil {
 		return err
 	}
-	if err := log.CloseLog(ctx); err != nil {
-		return err
-	}
 	if info, err := log.Stat(ctx); err != nil || info.Next != d.End.Record {
 		return cmp.Or(err, errcode.NotAtEnd.New("the log ends at record %d, and the archive at %d", info.GetNext(), d.End.Record))
-	}
-	if err := log.SetAttr(ctx, client.Attrs{Mode: new(d.Mode & 0o777 &^ meta.WriteBits)}); err != nil {
-		return err
 	}
 	// As with tar, only a user who may give files away restores the owner.
 	if err := log.SetAttr(ctx, client.Attrs{UID: &d.UID, GID: &d.GID}); !errors.Is(err, errcode.NotPermitted) {
 		return err
+	}
+	return nil
+}
+
+// seal closes the log by giving it a mode with no write bit.
+func seal(ctx context.Context, log client.File, mode uint32) error {
+	if err := log.SetAttr(ctx, client.Attrs{Mode: new(mode & 0o777 &^ meta.WriteBits)}); err != nil {
+		return fmt.Errorf("it is whole, but could not be closed: %w", err)
 	}
 	return nil
 }

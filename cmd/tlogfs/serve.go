@@ -117,11 +117,13 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	tuneRuntime()
 	config, err := c.config(logger)
-	if err == nil && c.Mount != "" {
-		err = c.checkMount(config.ArchiveRoots)
-	}
 	if err != nil {
-		return err
+		return usageError{err}
+	}
+	if c.Mount != "" {
+		if err := c.checkMount(config.ArchiveRoots); err != nil {
+			return err
+		}
 	}
 	monitor := metrics.New(&config, version())
 	if c.Metrics != "" {

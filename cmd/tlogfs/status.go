@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -202,7 +203,7 @@ func (c *statusCommand) printLog(r *logReport) error {
 	row("records", fmt.Sprintf("%d (first %d, next %d)", r.Next-r.First, r.First, r.Next))
 	row("size", fmt.Sprintf("%s (base offset %d)", humanize.IBytes(r.Size), r.BaseOffset))
 	if !r.Stale {
-		row("disk", fmt.Sprintf("%s in %d segments", humanize.IBytes(uint64(r.DiskBytes)), r.Segments))
+		row("disk", fmt.Sprintf("%s in %s", humanize.IBytes(uint64(r.DiskBytes)), english.Plural(r.Segments, "segment", "")))
 	}
 	for _, replica := range r.Replicas {
 		health := map[bool]string{true: "up", false: "down"}[replica.Up]

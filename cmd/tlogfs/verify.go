@@ -29,6 +29,6 @@ func (c *verifyCommand) Run(ctx context.Context) error {
 
 func printFindings(findings []engine.Finding) {
 	for _, finding := range findings {
-		fmt.Printf("%q: %s\n", finding.Path, finding.Text)
+		fmt.Printf("%q: %s\n", finding.Path, escapeUnprintable(finding.Text))
 	}
 }

@@ -11,21 +11,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/keepalive"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/tlogfs/tlogfs/engine/api/pb"
-	"github.com/tlogfs/tlogfs/engine/api/socket"
-	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
 )
 
 // Config says how to reach a cluster: by Socket, or by Addresses with Certs and Name.
@@ -50,32 +42,20 @@ type Client struct {
 	cancel context.CancelFunc
 }
 
-type node struct {
-	address string
-	next    *node // in a ring
-	conn    *grpc.ClientConn
-	rpc     pb.TlogfsClient
-	name    atomic.Pointer[string] // once it has said
-}
-
 // Dial connects to a cluster. It fails if none of the nodes answers, and needs no quorum.
 func Dial(ctx context.Context, config Config) (*Client, error) {
-	addresses, options, err := config.transport()
+	addresses, dial, err := config.transport()
 	if err != nil {
 		return nil, errcode.Invalid.New("%v", err)
 	}
 	c := &Client{timeout: max(0, cmp.Or(config.Timeout, 30*time.Second))}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	for _, address := range addresses {
-		target := "passthrough:///" + address
-		if config.Socket != "" {
-			target = "passthrough:///localhost" // a path need not be a valid URL
-		}
-		conn, err := grpc.NewClient(target, options...)
+		n, err := newNode(address, dial)
 		if err != nil {
 			return nil, errors.Join(errcode.Invalid.New("%v", err), c.Close())
 		}
-		c.nodes = append(c.nodes, &node{address: address, conn: conn, rpc: pb.NewTlogfsClient(conn)})
+		c.nodes = append(c.nodes, n)
 	}
 	for i, n := range c.nodes {
 		n.next = c.nodes[(i+1)%len(c.nodes)]
@@ -86,45 +66,6 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 	}
 	c.current.Store(first)
 	return c, nil
-}
-
-func (config Config) transport() (addresses []string, options []grpc.DialOption, err error) {
-	options = []grpc.DialOption{
-		grpc.WithTransportCredentials(insecure.NewCredentials()), // the dialer sees to TLS
-		grpc.WithStaticStreamWindowSize(pb.StreamWindowBytes),
-		grpc.WithStaticConnWindowSize(pb.ConnWindowBytes),
-		grpc.WithWriteBufferSize(pb.BufferBytes), grpc.WithReadBufferSize(pb.BufferBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pb.MaxMessageBytes), grpc.ForceCodecV2(pb.Codec{})),
-		grpc.WithDisableRetry(), grpc.WithDisableServiceConfig(), grpc.WithNoProxy(),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: attemptTimeout}),
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: time.Second},
-			MinConnectTimeout: attemptTimeout,
-		}),
-	}
-	if (config.Socket == "") == (len(config.Addresses) == 0) {
-		return nil, nil, errors.New("give either a socket or the addresses of some nodes")
-	}
-	if config.Socket != "" {
-		dial := func(ctx context.Context, _ string) (net.Conn, error) { return socket.Dial(ctx, config.Socket) }
-		return []string{config.Socket}, append(options, grpc.WithContextDialer(dial)), nil
-	}
-	if config.Certs == "" || config.Name == "" {
-		return nil, nil, errors.New("a node's address needs a certificate directory and a name")
-	}
-	for _, address := range config.Addresses {
-		if _, _, err := net.SplitHostPort(address); err != nil {
-			return nil, nil, err
-		}
-	}
-	identity, err := certs.Load(config.Certs, config.Name)
-	if err != nil {
-		return nil, nil, err
-	}
-	secure := identity.ClientConfig()
-	secure.NextProtos = []string{"h2"}
-	dial := func(ctx context.Context, address string) (net.Conn, error) { return tlsconn.Dial(ctx, address, secure) }
-	return config.Addresses, append(options, grpc.WithContextDialer(dial)), nil
 }
 
 // greet asks every node for its name, and returns the first to answer that is wanted.
@@ -154,7 +95,7 @@ func (c *Client) greet(ctx context.Context, wanted func(*node) bool) (*node, err
 			if a.err == nil && wanted(a.node) {
 				return a.node, nil
 			}
-			if known, answered := pb.FromStatus(a.err); answered {
+			if known, answered := a.node.explain(a.err); answered {
 				failures = errors.Join(known, failures)
 			} else if a.err != nil {
 				failures = errors.Join(failures, fmt.Errorf("cannot reach %s: %w", a.node.address, known))

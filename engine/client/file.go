@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -206,7 +205,17 @@ func (f File) RemoveXattr(ctx context.Context, name string) error {
 
 // Status describes a log: its replicas, pointers, settings and copies.
 func (f File) Status(ctx context.Context) (*Status, error) {
-	return ask(ctx, f.client, pb.TlogfsClient.Status, f.request())
+	status, err := ask(ctx, f.client, pb.TlogfsClient.Status, f.request())
+	if err != nil {
+		return nil, err
+	}
+	status.ArchivedTo, status.Error = pb.Unescape(status.ArchivedTo), pb.Unescape(status.Error)
+	for _, job := range append([]*CopyStatus{status.Archive}, status.Exports...) {
+		if job != nil {
+			job.Destination, job.Url, job.Error = pb.Unescape(job.Destination), pb.Unescape(job.Url), pb.Unescape(job.Error)
+		}
+	}
+	return status, nil
 }
 
 // CloseLog closes the log for good.
@@ -237,44 +246,4 @@ func (f File) Archive(ctx context.Context, url string) error {
 func (f File) Export(ctx context.Context, url string, from *uint64) (uint64, error) {
 	response, err := askOnce(ctx, f.client, pb.TlogfsClient.Export, &pb.ExportRequest{Path: f.path, Id: f.id, Url: pb.Escape(url), From: from})
 	return response.GetExport(), err
-}
-
-const pointerPrefix = "user.tlog.pointer."
-
-// Pointer returns the next record that a named consumer needs, or NoAttribute.
-func (f File) Pointer(ctx context.Context, name string) (uint64, error) {
-	value, err := f.GetXattr(ctx, pointerPrefix+name)
-	if err != nil {
-		return 0, err
-	}
-	return strconv.ParseUint(value, 10, 64)
-}
-
-// SetPointer makes or moves a named pointer. Retention keeps the records from it on.
-func (f File) SetPointer(ctx context.Context, name string, record uint64) error {
-	return f.SetXattr(ctx, pointerPrefix+name, strconv.FormatUint(record, 10))
-}
-
-// MovePointer moves a named pointer only if it is at from, and else fails with Conflict. It fails over by itself.
-func (f File) MovePointer(ctx context.Context, name string, from, to uint64) error {
-	request := &pb.SetXattrRequest{
-		Path: f.path, Id: f.id, Name: pb.Escape(pointerPrefix + name), Value: strconv.FormatUint(from, 10) + ":" + strconv.FormatUint(to, 10),
-	}
-	attempts := 0
-	err := f.client.repeat(ctx, func(ctx context.Context, n *node) (err error) {
-		attempts++
-		_, err = n.rpc.SetXattr(ctx, request)
-		return err
-	})
-	if attempts > 1 && errors.Is(err, errcode.Conflict) {
-		if at, failure := f.Pointer(ctx, name); failure != nil || at == to {
-			return failure
-		}
-	}
-	return err
-}
-
-// ReleasePointer removes a named pointer.
-func (f File) ReleasePointer(ctx context.Context, name string) error {
-	return f.RemoveXattr(ctx, pointerPrefix+name)
 }

@@ -49,5 +49,14 @@ func (f File) Lock(ctx context.Context, options LockOptions) (*Lock, error) {
 // The cluster may have given it to another sooner: only appends are fenced.
 func (l *Lock) Done() <-chan struct{} { return l.done }
 
+func (l *Lock) held() bool {
+	select {
+	case <-l.done:
+		return false
+	default:
+		return true
+	}
+}
+
 // Release gives the lock up. Others can take it a moment later.
 func (l *Lock) Release() { l.release() }

@@ -49,7 +49,7 @@ func (p *pump) open(create bool) error {
 		return err
 	}
 	if p.lock != nil && p.lock.log != info.Id {
-		return errcode.Invalid.New("the lock is on another log")
+		return errcode.Conflict.New("the lock is on another log, as it is after a rotation")
 	}
 	p.aim(info)
 	for {
@@ -63,9 +63,7 @@ func (p *pump) open(create bool) error {
 func (p *pump) aim(log *Info) {
 	p.log, p.lineage, p.producer, p.sequence = log.Id, log.Lineage, rand.Uint64()|1, 0
 	c := p.file.client
-	if p.trial = c.newTrial(); p.lock != nil {
-		p.trial.node = p.lock.node
-	} else if len(c.nodes) > 1 {
+	if p.trial = c.newTrial(); p.lock == nil && len(c.nodes) > 1 {
 		// Any node will do, so a failure to find the leader costs only a hop.
 		if status, err := c.ID(log.Id).Status(p.ctx); err == nil {
 			if leader := c.named(p.ctx, status.Leader); leader != nil {
@@ -77,6 +75,9 @@ func (p *pump) aim(log *Info) {
 
 func (p *pump) connect(resume bool) error {
 	for {
+		if p.lock != nil && p.lock.held() {
+			p.trial.node = p.lock.node // no other knows the lock
+		}
 		ctx, cancel := context.WithCancel(p.ctx)
 		watchdog := time.AfterFunc(p.trial.patience(), cancel)
 		var opened *pb.AppendResponse

@@ -75,7 +75,7 @@ func (t *trial) patience() time.Duration {
 // failed takes gRPC's error for an attempt. It returns nil if another should follow, and else the caller's error.
 func (t *trial) failed(ctx context.Context, rpcError error) error {
 	c, failed := t.client, t.node
-	err, answered := pb.FromStatus(rpcError)
+	err, answered := failed.explain(rpcError)
 	switch {
 	case answered && !uncertain(err):
 		return err
@@ -163,9 +163,12 @@ func askOnce[Request, Response any](ctx context.Context, c *Client, call method[
 
 // final is the caller's error for a call that will not be repeated.
 func final(ctx context.Context, rpcError error) error {
-	err, answered := pb.FromStatus(rpcError)
-	if !answered && ctx.Err() != nil {
+	err, _ := pb.FromStatus(rpcError)
+	switch {
+	case !uncertain(err):
+		return err
+	case ctx.Err() != nil:
 		return interrupted(ctx)
 	}
-	return err
+	return errcode.Unavailable.New("%s", err.Message) // if anything was interrupted, it was not the caller
 }

@@ -28,9 +28,10 @@ type tree struct {
 	*mirror
 	root *client.Info
 
-	copies      map[uint64]*treeCopy // by the source's id
-	byPath      map[string]*treeCopy
-	directories map[string]bool // and symlinks: known to be on the target
+	copies map[uint64]*treeCopy // by the source's id
+	byPath map[string]*treeCopy
+	// made says of each directory and symlink on the target which one of the source it was made for.
+	made map[string]uint64
 
 	workers *errgroup.Group
 	turns   *semaphore.Weighted
@@ -48,15 +49,15 @@ type treeCopy struct {
 func newTree(m *mirror, root *client.Info) *tree {
 	return &tree{
 		mirror: m, root: root, turns: semaphore.NewWeighted(maxCopies),
-		copies: map[uint64]*treeCopy{}, byPath: map[string]*treeCopy{}, directories: map[string]bool{},
+		copies: map[uint64]*treeCopy{}, byPath: map[string]*treeCopy{}, made: map[string]uint64{},
 	}
 }
 
 func (t *tree) run(ctx context.Context) error {
 	t.workers, ctx = errgroup.WithContext(ctx)
 	t.workers.Go(func() error {
-		for {
-			began, surveyed := time.Now(), len(t.directories) > 0
+		for surveyed := false; ; {
+			began := time.Now()
 			err := t.persist(ctx, func() (err error) {
 				if !surveyed {
 					err = t.findCopies(ctx, t.TargetPath)
@@ -86,7 +87,6 @@ func (t *tree) findCopies(ctx context.Context, dir string) error {
 	if err != nil {
 		return fmt.Errorf("target %q: %w", dir, err)
 	}
-	t.directories[dir] = true
 	for _, file := range files {
 		var source uint64
 		at := path.Join(dir, file.Name)
@@ -136,11 +136,11 @@ func (t *tree) scan(ctx context.Context) error {
 }
 
 func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, seen map[uint64]bool) error {
-	if !t.directories[at] {
+	if t.made[at] != dir.Id {
 		if err := t.makeDirectory(ctx, at, dir); err != nil {
 			return err
 		}
-		t.directories[at] = true
+		t.made[at] = dir.Id
 	}
 	files, err := t.Source.ID(dir.Id).List(ctx)
 	if err != nil {
@@ -148,35 +148,42 @@ func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, s
 	}
 	for _, file := range files {
 		seen[file.Id] = true
-		switch at := path.Join(at, file.Name); {
-		case file.Error != "" && t.Once:
-			err = errcode.Unavailable.New("the source of %q: %s", at, file.Error)
-		case file.Error != "":
-			t.Logger.Warn("passing over a file for now", "target", at, "error", file.Error)
-		case file.GetKind() == client.Directory:
-			err = t.scanDirectory(ctx, file, at, seen)
-		case file.GetKind() == client.Log:
-			err = t.scanLog(ctx, file, at)
-		case !t.directories[at]:
-			_, err = t.Target.Path(at).Symlink(ctx, file.Target)
-			err = except(err, errcode.Exists)
-			t.directories[at] = err == nil
-		}
-		if err = except(err, errcode.Deleted); err != nil {
+		if err := except(t.scanFile(ctx, file, path.Join(at, file.Name), seen), errcode.Deleted); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *tree) scanLog(ctx context.Context, source *client.Info, at string) error {
-	c := t.copies[source.Id]
-	if other := t.byPath[at]; other != nil && other != c {
+func (t *tree) scanFile(ctx context.Context, file *client.Info, at string, seen map[uint64]bool) error {
+	if file.Error != "" && t.Once {
+		return errcode.Unavailable.New("the source of %q: %s", at, file.Error)
+	} else if file.Error != "" {
+		t.Logger.Warn("passing over a file for now", "target", at, "error", file.Error)
+		return nil
+	}
+	if other := t.byPath[at]; other != nil && other.source != file.Id {
 		// If its own source is still there under another name, it moves on from here in its turn.
 		if err := t.move(ctx, other, asidePath(at, other.source)); err != nil {
 			return err
 		}
 	}
+	switch {
+	case file.GetKind() == client.Directory:
+		return t.scanDirectory(ctx, file, at, seen)
+	case file.GetKind() == client.Log:
+		return t.scanLog(ctx, file, at)
+	case t.made[at] != file.Id:
+		if _, err := t.Target.Path(at).Symlink(ctx, file.Target); except(err, errcode.Exists) != nil {
+			return fmt.Errorf("target %q: %w", at, err)
+		}
+		t.made[at] = file.Id
+	}
+	return nil
+}
+
+func (t *tree) scanLog(ctx context.Context, source *client.Info, at string) error {
+	c := t.copies[source.Id]
 	if c == nil {
 		c = &treeCopy{link: link{mirror: t.mirror, source: source.Id, path: at}}
 		if err := c.attach(ctx, source); err != nil {
@@ -200,7 +207,12 @@ func asidePath(at string, source uint64) string {
 }
 
 func (t *tree) move(ctx context.Context, c *treeCopy, to string) error {
-	if err := t.Target.Path(c.at).Rename(ctx, to, false); err != nil {
+	_, err := t.Target.ID(c.target).Stat(ctx)
+	if err == nil {
+		err = t.Target.Path(c.at).Rename(ctx, to, false)
+	}
+	// The target's owner may delete a finished copy. For any other, its worker reports the loss.
+	if except(err, errcode.Deleted) != nil {
 		return fmt.Errorf("rename %q to %q on the target: %w", c.at, to, err)
 	}
 	t.place(c, to)

@@ -34,6 +34,7 @@ func TestCLI(t *testing.T) {
 			wantEqual(t, sh.ok(append([]string{"cat", "lines"}, flags...)...), string(get(os.ReadFile(node.Path("lines@"+view)))(t)))
 		}
 		sh.fails(2, "cat", "lines", "--record", "1", "--end")
+		wantText(t, sh.fails(3, "cat", "lines@since=1h"), "as flags")
 		sh.fails(2, "cat", "lines", "--since", "teatime")
 		wantText(t, sh.fails(3, "cat", "missing", "lines"), "missing", numbered(999, 1000))
 	})
@@ -67,10 +68,32 @@ func TestCLI(t *testing.T) {
 		wantEqual(t, sh.ok("cat", node.Path("dir/log")), want.stdout)
 		wantEqual(t, in(c.Dir, "cat", "dir/log").code, 2)
 		// A flag wins over TLOGFS_SOCKET.
-		wantText(t, sh.fails(6, "cat", "--data", c.Dir, "dir/log"), "cannot reach")
+		wantEqual(t, sh.fails(6, "cat", "--data", c.Dir, "dir/log"), "tlogfs: cannot reach "+c.Dir+"/api.sock: connect: no such file or directory\n")
 		sh.fails(5, "rm", "-d", "dir")
 		sh.ok("mv", "dir/log", "dir/moved")
 		sh.ok("rm", "-df", "dir/moved", "dir/missing", "dir")
+	})
+
+	t.Run("rm and mv touch only what was named", func(t *testing.T) {
+		sh, link := shell{t, node}, filepath.Join(c.Dir, "shortcut")
+		sh.ok("append", "linked", "safe")
+		must(t, os.Symlink(node.Path("linked"), link))
+		for _, args := range [][]string{{"rm", link}, {"mv", link, node.Path("moved")}} {
+			wantEqual(t, execute(t, c.Group().Command(binary, args...), "").code, 2)
+		}
+		wantEqual(t, sh.ok("cat", link), "safe\n")
+		wantText(t, sh.fails(2, "attr", "", "retain.age", "1h"), "the path is empty")
+		wantText(t, sh.fails(5, "mv", node.Path("linked"), node.Path("lines")), node.Path("linked"))
+	})
+
+	t.Run("bad values are bad usage", func(t *testing.T) {
+		sh, dir := shell{t, node}, filepath.Join(c.Dir, "unmade")
+		wantText(t, sh.fails(2, "dev", "--nodes", "0", dir), "from 1 to 9")
+		wantText(t, sh.fails(2, "certs", dir, "a b"), "ASCII letters")
+		wantText(t, sh.fails(2, "serve", "--data", dir, "--name", "a", "--listen", "127.0.0.1:0", "--certs", dir, "--peers", "a"), "NAME=HOST:PORT")
+		wantText(t, sh.fails(2, "apend", "log"), `did you mean "append"`)
+		_, err := os.Stat(dir)
+		wantError(t, err, os.ErrNotExist)
 	})
 
 	t.Run("hostile names", func(t *testing.T) {
@@ -139,6 +162,11 @@ func TestCLI(t *testing.T) {
 		wantEqual(t, sh.ok("cat", "restored", "--json"), sh.ok("cat", "kept", "--json", "--record", "3"))
 		wantEqual(t, sh.ok("attr", "restored", "state")+sh.ok("attr", "restored", "base-offset"), "closed\n30\n")
 		sh.fails(5, "restore", exported, "restored")
+		sh.ok("mkdir", "vault")
+		sh.ok("attr", "vault", "archive-on-close", root+"/again")
+		sh.ok("restore", exported, "vault/log")
+		sh.ok("wait", "vault/log", "archived", "--timeout", "1m")
+		wantText(t, sh.ok("archive", "ls", "--json", root+"/again"), `"path":"vault/log"`)
 
 		part := strings.TrimPrefix(exported, "file://") + "/0000000000.zst"
 		stored := get(os.ReadFile(part))(t)

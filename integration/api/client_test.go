@@ -100,6 +100,31 @@ func TestWritersAndFollowerOutliveLeaders(t *testing.T) {
 	wantEqual(t, fmt.Sprint(seen), fmt.Sprint(written))
 }
 
+func TestLockedWriterStaysWithItsLock(t *testing.T) {
+	t.Parallel()
+	ctx, c := t.Context(), cluster.ForTest(t, cluster.Config{Nodes: 3})
+	log := dialAll(t, c).Path("log")
+	get(log.Create(ctx, 0o644))(t)
+	lock := get(log.Lock(ctx, client.LockOptions{}))(t)
+	w := get(log.OpenWriter(ctx, client.WriterOptions{Lock: lock}))(t)
+	get(w.Append(ctx, []byte("before ")))(t)
+	others := c.Others(c.Node(readAll(t, log, client.View{})[0].Node))
+	for _, n := range others {
+		must(t, n.Pause())
+	}
+	must(t, w.Send(ctx, []byte("during ")))
+	// The stall outlasts the 4 s after which a writer with no lock tries another node.
+	stall, cancel := context.WithTimeout(ctx, 4500*time.Millisecond)
+	defer cancel()
+	wantError(t, w.Flush(stall), errcode.Interrupted)
+	for _, n := range others {
+		must(t, n.Resume())
+	}
+	must(t, w.Flush(ctx))
+	get(w.Append(ctx, []byte("after")))(t)
+	wantEqual(t, textOf(readAll(t, log, client.View{})), "before during after")
+}
+
 func TestClient(t *testing.T) {
 	ctx := t.Context()
 	c, node := oneNode(t, "--segment-size", "4KiB")

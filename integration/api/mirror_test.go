@@ -215,6 +215,22 @@ func TestMirror(t *testing.T) {
 		await("app", "second\n", "open")
 		await("sub/0", "xy\n", "open")
 		await("gone", "short-lived\n", "closed")
+
+		// A finished copy may be deleted, and a log's name may pass to a directory.
+		source.ok("append", "tree/daily", "monday")
+		source.ok("append", "tree/kind", "a log")
+		await("daily", "monday\n", "open")
+		await("kind", "a log\n", "open")
+		for _, name := range []string{"tree/daily", "tree/kind"} {
+			cluster.Eventually(t, func() error { _, err := from.CLI("rm", name); return err })
+		}
+		await("daily", "monday\n", "closed")
+		target.ok("rm", "tree/daily")
+		source.ok("append", "tree/daily", "tuesday")
+		source.ok("mkdir", "tree/kind")
+		source.ok("append", "tree/kind/log", "in a directory")
+		await("daily", "tuesday\n", "open")
+		await("kind/log", "in a directory\n", "open")
 		must(t, mirror.Stop())
 
 		source.ok("mv", "tree/app.1", "tree/app.2")

@@ -43,6 +43,22 @@ func (f *copyFlags) await(ctx context.Context, log client.File, pick func(*clien
 	return err
 }
 
+type archiveStartCommand struct {
+	Path string `arg:"" help:"The log."`
+	URL  string `arg:"" optional:"" help:"A place below one of the node's archive roots; by default the first root."`
+	copyFlags
+	remote
+}
+
+func (c *archiveStartCommand) Run(ctx context.Context) error {
+	return c.withLog(ctx, c.Path, func(log client.File, _ *client.Info) error {
+		if err := log.Archive(ctx, c.URL); err != nil {
+			return err
+		}
+		return c.await(ctx, log, (*client.Status).GetArchive)
+	})
+}
+
 type exportCommand struct {
 	Path string  `arg:"" help:"The log."`
 	URL  string  `arg:"" optional:"" help:"A place below one of the node's archive roots; by default the first root."`
