@@ -7,8 +7,10 @@ import (
 	"os"
 	"os/signal"
 	"reflect"
+	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 )
@@ -54,7 +56,9 @@ func grammar(args []string) any {
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
-	tuneCollector()
+	// A command that ends at once is spared all collection, even the one that the ballast sets off.
+	percent := debug.SetGCPercent(-1)
+	time.AfterFunc(10*time.Millisecond, func() { tuneCollector(); debug.SetGCPercent(percent) })
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	parser := kong.Must(grammar(args),

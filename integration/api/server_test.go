@@ -83,6 +83,16 @@ func TestSocketAtALongPath(t *testing.T) {
 	wantError(t, err, os.ErrNotExist)
 }
 
+func TestSocketRefusesOtherUsers(t *testing.T) {
+	if os.Getuid() != 0 {
+		t.Skip("needs root")
+	}
+	c, node := oneNode(t)
+	line := []string{"--reuid", "4242", "--regid", "4242", "--clear-groups", get(cluster.Binary())(t), "ls", "--socket", node.Socket()}
+	wantEqual(t, execute(t, c.Group().Command("setpriv", line...), ""),
+		outcome{stderr: "tlogfs: cannot reach " + node.Socket() + ": connect: permission denied\n", code: 4})
+}
+
 func TestPlainGRPC(t *testing.T) {
 	ctx := t.Context()
 	_, node := oneNode(t)
