@@ -82,9 +82,11 @@ func (m *mirror) survey(ctx context.Context) (*client.Info, error) {
 		return nil, fmt.Errorf("source %q: %w", m.SourcePath, err)
 	}
 	if source.Cluster == target.Cluster {
-		err = m.checkApart(ctx, root.Id)
+		if err := m.checkApart(ctx, root.Id); err != nil {
+			return nil, fmt.Errorf("target %q: %w", m.TargetPath, err)
+		}
 	}
-	if err == nil && root.GetKind() == client.Directory {
+	if root.GetKind() == client.Directory {
 		err = m.makeDirectory(ctx, m.TargetPath, root)
 	}
 	return root, err
@@ -100,7 +102,7 @@ func (m *mirror) checkApart(ctx context.Context, source uint64) error {
 	}
 	for ; err == nil; info, err = m.Target.Path(at).Stat(ctx) {
 		if at += "/.."; info.Id == source {
-			return errcode.Invalid.New("the target is the source, or lies inside it")
+			return errcode.Invalid.New("it is the source, or lies inside it")
 		}
 	}
 	return except(except(err, errcode.Invalid), errcode.NotDir) // past the root, or above a log
