@@ -5,13 +5,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/api"
 	"github.com/tlogfs/tlogfs/engine/client"
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -32,8 +37,10 @@ type recordPrinter struct {
 	offset *uint64 // where the bytes start, which may be within a record
 }
 
-func (f *rangeFlags) printer(to io.Writer) recordPrinter {
-	return recordPrinter{bufio.NewWriterSize(to, 64<<10), f.JSON, f.Offset}
+func (f *rangeFlags) printer() recordPrinter {
+	// If the output is a pipe, a wide one takes a whole response without waiting for its reader.
+	_, _ = unix.FcntlInt(os.Stdout.Fd(), unix.F_SETPIPE_SZ, 1<<20)
+	return recordPrinter{bufio.NewWriterSize(os.Stdout, 64<<10), f.JSON, f.Offset}
 }
 
 // print leaves any failure for Flush to report.
@@ -65,24 +72,35 @@ func (c *catCommand) Run(ctx context.Context) error {
 		Record: c.Record, Offset: c.Offset, Since: time.Time(c.Since), Pointer: c.Pointer, End: c.End,
 		Before: c.Before, Until: time.Time(c.Until), Follow: c.Follow, Local: c.Local,
 	}
-	out := c.printer(os.Stdout)
-	return c.withEach(ctx, c.Paths, func(log client.File) error {
-		reader, err := log.Read(ctx, view)
-		if err != nil {
-			return err
-		}
-		defer reader.Close()
-		for err == nil {
-			var runs []*client.Run
-			runs, err = reader.NextRuns()
-			for _, run := range runs {
-				out.print(api.UnpackRun(run))
-			}
-			err = cmp.Or(out.Flush(), err)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	out := c.printer()
+	err := c.withEach(ctx, c.Paths, func(log client.File) error { return printView(ctx, log, view, out) })
+	if errors.Is(err, errcode.NotFound) && slices.ContainsFunc(c.Paths, isView) {
+		return fmt.Errorf("%w\ngive a view's options as flags; see --help", err)
+	}
+	return err
+}
+
+func isView(path string) bool {
+	_, _, ok := engine.SplitView(path)
+	return ok
+}
+
+func printView(ctx context.Context, log client.File, view client.View, out recordPrinter) error {
+	reader, err := log.Read(ctx, view)
+	if err != nil {
 		return err
-	})
+	}
+	defer reader.Close()
+	for err == nil {
+		var runs []*client.Run
+		runs, err = reader.NextRuns()
+		for _, run := range runs {
+			out.print(api.UnpackRun(run))
+		}
+		err = cmp.Or(out.Flush(), err)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
