@@ -115,8 +115,12 @@ func formatAge(nanoseconds uint64) string {
 	return str2duration.String(time.Duration(nanoseconds))
 }
 
+// parseAge refuses 6M, which is six months to systemd, and as six minutes would delete nearly everything.
 func parseAge(text string) (uint64, error) {
 	age, err := ParseDuration(text)
+	if err == nil && strings.Trim(text, "0123456789. ") == "M" {
+		err = errcode.Invalid.New("%q could be minutes or months; write m for minutes, and months in days", text)
+	}
 	return uint64(age), err
 }
 
