@@ -47,43 +47,51 @@ func (e *Engine) trimDue(g *raftnode.Group, state *logstate.State) bool {
 func (e *Engine) trim(ctx context.Context, g *raftnode.Group) {
 	ctx, cancel := context.WithTimeout(ctx, choreTimeout)
 	defer cancel()
-	for range 2 {
-		state, err := e.statHere(ctx, g.ID())
-		if err != nil {
-			return
+	state, err := e.statHere(ctx, g.ID())
+	if err != nil {
+		return
+	}
+	// Only once: a busy log can be due for a new segment at every look, and must still be trimmed.
+	if sealed, live := g.Log().Segments(); state.Phase == logstate.Archived || state.Plan(sealed, live, e.Now().UnixNano()).Roll {
+		rolled := newSignal()
+		g.Propose(raftnode.Proposal{Done: func(any, error) { rolled.raise() }})
+		<-rolled
+	}
+	if state.Phase.Allows(logstate.Trim) == nil && e.trimStep(ctx, g) {
+		e.trimStep(ctx, g)
+	}
+}
+
+// trimStep takes one look, and reports whether it changed the log.
+func (e *Engine) trimStep(ctx context.Context, g *raftnode.Group) bool {
+	state, err := e.statHere(ctx, g.ID())
+	if err != nil {
+		return false
+	}
+	sealed, live := g.Log().Segments()
+	plan := state.Plan(sealed, live, e.Now().UnixNano())
+	trimming := logstate.Trimming{Settings: state.Attrs.Settings}
+	moved := plan.Forced
+	if trimming.Forced = plan.Forced > 0 && sealed[plan.Forced-1].End.Index > state.KeepFrom; trimming.Forced {
+		trimming.KeepFrom = sealed[plan.Forced-1].End.Index
+	} else {
+		used, err := e.clusterUsage(ctx, g.ID(), 0)
+		if err != nil || e.readersUnaccounted() {
+			return false
 		}
-		sealed, live := g.Log().Segments()
-		plan := state.Plan(sealed, live, e.Now().UnixNano())
-		if plan.Roll || state.Phase == logstate.Archived {
-			rolled := make(signal, 1)
-			g.Propose(raftnode.Proposal{Done: func(any, error) { rolled.raise() }})
-			<-rolled
-			return
-		}
-		trimming := logstate.Trimming{Settings: state.Attrs.Settings}
-		moved := plan.Forced
-		if trimming.Forced = plan.Forced > 0 && sealed[plan.Forced-1].End.Index > state.KeepFrom; trimming.Forced {
-			trimming.KeepFrom = sealed[plan.Forced-1].End.Index
-		} else {
-			used, err := e.clusterUsage(ctx, g.ID(), 0)
-			if err != nil || e.readersUnaccounted() {
-				return
-			}
-			moved = min(plan.Allowed, segmentsBefore(sealed, used.needed()))
-			if n := segmentsBefore(sealed, min(state.First.Record, used.needed())); n > 0 {
-				trimming.KeepFrom = sealed[n-1].End.Index
-			}
-		}
-		if moved > 0 {
-			trimming.First, trimming.Time = sealed[moved-1].End.Position(), sealed[moved-1].End.Time
-		}
-		if trimming.First.Record <= state.First.Record && trimming.KeepFrom <= state.KeepFrom {
-			return
-		}
-		if _, err := e.changeLog(ctx, g.ID(), &logstate.Op{Trim: &trimming}); err != nil {
-			return
+		moved = min(plan.Allowed, segmentsBefore(sealed, used.needed()))
+		if n := segmentsBefore(sealed, min(state.First.Record, used.needed())); n > 0 {
+			trimming.KeepFrom = sealed[n-1].End.Index
 		}
 	}
+	if moved > 0 {
+		trimming.First, trimming.Time = sealed[moved-1].End.Position(), sealed[moved-1].End.Time
+	}
+	if trimming.First.Record <= state.First.Record && trimming.KeepFrom <= state.KeepFrom {
+		return false
+	}
+	_, err = e.changeLog(ctx, g.ID(), &logstate.Op{Trim: &trimming})
+	return err == nil
 }
 
 func (e *Engine) readersUnaccounted() bool {

@@ -35,7 +35,7 @@ drop pointer.late log
 exec 3<log
 dd bs=500 count=$((50 - first)) status=none <&3 >/dev/null
 drop pointer.slow log
-eventually is 1 jq .readers.count <(get status log)
+is 1 jq .readers.count <(get status log)
 is 50 number /dev/stdin < <(dd bs=500 count=1 status=none <&3)
 cmp <(cat <&3) <(seq -f %499g 51 99)
 eventually first_reaches 67 log
@@ -77,6 +77,16 @@ fails ERANGE cat <&4
 exec 3<&- 4<&-
 put pointer.gone start capped
 cmp capped capped@pointer=gone
+
+# The cap holds even if the live segment is over it again whenever the leader looks.
+: >busy
+put retain.max-bytes 4096 busy
+sealed() { get status busy | jq -e '.first == .next or .segments > .next - .first' >/dev/null; }
+for round in 1 2 3; do
+	dd if=/dev/zero bs=10000 count=1 status=none >>busy
+	eventually sealed
+done
+first_reaches 2 busy
 
 # Age empties an idle log, unless it is protected.
 for name in protected aged; do fill $name 0 20; done
