@@ -120,8 +120,13 @@ func (l *Lock) try(ctx context.Context, exclusive bool) (blocker *logstate.Lock,
 
 // Take is Try, until it succeeds or interrupt is closed.
 func (l *Lock) Take(ctx context.Context, exclusive bool, interrupt <-chan struct{}) error {
+	return WhileLocked(ctx, interrupt, func() error { return l.Try(ctx, exclusive) })
+}
+
+// WhileLocked repeats an attempt at a lock for as long as it fails with Conflict and interrupt is open.
+func WhileLocked(ctx context.Context, interrupt <-chan struct{}, try func() error) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, maxRetryPause) {
-		if _, err := l.try(ctx, exclusive); !errors.Is(err, errcode.Conflict) {
+		if err := try(); !errors.Is(err, errcode.Conflict) {
 			return err
 		}
 		select {

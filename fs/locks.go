@@ -18,7 +18,15 @@ import (
 // locks are the flock(2) and fcntl(2) locks taken through this mount. Both kinds cover the whole log.
 type locks struct {
 	mu    sync.Mutex
-	byKey map[lockKey]*heldLock
+	byKey map[lockKey]*claim // of the owners that hold a lock or have a request under way
+}
+
+// claim is what one owner has. Threads, or processes that share a file, are one
+// owner, and their requests take turns so that they never make two locks of it.
+type claim struct {
+	requests int // guarded by locks.mu
+	turn     sync.Mutex
+	held     *heldLock // guarded by turn
 }
 
 type lockKey struct {
@@ -50,23 +58,69 @@ func (h *handle) fence() *engine.Lock {
 	return nil
 }
 
-// get returns the owner's lock, or a new one that is not held.
-func (t *locks) get(e *engine.Engine, key lockKey) (_ *heldLock, held bool) {
+// inTurn runs one request of an owner.
+func (t *locks) inTurn(key lockKey, request func(*claim)) {
+	t.mu.Lock()
+	if t.byKey == nil {
+		t.byKey = map[lockKey]*claim{}
+	}
+	c := t.byKey[key]
+	if c == nil {
+		c = &claim{}
+		t.byKey[key] = c
+	}
+	c.requests++
+	t.mu.Unlock()
+
+	c.turn.Lock()
+	defer c.turn.Unlock()
+	request(c)
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l := t.byKey[key]; l != nil {
-		return l, true
+	if c.requests--; c.requests == 0 && c.held == nil {
+		delete(t.byKey, key)
 	}
-	return &heldLock{Lock: e.NewLock(key.log, key.fcntl), key: key}, false
 }
 
-func (t *locks) keep(h *handle, l *heldLock) {
+// lock returns the owner's lock, or a new one that is not held.
+func (c *claim) lock(e *engine.Engine, key lockKey) *heldLock {
+	if c.held != nil {
+		return c.held
+	}
+	return &heldLock{Lock: e.NewLock(key.log, key.fcntl), key: key}
+}
+
+func (c *claim) release(ctx context.Context) {
+	if c.held != nil {
+		c.held.released.Store(true)
+		c.held.Release(ctx)
+		c.held = nil
+	}
+}
+
+// try takes or converts an owner's lock through a handle. With yield, a conversion that is refused gives the lock up.
+func (t *locks) try(r *request, h *handle, key lockKey, exclusive, yield bool) (err error) {
+	t.inTurn(key, func(c *claim) {
+		l := c.lock(r.fs.engine, key)
+		switch err = l.Try(r, exclusive); {
+		case err == nil:
+			c.held = l
+			t.attach(h, l)
+		case errors.Is(err, errcode.Conflict):
+			if yield {
+				c.release(r)
+			}
+		case c.held == nil:
+			go l.Release(context.Background()) // the request may yet commit
+		}
+	})
+	return err
+}
+
+func (t *locks) attach(h *handle, l *heldLock) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byKey == nil {
-		t.byKey = map[lockKey]*heldLock{}
-	}
-	t.byKey[l.key] = l
 	if held := h.heldLocks(); !slices.Contains(held, l) {
 		h.locks.Store(new(append(held, l)))
 	}
@@ -74,12 +128,10 @@ func (t *locks) keep(h *handle, l *heldLock) {
 
 func (t *locks) release(ctx context.Context, key lockKey) {
 	t.mu.Lock()
-	l := t.byKey[key]
-	delete(t.byKey, key)
+	claimed := t.byKey[key] != nil
 	t.mu.Unlock()
-	if l != nil {
-		l.released.Store(true)
-		l.Release(ctx)
+	if claimed { // as few are of those that close a file
+		t.inTurn(key, func(c *claim) { c.release(ctx) })
 	}
 }
 
@@ -94,7 +146,11 @@ func (t *locks) flush(ctx context.Context, h *handle, process uint64) {
 // releaseOf lets go of the locks that belong to the open file, as those of flock(2) and F_OFD_SETLK do.
 func (t *locks) releaseOf(ctx context.Context, h *handle) {
 	for _, l := range h.heldLocks() {
-		t.release(ctx, l.key)
+		t.inTurn(l.key, func(c *claim) {
+			if c.held == l {
+				c.release(ctx)
+			}
+		})
 	}
 }
 
@@ -105,7 +161,9 @@ func keyOf(h *handle, in *fuse.LkIn) lockKey {
 // GetLk implements fuse.RawFileSystem.
 func (f *fileSystem) GetLk(interrupt <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
 	return f.serve(interrupt, &in.InHeader, func(r *request) error {
-		l, _ := f.locks.get(f.engine, keyOf(f.handles.get(in.Fh), in))
+		var l *heldLock
+		key := keyOf(f.handles.get(in.Fh), in)
+		f.locks.inTurn(key, func(c *claim) { l = c.lock(f.engine, key) })
 		blocker, err := l.Blocker(r, in.Lk.Typ == syscall.F_WRLCK)
 		switch out.Lk = (fuse.FileLock{End: math.MaxInt64, Typ: syscall.F_RDLCK}); {
 		case blocker == nil:
@@ -137,20 +195,10 @@ func (f *fileSystem) setLock(interrupt <-chan struct{}, in *fuse.LkIn, wait bool
 			f.locks.release(r, key)
 			return nil
 		}
-		l, held := f.locks.get(f.engine, key)
-		err := l.Try(r, exclusive)
-		if wait && errors.Is(err, errcode.Conflict) {
-			if held && !key.fcntl { // as flock(2) does, or two that both want to convert would wait for ever
-				f.locks.release(r, key)
-				l, held = f.locks.get(f.engine, key)
-			}
-			err = l.Take(r, exclusive, interrupt)
+		if !wait {
+			return f.locks.try(r, h, key, exclusive, false)
 		}
-		if err == nil {
-			f.locks.keep(h, l)
-		} else if !held && !errors.Is(err, errcode.Conflict) {
-			go l.Release(context.Background()) // the request may yet commit
-		}
-		return err
+		// flock(2) yields, or two that both want to convert would wait for ever.
+		return engine.WhileLocked(r, interrupt, func() error { return f.locks.try(r, h, key, exclusive, !key.fcntl) })
 	})
 }

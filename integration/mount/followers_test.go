@@ -47,7 +47,7 @@ func TestBlockedFollowers(t *testing.T) {
 	}
 	cluster.Must(t, starting.Wait())
 	cluster.Must(t, echo(node.Path("quiet"), "x"))
-	cluster.Eventually(t, holds(output.Name(), strings.Repeat("x", count)))
+	cluster.Eventually(t, cluster.Holds(output.Name(), strings.Repeat("x", count)))
 	crowded := typical()
 	usage, err := node.Usage()
 	cluster.Must(t, err)

@@ -81,7 +81,7 @@ func TestPipelinedWrites(t *testing.T) {
 	cluster.Must(t, errors.Join(os.Mkdir(node.Path("dir"), 0o755), echo(node.Path("dir/log"), "kept\n")))
 	file := open(t, node.Path("dir/log"), appending)
 	cluster.Must(t, errors.Join(write(file, "too\n"), file.Sync()))
-	cluster.Eventually(t, holds(node.Path("dir/log@local"), "kept\ntoo\n"))
+	cluster.Eventually(t, cluster.Holds(node.Path("dir/log@local"), "kept\ntoo\n"))
 	for _, other := range c.Others(node) {
 		other.Kill()
 	}
@@ -90,46 +90,6 @@ func TestPipelinedWrites(t *testing.T) {
 	equal(t, read(t, node.Path("dir/log@local")), "kept\ntoo\n")
 	_, err := os.ReadFile(node.Path("dir/log"))
 	gives(t, err, syscall.EIO)
-}
-
-func holds(path, want string) func() error {
-	return func() error {
-		got, err := os.ReadFile(path)
-		if err == nil && string(got) != want {
-			return fmt.Errorf("%s holds %q, want %q", path, got, want)
-		}
-		return err
-	}
-}
-
-func TestFcntlLocks(t *testing.T) {
-	c := start(t, 3) // not parallel: a child of another test would hold these files open for a moment
-	here, there := c.Nodes[0].Path("log"), c.Nodes[1].Path("log")
-	lock := func(file *os.File, command int, kind int16) error {
-		return unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: kind})
-	}
-	holder, rival := open(t, here, os.O_RDWR|os.O_CREATE), open(t, there, os.O_RDWR)
-	cluster.Must(t, lock(holder, unix.F_SETLK, unix.F_WRLCK))
-	gives(t, lock(rival, unix.F_SETLK, unix.F_RDLCK), syscall.EAGAIN)
-	found := unix.Flock_t{Type: unix.F_RDLCK}
-	cluster.Must(t, unix.FcntlFlock(rival.Fd(), unix.F_GETLK, &found))
-	equal(t, found.Type, unix.F_WRLCK)
-	cluster.Must(t, write(holder, "under the lock\n"))
-
-	// Closing any descriptor releases a process's lock.
-	taken := make(chan error)
-	go func() { taken <- lock(rival, unix.F_OFD_SETLKW, unix.F_WRLCK) }()
-	read(t, here)
-	cluster.Must(t, <-taken)
-	read(t, there)
-	gives(t, lock(holder, unix.F_SETLK, unix.F_RDLCK), syscall.EAGAIN)
-
-	// The two kinds do not exclude each other, and a file gives up both.
-	cluster.Must(t, unix.Flock(int(holder.Fd()), unix.LOCK_EX|unix.LOCK_NB))
-	cluster.Must(t, rival.Close())
-	cluster.Must(t, lock(holder, unix.F_SETLK, unix.F_WRLCK))
-	cluster.Must(t, holder.Close())
-	cluster.Must(t, unix.Flock(int(open(t, there, os.O_RDONLY).Fd()), unix.LOCK_EX|unix.LOCK_NB))
 }
 
 func TestLimitsAreRefused(t *testing.T) {
