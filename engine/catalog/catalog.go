@@ -170,14 +170,6 @@ func (c *Catalog) Changed() <-chan struct{} {
 	return c.changed
 }
 
-func (e *Entry) bytes() int {
-	bytes := 160 + len(e.Name) + len(e.Target) + len(e.Attrs.Settings.ArchiveOnClose)
-	for name, value := range e.Attrs.Xattrs {
-		bytes += 8 + len(name) + len(value)
-	}
-	return bytes
-}
-
 // put adds an entry, or replaces the one with its id.
 func (c *Catalog) put(e *Entry) {
 	c.drop(e.ID)

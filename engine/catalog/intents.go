@@ -78,6 +78,9 @@ func (c *Catalog) rotate(caller meta.Caller, r *Rotation, now int64) (uint64, er
 	if err := c.found(successor, r.Nodes); err != nil {
 		return 0, err
 	}
+	if err := c.checkRoomFor(successor); err != nil {
+		return 0, err
+	}
 	c.LastID++
 	return c.begin(Intent{Log: old.ID, Other: successor.ID, Rotate: true}, successor), nil
 }

@@ -9,14 +9,6 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// Limits of the tree. The whole catalogue must fit in one frame between nodes.
-const (
-	MaxNameBytes   = 255
-	MaxTargetBytes = 4095
-	MaxNames       = 250_000
-	maxBytes       = 64 << 20
-)
-
 // Creation makes a log, a directory or a symlink.
 type Creation struct {
 	Parent tlog.ID
@@ -58,13 +50,6 @@ func CheckName(name string) error {
 	return nil
 }
 
-func (c *Catalog) checkRoom(bytes int) error {
-	if len(c.entries) >= MaxNames || c.bytes+bytes > maxBytes {
-		return errcode.TooMany.New("the cluster may have %d names, which with their attributes may take %d MiB", MaxNames, maxBytes>>20)
-	}
-	return nil
-}
-
 func (c *Catalog) writableDir(caller meta.Caller, id tlog.ID) (*Entry, error) {
 	dir := c.entries[id]
 	if dir == nil {
@@ -99,7 +84,7 @@ func (c *Catalog) prepare(caller meta.Caller, n *Creation, now int64) (*Entry, e
 	}
 	e := &Entry{ID: c.LastID + 1, Parent: n.Parent, Name: n.Name, Kind: n.Kind, Target: n.Target, Start: n.Start}
 	e.Attrs = dir.Attrs.Child(caller, n.Mode, n.Kind == Directory, now)
-	return e, c.checkRoom(e.bytes())
+	return e, nil
 }
 
 func (c *Catalog) create(caller meta.Caller, n *Creation, now int64) (tlog.ID, error) {
@@ -107,6 +92,9 @@ func (c *Catalog) create(caller meta.Caller, n *Creation, now int64) (tlog.ID, e
 	if err == nil && n.Kind == Log {
 		e.Lineage = e.ID
 		err = c.found(e, n.Nodes)
+	}
+	if err == nil {
+		err = c.checkRoomFor(e)
 	}
 	if err != nil {
 		return 0, err
@@ -186,6 +174,8 @@ func (c *Catalog) rename(caller meta.Caller, r *Renaming, now int64) (intent uin
 	}
 	if target != nil {
 		c.drop(target.ID)
+	} else if err := c.checkGrowth(len(r.To.Name) - len(source.Name)); err != nil {
+		return 0, err
 	}
 	c.move(source.ID, r.To.Parent, r.To.Name, now)
 	return 0, nil

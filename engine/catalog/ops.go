@@ -55,17 +55,17 @@ func (c *Catalog) apply(op *Op, now int64) (uint64, error) {
 	return 0, errcode.Invalid.New("the request asks for nothing")
 }
 
-func (c *Catalog) change(caller meta.Caller, change *AttrChange, now int64) error {
+func (c *Catalog) change(caller meta.Caller, change *AttrChange, now int64) (err error) {
 	e := c.entries[change.ID]
 	if e == nil || e.Kind == Log {
 		return errcode.Deleted.New("the file has been deleted")
 	}
-	attrs, err := e.Attrs.Changed(caller, &change.Change, now)
-	if x := change.Change.Xattr; err == nil && x != nil && !x.Remove {
-		err = c.checkRoom(len(x.Name) + len(x.Value))
+	changed := *e
+	if changed.Attrs, err = e.Attrs.Changed(caller, &change.Change, now); err == nil {
+		err = c.checkGrowth(changed.bytes() - e.bytes())
 	}
 	if err == nil {
-		c.update(e.ID, func(e *Entry) { e.Attrs = attrs })
+		c.put(&changed)
 	}
 	return err
 }
