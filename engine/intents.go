@@ -147,7 +147,7 @@ func (e *Engine) Rotate(ctx context.Context, c Caller, log ID, newName string) e
 			err = state.Phase.Allows(logstate.Rotate)
 		}
 		if err == nil {
-			rotation.Nodes, err = e.candidates(ctx)
+			rotation.Nodes, err = e.candidates(ctx, state.Attrs.Settings.ReplicaCount())
 		}
 		if err != nil {
 			return err

@@ -180,12 +180,15 @@ func (r *recovery) recoverLog(ctx context.Context, entry *Entry, path string) (s
 	if state.Phase == logstate.Deleted {
 		return salvaged, nil
 	}
-	if salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone; !shared && source.Doubt() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
+	salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone
+	if !shared && source.Doubt() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
 		salvaged.Replica = raftnode.ReplicaID(source.Replica())
 		return salvaged, nil
 	}
-	if state.Phase == logstate.Open {
-		r.note(path, "closed with records up to %d: later ones may have been acknowledged and lost, and the last few may never have been acknowledged", int64(state.Next.Record)-1)
+	if state.Phase == logstate.Open && state.Next.Record == 0 {
+		r.note(path, "closed with no records: some may have been acknowledged and lost")
+	} else if state.Phase == logstate.Open {
+		r.note(path, "closed with records up to %d: later ones may have been acknowledged and lost, and the last few may never have been acknowledged", state.Next.Record-1)
 	}
 	state.Salvage()
 	salvaged.Replica, err = r.refound(source, raftnode.NewReplicaID(r.identity.Node, entry.Placement.Version+1), logstate.Encode(&state))

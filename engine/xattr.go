@@ -157,10 +157,7 @@ func (e *Engine) ChangeXattr(ctx context.Context, c Caller, id ID, change meta.X
 	}
 	name, control := controlName(change.Name)
 	if !control {
-		if len(change.Value) > meta.MaxXattrBytes {
-			return errcode.TooLarge.New("the attributes of one file may take %d bytes in all", meta.MaxXattrBytes)
-		}
-		return e.SetAttr(ctx, c, id, meta.Change{Xattr: &change})
+		return e.changeStored(ctx, c, id, change)
 	}
 	// A value from echo or from C ends in a newline or a NUL that is not meant.
 	change.Name, change.Value = name, strings.TrimRight(change.Value, "\x00\r\n")
@@ -171,6 +168,20 @@ func (e *Engine) ChangeXattr(ctx context.Context, c Caller, id ID, change meta.X
 		return e.refused(id, errcode.Invalid.New("the value of %s is too long", name))
 	}
 	return e.refused(id, e.changeControl(ctx, c, id, change))
+}
+
+func (e *Engine) changeStored(ctx context.Context, c Caller, id ID, change meta.XattrChange) error {
+	if len(change.Value) > meta.MaxXattrBytes {
+		return meta.ErrXattrsTooLarge
+	}
+	ctx, cancel := e.timed(ctx)
+	defer cancel()
+	if !change.Remove { // on full disks it is refused as a directory is
+		if _, err := e.candidates(ctx, meta.DefaultReplicas); err != nil {
+			return err
+		}
+	}
+	return e.SetAttr(ctx, c, id, meta.Change{Xattr: &change})
 }
 
 var exportFrom = regexp.MustCompile(`(?i)(?:^|\s+)from=(\S*)$`)
@@ -192,10 +203,9 @@ func (e *Engine) changeControl(ctx context.Context, c Caller, id ID, change meta
 		return unknownAttr(name)
 	case entry.Kind != catalog.Log:
 		return errcode.Invalid.New("%s applies to logs only", name)
-	case isPointer && change.Remove:
-		return e.ReleasePointer(ctx, c, id, pointer)
 	case isPointer:
-		return e.SetPointer(ctx, c, id, pointer, value)
+		change.Name = pointer
+		return e.changePointer(ctx, c, id, change)
 	case name == "export" && change.Remove:
 		return e.CancelExports(ctx, c, id)
 	case change.Remove:

@@ -16,6 +16,8 @@ type Job struct {
 	Archive     bool
 	Destination string // as the user gave it; the copy goes in a directory of its own below
 	First, End  tlog.Position
+	// FromStart, in a request, stands for the first record kept, which a trim may change while it is on its way.
+	FromStart bool `cbor:",omitempty"`
 
 	// The rest is reported by the leader that runs the job.
 	URL      string
@@ -48,6 +50,9 @@ func (s *State) Job(id uint64) *Job {
 
 func (s *State) startJob(job Job) error {
 	s.Jobs = slices.Clone(s.Jobs)
+	if job.Archive || job.FromStart {
+		job.First = s.First
+	}
 	if job.Archive {
 		if old := s.ArchiveJob(); s.Phase == Archiving && old.Destination == job.Destination {
 			return nil
@@ -55,7 +60,6 @@ func (s *State) startJob(job Job) error {
 		if err := s.move(Archive); err != nil {
 			return err
 		}
-		job.First = s.First
 		s.Jobs = slices.DeleteFunc(s.Jobs, func(j Job) bool { return j.Archive })
 	} else if err := s.makeRoomForExport(job); err != nil {
 		return err
@@ -66,10 +70,11 @@ func (s *State) startJob(job Job) error {
 }
 
 func (s *State) makeRoomForExport(job Job) error {
-	if job.First.Record > s.Next.Record {
-		return errcode.Invalid.New("record %d is past the end of the log, which is %d", job.First.Record, s.Next.Record)
+	exports := len(s.Jobs)
+	if s.ArchiveJob() != nil {
+		exports--
 	}
-	if err := s.CheckStart(tlog.AtRecord(job.First.Record)); err != nil || len(s.Jobs) < MaxExports {
+	if err := s.CheckRecord(job.First.Record); err != nil || exports < MaxExports {
 		return err
 	}
 	i := slices.IndexFunc(s.Jobs, func(j Job) bool { return !j.Archive && !j.Running() })

@@ -6,9 +6,6 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// MaxPointers bounds the named pointers of one log.
-const MaxPointers = 256
-
 // Op is one change to a log. At most one field after Caller is set; with none, it is an append.
 type Op struct {
 	Caller  meta.Caller  `cbor:"1,keyasint,omitempty"`
@@ -34,14 +31,6 @@ type Conditions struct {
 	Holder *Holder `cbor:"3,keyasint,omitempty"` // who has a lock
 	// KeepTimes takes each run's own time, for records that are copied from another log.
 	KeepTimes bool `cbor:"4,keyasint,omitempty"`
-}
-
-// PointerMove sets or releases a named pointer.
-type PointerMove struct {
-	Name    string
-	To      tlog.Position
-	From    *uint64 `cbor:",omitempty"` // the record it must be at
-	Release bool    `cbor:",omitempty"`
 }
 
 // Trimming moves the start of the log, or frees the segments before it.
@@ -94,7 +83,7 @@ func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
 	case op.Close != nil:
 		return 0, s.close(Close, *op.Close)
 	case op.Pointer != nil:
-		return 0, s.movePointer(op.Pointer)
+		return 0, s.movePointer(*op.Pointer)
 	case op.Start != nil:
 		err := s.startJob(*op.Start)
 		return s.LastJob, err
@@ -142,36 +131,13 @@ func (s *State) change(c meta.Caller, change *meta.Change, now int64) error {
 	}
 	s.Attrs.Mode &^= meta.SetIDBits
 	switch before, after := old.Mode&meta.WriteBits, s.Attrs.Mode&meta.WriteBits; {
-	case s.Attrs.Settings.Lines != old.Settings.Lines && s.Next.Record > s.First.Record:
+	case s.Attrs.Settings.Lines != old.Settings.Lines && s.LastTime != 0:
 		return errcode.NotPermitted.New("framing is fixed once the log has a record")
 	case after&^before != 0:
 		return s.move(AddWriteBit)
 	case before != 0 && after == 0:
 		return s.close(Close, ClosedByClient)
 	}
-	return nil
-}
-
-func (s *State) movePointer(m *PointerMove) error {
-	at, exists := s.Pointers[m.Name]
-	switch {
-	case m.Release && !exists:
-		return errcode.NoAttribute.New("there is no pointer %s", m.Name)
-	case m.Release:
-	case m.From != nil && !exists:
-		return errcode.Conflict.New("there is no pointer %s to move from %d", m.Name, *m.From)
-	case m.From != nil && *m.From != at.Record:
-		return errcode.Conflict.New("pointer %s is at %d, not %d", m.Name, at.Record, *m.From)
-	case m.To.Record > s.Next.Record:
-		return errcode.Invalid.New("record %d is past the end of the log, which is %d", m.To.Record, s.Next.Record)
-	case !exists && len(s.Pointers) >= MaxPointers:
-		return errcode.TooMany.New("a log may have %d pointers", MaxPointers)
-	default:
-		if err := s.CheckStart(tlog.AtRecord(m.To.Record)); err != nil {
-			return err
-		}
-	}
-	s.Pointers = meta.With(s.Pointers, m.Name, m.To, m.Release)
 	return nil
 }
 

@@ -61,7 +61,7 @@ func (s *State) close(action Action, reason string) error {
 	s.CloseReason = reason
 	s.Attrs.Mode &^= meta.WriteBits
 	if url := s.Attrs.Settings.ArchiveOnClose; url != "" {
-		return s.startJob(Job{Archive: true, Destination: url, First: s.First})
+		return s.startJob(Job{Archive: true, Destination: url})
 	}
 	return nil
 }

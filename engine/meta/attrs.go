@@ -16,6 +16,9 @@ const (
 	MaxXattrBytes = 32 << 10
 )
 
+// ErrXattrsTooLarge refuses more than MaxXattrBytes.
+var ErrXattrsTooLarge = errcode.TooLarge.New("the attributes of one file may take %d bytes in all", MaxXattrBytes)
+
 // Attrs is a file's metadata. A copy shares Xattrs, which is therefore replaced and never changed.
 type Attrs struct {
 	Mode     uint32            `cbor:"1,keyasint,omitempty"` // without the file's type
@@ -128,7 +131,7 @@ func (a *Attrs) changeXattr(x *XattrChange) error {
 		total += len(name) + len(value)
 	}
 	if total > MaxXattrBytes {
-		return errcode.TooLarge.New("the attributes of one file may take %d bytes in all", MaxXattrBytes)
+		return ErrXattrsTooLarge
 	}
 	return nil
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
+// DefaultReplicas is the replicas setting of a log that has not been given one.
+const DefaultReplicas = 3
+
 // Settings say how a log behaves. The zero value is the defaults.
 type Settings struct {
 	Replicas       int    `cbor:"1,keyasint,omitempty"`
@@ -35,7 +38,7 @@ type Limit struct {
 }
 
 // ReplicaCount is how many replicas the log should have.
-func (s *Settings) ReplicaCount() int { return cmp.Or(s.Replicas, 3) }
+func (s *Settings) ReplicaCount() int { return cmp.Or(s.Replicas, DefaultReplicas) }
 
 // Retains reports whether any retention setting is in force.
 func (s *Settings) Retains() bool {

@@ -6,98 +6,17 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/logstate"
-	"github.com/tlogfs/tlogfs/engine/meta"
-	"github.com/tlogfs/tlogfs/tlog"
 )
 
 const (
-	maxPointerNameBytes = 64
-	maxURLBytes         = 1024
+	maxURLBytes = 1024
 	// A destination that does not answer this soon is refused.
 	checkTimeout = 10 * time.Second
 )
-
-func checkPointerName(name string) error {
-	awkward := func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune("/,@", r) }
-	if name == "" || len(name) > maxPointerNameBytes || !utf8.ValidString(name) || strings.ContainsFunc(name, awkward) {
-		return errcode.Invalid.New("%q cannot name a pointer: use up to %d bytes of printable text without / , or @", name, maxPointerNameBytes)
-	}
-	return nil
-}
-
-// ownedState returns a log's state if the caller owns it.
-func (e *Engine) ownedState(ctx context.Context, c Caller, log ID) (*logstate.State, error) {
-	if _, err := e.logEntry(ctx, log); err != nil {
-		return nil, err
-	}
-	state, err := e.logState(ctx, log)
-	if err != nil {
-		return nil, err
-	}
-	return state, state.Attrs.RequireOwner(c)
-}
-
-// SetPointer sets a named pointer to start, end or a record number. OLD:NEW moves it only from OLD.
-func (e *Engine) SetPointer(ctx context.Context, c Caller, log ID, name, value string) error {
-	move := logstate.PointerMove{Name: name}
-	state, err := e.ownedState(ctx, c, log)
-	if err != nil {
-		return e.refused(log, err)
-	}
-	if old, rest, conditional := strings.Cut(value, ":"); conditional {
-		move.From, value = new(uint64), rest
-		*move.From, err = parseRecord(old, state)
-	}
-	if err == nil {
-		move.To.Record, err = parseRecord(value, state)
-	}
-	if err == nil && move.To.Record > state.Next.Record {
-		err = errcode.Invalid.New("record %d is past the end of the log, which is %d", move.To.Record, state.Next.Record)
-	}
-	if err == nil && state.CheckStart(tlog.AtRecord(move.To.Record)) == nil { // the log words the refusal, after it has checked OLD
-		move.To, err = e.locate(ctx, log, state, tlog.AtRecord(move.To.Record))
-	}
-	if err != nil {
-		return e.refused(log, err)
-	}
-	return e.movePointer(ctx, c, log, move)
-}
-
-func parseRecord(text string, state *logstate.State) (uint64, error) {
-	switch text = strings.TrimSpace(text); strings.ToLower(text) {
-	case "start":
-		return state.First.Record, nil
-	case "end":
-		return state.Next.Record, nil
-	}
-	number, err := meta.ParseNumber(text)
-	if err != nil {
-		return 0, errcode.Invalid.New("%q is not start, end or a record number", text)
-	}
-	return number, nil
-}
-
-// ReleasePointer removes a named pointer.
-func (e *Engine) ReleasePointer(ctx context.Context, c Caller, log ID, name string) error {
-	return e.movePointer(ctx, c, log, logstate.PointerMove{Name: name, Release: true})
-}
-
-func (e *Engine) movePointer(ctx context.Context, c Caller, log ID, move logstate.PointerMove) error {
-	_, err := e.logEntry(ctx, log)
-	if err == nil {
-		err = checkPointerName(move.Name)
-	}
-	if err == nil {
-		_, err = e.changeLog(ctx, log, &logstate.Op{Caller: c, Pointer: &move})
-	}
-	return e.refused(log, err)
-}
 
 // destination finds the place for a new copy. A node's own data directory is none once it is in a
 // cluster: replicas that are rebuilt get no records from an archived log, so that disk would be the last copy.
@@ -162,11 +81,9 @@ func (e *Engine) Export(ctx context.Context, c Caller, log ID, url string, from 
 	if err != nil {
 		return 0, e.refused(log, err)
 	}
-	job := logstate.Job{Destination: url, First: state.First}
-	if from != nil && *from > state.Next.Record {
-		err = errcode.Invalid.New("record %d is past the end of the log, which is %d", *from, state.Next.Record)
-	} else if from != nil {
-		job.First, err = e.locate(ctx, log, state, tlog.AtRecord(*from))
+	job := logstate.Job{Destination: url, FromStart: from == nil}
+	if from != nil {
+		job.First, err = e.position(ctx, log, state, *from)
 	}
 	if err == nil {
 		id, err = e.startJob(ctx, c, log, job)
