@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"errors"
 	"os"
+	"os/exec"
 	"testing"
 )
 
@@ -40,6 +42,37 @@ func (c *Cluster) printLogs(t testing.TB) {
 			t.Error(err)
 		}
 		t.Logf("log of %s:\n%s", n.Name, excerpt(string(text)))
+	}
+}
+
+// SkipUnlessCI skips a test that this machine cannot run, if err says why. With CI=true it fails the test instead.
+func SkipUnlessCI(t testing.TB, err error) {
+	t.Helper()
+	if err != nil && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	Must(t, err)
+}
+
+// Need is [SkipUnlessCI] for programs that must be installed, or "root" or "fuse".
+func Need(t testing.TB, needs ...string) {
+	t.Helper()
+	for _, name := range needs {
+		var err error
+		switch name {
+		case "root":
+			if os.Geteuid() != 0 {
+				err = errors.New("the test needs root")
+			}
+		case "fuse":
+			var device *os.File
+			if device, err = os.OpenFile("/dev/fuse", os.O_RDWR, 0); err == nil {
+				device.Close()
+			}
+		default:
+			_, err = exec.LookPath(name)
+		}
+		SkipUnlessCI(t, err)
 	}
 }
 

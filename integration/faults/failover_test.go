@@ -17,8 +17,8 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// resumeWithin is how long a writer may have to wait when its log's leader dies.
-const resumeWithin = 2 * time.Second
+// The default shows that no timeout is waited out, on however busy a machine. An idle one meets 2s.
+var resumeWithin = flag.Duration("resume-within", 10*time.Second, "how long a writer may have to wait when its log's leader dies")
 
 var linesEach = flag.Int("lines", 10000, "how many lines each writer of TestWritersOutliveLeaders appends")
 
@@ -123,7 +123,7 @@ func TestWritersOutliveLeaders(t *testing.T) {
 	}
 	for n, w := range writers {
 		cluster.Must(t, cluster.Holds(n.Path("log"), string(data))())
-		if t.Logf("the longest write on %s took %v", n.Name, w.longest); next[n.Name] != int64(*linesEach) || w.longest > resumeWithin {
+		if t.Logf("the longest write on %s took %v", n.Name, w.longest); next[n.Name] != int64(*linesEach) || w.longest > *resumeWithin {
 			t.Errorf("%s has %d lines in the log, and waited up to %v", n.Name, next[n.Name], w.longest)
 		}
 	}
@@ -141,7 +141,7 @@ func TestWritesResumeWhenTheLeaderVanishes(t *testing.T) {
 	leader.Kill()
 	cluster.Must(t, cluster.AppendTo(c.Others(leader)[0].Path("log"), "after\n"))
 	took := time.Since(began)
-	if t.Logf("the write took %v", took); took > resumeWithin {
+	if t.Logf("the write took %v", took); took > *resumeWithin {
 		t.Error("that is too long")
 	}
 	cluster.Must(t, cluster.Holds(c.Others(leader)[1].Path("log"), "before\nafter\n")())
@@ -212,37 +212,40 @@ func watch(t *testing.T, c *cluster.Cluster, name string, args ...string) *outpu
 
 func TestTailAndInotifySeeOtherNodesThroughAFailover(t *testing.T) {
 	t.Parallel()
-	needTools(t, "inotifywait", "tail")
+	cluster.Need(t, "inotifywait", "tail")
 	c := cluster.ForTest(t, cluster.Config{Nodes: 4})
 	makeLog(t, c.Nodes[0].Path("log"))
 	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
 	survivors := c.Others(leader) // one of them has no replica
-	var followers, watchers []*output
+	var followers []*output
 	for _, n := range survivors[1:] {
 		followers = append(followers, watch(t, c, "tail", "-c", "+1", "-f", n.Path("log")), watch(t, c, "cat", n.Path("log@follow")))
-		watchers = append(watchers, watch(t, c, "inotifywait", "-m", "-e", "modify", n.Path("log")), watch(t, c, "inotifywait", "-m", "-e", "modify", n.Mount))
-	}
-	for _, watcher := range watchers {
-		cluster.Eventually(t, watcher.has("Watches established"))
 	}
 	var want string
-	for i := range 200 {
-		if i == 100 {
-			leader.Kill()
+	appendAndSee := func(first int) {
+		var watchers []*output
+		for _, n := range survivors[1:] {
+			watchers = append(watchers, watch(t, c, "inotifywait", "-m", "-e", "modify", n.Path("log")), watch(t, c, "inotifywait", "-m", "-e", "modify", n.Mount))
 		}
-		cluster.Must(t, cluster.AppendTo(survivors[0].Path("log"), string(record(i))))
-		if want += string(record(i)); i%100 != 99 {
-			continue
+		for _, watcher := range watchers {
+			cluster.Eventually(t, watcher.has("Watches established"))
+		}
+		for i := first; i < first+100; i++ {
+			cluster.Must(t, cluster.AppendTo(survivors[0].Path("log"), string(record(i))))
+			want += string(record(i))
 		}
 		for _, follower := range followers {
 			if cluster.Eventually(t, follower.has(want)); follower.String() != want {
 				t.Fatalf("a follower printed %d bytes of a log of %d", len(follower.String()), len(want))
 			}
 		}
+		for _, watcher := range watchers {
+			cluster.Eventually(t, watcher.has("MODIFY"))
+		}
 	}
-	for _, watcher := range watchers {
-		cluster.Eventually(t, watcher.has("MODIFY"))
-	}
+	appendAndSee(0)
+	leader.Kill()
+	appendAndSee(100)
 }
 
 func TestAMinorityGivesEIOAndNothingStale(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -41,7 +42,21 @@ func writeUntilFull(t *testing.T, file *os.File) string {
 	return ""
 }
 
-func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
+func refusesWhatNeedsRoom(t *testing.T, n *cluster.Node, writer *os.File) {
+	t.Helper()
+	_, err := writer.WriteString("refused\n")
+	for what, err := range map[string]error{
+		"a small write": err,
+		"a log":         cluster.AppendTo(n.Path("refused"), ""),
+		"a directory":   os.Mkdir(n.Path("refused"), 0o755),
+		"a symlink":     os.Symlink("target", n.Path("refused")),
+		"an attribute":  syscall.Setxattr(writer.Name(), "user.note", []byte("refused"), 0),
+	} {
+		cluster.WantError(t, what, err, syscall.ENOSPC)
+	}
+}
+
+func TestAFullDiskRefusesWhatNeedsRoomAndNothingElse(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range []int{1, 3} {
 		t.Run(fmt.Sprint(nodes, " nodes"), func(t *testing.T) {
@@ -61,8 +76,8 @@ func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
 			for _, disk := range disks {
 				cluster.Must(t, disk.fill())
 			}
-			_, err = waiting.WriteString("refused\n")
-			cluster.WantError(t, "a small write", err, syscall.ENOSPC)
+			awaitHealth(t, c, "full")
+			refusesWhatNeedsRoom(t, n, waiting)
 			cluster.Must(t, cluster.Holds(c.Nodes[nodes-1].Path("big"), text)())
 			cluster.Must(t, os.Remove(n.Path("doomed")))
 			cluster.Must(t, os.Chmod(n.Path("big"), 0o444))
@@ -73,15 +88,19 @@ func TestAFullDiskRefusesRecordsAndNothingElse(t *testing.T) {
 			for _, disk := range disks {
 				cluster.Must(t, disk.free())
 			}
-			cluster.Eventually(t, func() error { _, err := waiting.WriteString("resumed\n"); return err })
-			cluster.Must(t, cluster.Holds(n.Path("small"), "small\nresumed\n")())
+			awaitHealth(t, c, "up")
+			_, err = waiting.WriteString("resumed\n")
+			cluster.Must(t, errors.Join(err, cluster.Holds(n.Path("small"), "small\nresumed\n")()))
 
 			// The archived log's room is free again, and so is that of one that is removed.
 			for range 2 {
 				cluster.Eventually(t, hasRoom(c, len(text)*3/4))
-				// A node hears that the others have room with their next heartbeats.
-				cluster.Eventually(t, func() error { file, err = cluster.OpenToAppend(n.Path("again")); return err })
-				writeUntilFull(t, file)
+				awaitHealth(t, c, "up")
+				file, err := cluster.OpenToAppend(n.Path("again"))
+				cluster.Must(t, err)
+				if written := len(writeUntilFull(t, file)); written < len(text)/2 {
+					t.Errorf("there was room for %d bytes at first, and now for %d", len(text), written)
+				}
 				cluster.Must(t, errors.Join(file.Close(), os.Remove(n.Path("again"))))
 			}
 			stopAndVerify(t, c.Nodes...)
@@ -131,39 +150,50 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	awaitCopies(t, c, full, "new", 3)
 }
 
-func TestANodeWithNoRoomAtAllStopsCleanlyAndLosesNothing(t *testing.T) {
+// With not even a reserve, the first flush that needs a block waits for it, and changes wait for that flush.
+func TestANodeWithNoRoomAtAllLosesNothing(t *testing.T) {
 	t.Parallel()
-	c, disks := onSmallDisks(t, 1, 1)
-	n := c.Nodes[0]
-	cluster.Must(t, cluster.AppendTo(n.Path("log"), "text"))
-	// The catalogue grows while another program takes every block, also those of the reserve once the node gives it up.
-	names, uncertain := 0, 0
-	grow := func() {
-		cluster.Must(t, disks[0].fill())
-		for range 50 {
-			if uncertain > 0 {
-				return
-			}
-			// Once a flush waits for room so do changes, until they fail with EIO and may or may not have happened.
-			if err := os.Symlink(strings.Repeat("x", 4000), n.Path(fmt.Sprint(names))); errors.Is(err, syscall.EIO) {
-				uncertain++
+	for _, then := range []string{"room is made", "it is stopped"} {
+		t.Run(then, func(t *testing.T) {
+			t.Parallel()
+			c, disks := onSmallDisks(t, 1, 1, "--write-timeout=3s")
+			n := c.Nodes[0]
+			name := func(i int) string { return n.Path(fmt.Sprint(strings.Repeat("x", 200), i)) }
+			cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), "text"), os.Mkdir(name(0), 0o755)))
+			writer, err := cluster.OpenToAppend(n.Path("log"))
+			cluster.Must(t, err)
+			defer writer.Close()
+			// Another program takes the reserve's room too, as it may once the node has given that up.
+			cluster.Must(t, errors.Join(os.Remove(filepath.Join(n.Data, "logs", "reserve")), disks[0].fill()))
+			awaitHealth(t, c, "full")
+
+			renames := 0
+			cluster.Eventually(t, func() error {
+				for range 20 { // which outgrow the catalogue's last block
+					if err = syscall.Rename(name(renames), name(renames+1)); err != nil {
+						return nil
+					}
+					renames++
+				}
+				return errors.Join(errors.New("changes still succeed"), disks[0].fill())
+			})
+			cluster.WantError(t, "a change that waited", err, syscall.EIO)
+			refusesWhatNeedsRoom(t, n, writer)
+			cluster.Must(t, errors.Join(writer.Close(), cluster.Holds(n.Path("log"), "text")()))
+
+			if then == "it is stopped" {
+				cluster.Must(t, errors.Join(n.Stop(), disks[0].free(), n.Start()))
 			} else {
-				cluster.Must(t, err)
-				names++
+				cluster.Must(t, disks[0].free())
+				awaitHealth(t, c, "up")
 			}
-		}
+			cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), " and more"), cluster.Holds(n.Path("log"), "text and more")()))
+			// The change that failed with EIO may have happened.
+			entries, err := os.ReadDir(n.Mount)
+			if err != nil || len(entries) != 2 || !slices.Contains([]string{name(renames), name(renames + 1)}, n.Path(entries[1].Name())) {
+				t.Errorf("after %d renames there are %v, %v", renames, entries, err)
+			}
+			stopAndVerify(t, n)
+		})
 	}
-	cluster.Eventually(t, func() error {
-		grow()
-		if _, err := os.Stat(filepath.Join(n.Data, "logs", "reserve")); err == nil {
-			return errors.New("the node still has its reserve")
-		}
-		return nil
-	})
-	grow()
-	cluster.Must(t, errors.Join(n.Stop(), disks[0].free(), n.Start()))
-	if entries, err := os.ReadDir(n.Mount); err != nil || len(entries) < names+1 || len(entries) > names+1+uncertain {
-		t.Errorf("%d of %d names are left: %v", len(entries), names+1, err)
-	}
-	cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("log"), " and more"), cluster.Holds(n.Path("log"), "text and more")()))
 }

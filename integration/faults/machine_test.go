@@ -16,23 +16,6 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// lacking skips a test that this machine cannot run, except in CI.
-func lacking(t *testing.T, err error) {
-	t.Helper()
-	if err != nil && os.Getenv("CI") != "true" {
-		t.Skip(err)
-	}
-	cluster.Must(t, err)
-}
-
-func needTools(t *testing.T, tools ...string) {
-	t.Helper()
-	for _, tool := range tools {
-		_, err := exec.LookPath(tool)
-		lacking(t, err)
-	}
-}
-
 func run(input string, commandLine ...string) error {
 	cmd := exec.Command(commandLine[0], commandLine[1:]...)
 	cmd.Stdin = strings.NewReader(input)
@@ -54,8 +37,8 @@ type network struct {
 // newNetwork takes in the cluster's nodes, which must not have started.
 func newNetwork(t *testing.T, c *cluster.Cluster) *network {
 	t.Helper()
-	needTools(t, "unshare", "nsenter", "ip", "nft")
-	lacking(t, run("", "unshare", "--net", "nft", "add table ip probe"))
+	cluster.Need(t, "unshare", "nsenter", "ip", "nft")
+	cluster.SkipUnlessCI(t, run("", "unshare", "--net", "nft", "add table ip probe"))
 	w := &network{t: t, cluster: c, holders: map[*cluster.Node]*cluster.Process{}}
 	w.bridge = w.namespace("bridge")
 	cluster.Must(t, inside(w.bridge, "link add hub up type bridge", "ip", "-batch", "-"))
@@ -124,11 +107,11 @@ type smallDisk struct{ dir string }
 // newSmallDisk moves the data directory of a node that has not started. The node keeps about 112 MiB for itself.
 func newSmallDisk(t *testing.T, c *cluster.Cluster, n *cluster.Node, size string) smallDisk {
 	t.Helper()
-	needTools(t, "mkfs.ext4", "mount")
+	cluster.Need(t, "mkfs.ext4", "mount")
 	image, dir := filepath.Join(n.Dir, "disk.img"), filepath.Join(n.Dir, "disk")
 	cluster.Must(t, errors.Join(os.Mkdir(dir, 0o755), c.Group().DetachAtClose(dir)))
 	cluster.Must(t, run("", "mkfs.ext4", "-q", "-m", "0", "-b", "4096", image, size))
-	lacking(t, run("", "mount", "-o", "loop", image, dir))
+	cluster.SkipUnlessCI(t, run("", "mount", "-o", "loop", image, dir))
 	n.Data = filepath.Join(dir, "data")
 	return smallDisk{dir}
 }

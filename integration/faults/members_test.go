@@ -21,6 +21,19 @@ func nodesSeenBy(t *testing.T, n *cluster.Node) (nodes []engine.Node) {
 	return nodes
 }
 
+// awaitHealth waits until every node has heard this of every node.
+func awaitHealth(t *testing.T, c *cluster.Cluster, health string) {
+	t.Helper()
+	for _, n := range c.Nodes {
+		cluster.Eventually(t, func() error {
+			if nodes := nodesSeenBy(t, n); slices.ContainsFunc(nodes, func(node engine.Node) bool { return node.Health != health }) {
+				return fmt.Errorf("%s sees the nodes as %+v", n.Name, nodes)
+			}
+			return nil
+		})
+	}
+}
+
 // awaitVoters waits until the cluster is this many nodes, all up and with a vote in the catalogue.
 func awaitVoters(t *testing.T, via *cluster.Node, count int) {
 	t.Helper()

@@ -159,6 +159,7 @@ func TestRestartsLeaveNoDescriptors(t *testing.T) {
 		cluster.Must(t, restarted.Start())
 		cluster.Must(t, cluster.AppendTo(restarted.Path("log"), string(record(round))))
 		want += string(record(round))
+		awaitHealth(t, c, "up") // or the first count could lack a link
 		// Segments that are read stay open, up to a limit of their own, so only the others are counted.
 		cluster.Eventually(t, func() error {
 			var counts []int

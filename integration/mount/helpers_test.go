@@ -12,7 +12,7 @@ import (
 
 func start(t *testing.T, nodes int, args ...string) *cluster.Cluster {
 	t.Helper()
-	need(t, "fuse")
+	cluster.Need(t, "fuse")
 	return cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: args})
 }
 

@@ -128,6 +128,10 @@ func TestGoReader(t *testing.T) {
 		for i := 1; i < 80; i++ {
 			next(child, i)
 		}
+		status, err := e.Status(ctx, root, log.ID)
+		if cluster.Must(t, err); status.First > 1 || status.Readers.Slowest > 1 {
+			t.Fatalf("the log begins at %d, and its readers hold it from %d", status.First, status.Readers.Slowest)
+		}
 		if commit {
 			child.Commit()
 		}

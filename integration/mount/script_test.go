@@ -3,7 +3,6 @@ package mount
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -36,7 +35,7 @@ func TestScripts(t *testing.T) {
 				}
 				return strings.Fields(match[1])
 			}
-			need(t, append(header("needs"), "setfattr")...)
+			cluster.Need(t, append(header("needs"), "setfattr")...)
 			nodes, _ := strconv.Atoi(strings.Join(header("nodes"), ""))
 			c := start(t, nodes, header("serve")...)
 			shell(t, c, "source "+absolute(t, path))
@@ -73,29 +72,5 @@ func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 	}
 	if t.Log(read(t, output.Name())); err != nil {
 		t.Fatal(err)
-	}
-}
-
-// need skips the test unless these programs are installed, and the user is root if "root" is among them. With CI=true it fails instead.
-func need(t *testing.T, needs ...string) {
-	t.Helper()
-	for _, name := range needs {
-		_, err := exec.LookPath(name)
-		if name == "root" {
-			if err = nil; os.Geteuid() != 0 {
-				err = os.ErrPermission
-			}
-		}
-		if name == "fuse" {
-			var device *os.File
-			if device, err = os.OpenFile("/dev/fuse", os.O_RDWR, 0); err == nil {
-				device.Close()
-			}
-		}
-		if err != nil && os.Getenv("CI") == "true" {
-			t.Fatalf("needs %s: %v", name, err)
-		} else if err != nil {
-			t.Skipf("needs %s: %v", name, err)
-		}
 	}
 }

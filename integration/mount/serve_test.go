@@ -12,7 +12,7 @@ var bigMiB = flag.Int("big-mib", 8, "the size of the largest file in TestRealFil
 
 func TestRealFiles(t *testing.T) {
 	t.Parallel()
-	need(t, "setfattr")
+	cluster.Need(t, "setfattr")
 	c := start(t, 1)
 	step := func(name string) {
 		shell(t, c, fmt.Sprintf("%s\nREAL=%s/real MIB=%d\n%s; compare", read(t, "testdata/real.bash"), c.Dir, *bigMiB, name))
@@ -27,7 +27,7 @@ func TestRealFiles(t *testing.T) {
 // TestOwnDaemon runs the scripts in a mount namespace, where /dev/fuse can be replaced for them alone.
 func TestOwnDaemon(t *testing.T) {
 	t.Parallel()
-	need(t, "root", "fuse", "unshare", "setpriv", "fusermount3", "setfattr")
+	cluster.Need(t, "root", "fuse", "unshare", "setpriv", "fusermount3", "setfattr")
 	for _, run := range []struct {
 		script, deviceMode string
 		user               int

@@ -53,7 +53,7 @@ func TestAWriteIsARecord(t *testing.T) {
 
 func TestPipelinedWrites(t *testing.T) {
 	t.Parallel()
-	c := start(t, 3, "--write-timeout", "2s")
+	c := start(t, 3)
 	node := c.Nodes[0]
 	cluster.Must(t, cluster.SetAttr(node.Mount, "ack", "pipelined"))
 	for name, flags := range map[string]int{"append": appending, "offsets": os.O_WRONLY | os.O_CREATE} {
@@ -77,8 +77,16 @@ func TestPipelinedWrites(t *testing.T) {
 	gives(t, write(dsync, "x"), syscall.EPERM)
 	equal(t, cluster.Attr(t, log, "next"), "1000")
 
-	// Without a quorum a write still returns, and only a local view can be read.
+}
+
+func TestWithoutAQuorumAPipelinedWriteReturnsAndOnlyALocalViewReads(t *testing.T) {
+	t.Parallel()
+	c := start(t, 3)
+	node := c.Nodes[0]
+	cluster.SetAttrs(t, node.Mount, "ack=pipelined")
 	cluster.Must(t, errors.Join(os.Mkdir(node.Path("dir"), 0o755), echo(node.Path("dir/log"), "kept\n")))
+	node.Args = []string{"--write-timeout=3s"}
+	cluster.Must(t, node.Restart())
 	file := open(t, node.Path("dir/log"), appending)
 	cluster.Must(t, errors.Join(write(file, "too\n"), file.Sync()))
 	cluster.Eventually(t, cluster.Holds(node.Path("dir/log@local"), "kept\ntoo\n"))
@@ -128,4 +136,17 @@ func TestAnAttributeFitsItsMeasuredSize(t *testing.T) {
 	cluster.Must(t, err)
 	equal(t, string(value), "9")
 	equal(t, cluster.Attr(t, log, "next"), "10")
+}
+
+func TestAPointerCanBeMadeOnlyIfItIsNew(t *testing.T) {
+	t.Parallel()
+	log := start(t, 1).Nodes[0].Path("log")
+	cluster.Must(t, echo(log, "a", "b"))
+	set := func(value string, flags int) error {
+		return unix.Setxattr(log, "user.tlog.pointer.p", []byte(value), flags)
+	}
+	gives(t, set("1", unix.XATTR_REPLACE), syscall.ENODATA)
+	cluster.Must(t, errors.Join(set("1", unix.XATTR_CREATE), set("2", unix.XATTR_REPLACE)))
+	gives(t, set("start", unix.XATTR_CREATE), syscall.EEXIST)
+	equal(t, cluster.Attr(t, log, "pointer.p"), "2")
 }

@@ -10,6 +10,9 @@ if flock -w 0.1 "$N2/log" true 3<&-; then false; fi
 flock -s 3
 flock -n -s "$N2/log" true 3<&-
 flock "$N3/log" touch "$WORK/taken" 3<&- &
+eventually says "$N3/log" readlink "/proc/$!/fd/3"
+eventually waiting $!
+test ! -e "$WORK/taken"
 exec 3<&-
 wait $!
 test -e "$WORK/taken"

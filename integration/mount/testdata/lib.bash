@@ -56,8 +56,8 @@ append() {
 	for line in "${@:2}"; do echo "$line" || return; done >>"$1"
 }
 
-# reading PID: the process is blocked in a request to a mount.
-reading() { grep -q request_wait_answer "/proc/$1/wchan"; }
+# waiting PID: the process is blocked in a request to a mount.
+waiting() { grep -q request_wait_answer "/proc/$1/wchan"; }
 
 # block DOC LANGUAGE TEXT: prints the one fenced block of a page of the manual that holds the text.
 block() {

@@ -105,7 +105,7 @@ cat log@follow,local >"$WORK/local" &
 local=$!
 cat log@end,follow >"$WORK/end" &
 end=$!
-eventually test -e "/proc/$end/fd/3"
+eventually says log@end readlink "/proc/$end/fd/3"
 append log 5
 eventually is '4 5' cat "$WORK/all"
 append log 6 7
