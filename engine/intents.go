@@ -38,6 +38,9 @@ func (e *Engine) remove(ctx context.Context, c Caller, dir ID, name string, isDi
 		}
 		removal := catalog.Removal{Seen: seen(entry), Lost: e.lostForGood(entry)}
 		step := logstate.IntentStep{Delete: true}
+		if removal.Lost && !e.manages(c) { // nobody can tell any more whether it is protected, or whose it is
+			return errcode.NotPermitted.New("the log has lost its majority, and only root and the user who runs the daemon may remove it")
+		}
 		if entry.Kind == catalog.Log && !removal.Lost {
 			if step.Next, err = e.checkDelete(ctx, c, entry, &removal.Seen); err != nil {
 				return err

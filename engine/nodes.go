@@ -78,8 +78,10 @@ func (e *Engine) ResumeNode(ctx context.Context, c Caller, name string) error {
 	return e.setNodeState(ctx, c, name, catalog.Active)
 }
 
+func (e *Engine) manages(c Caller) bool { return c.UID == 0 || c.UID == e.config.Operator.UID }
+
 func (e *Engine) setNodeState(ctx context.Context, c Caller, name string, state catalog.MemberState) error {
-	if c.UID != 0 && c.UID != e.config.Operator.UID {
+	if !e.manages(c) {
 		return errcode.NotPermitted.New("only root and the user who runs the daemon may manage nodes")
 	}
 	if err := e.syncCatalog(ctx); err != nil {

@@ -184,7 +184,7 @@ func (e *Engine) changeStored(ctx context.Context, c Caller, id ID, change meta.
 	return e.SetAttr(ctx, c, id, meta.Change{Xattr: &change})
 }
 
-var exportFrom = regexp.MustCompile(`(?i)(?:^|\s+)from=(\S*)$`)
+var exportFrom = regexp.MustCompile(`(?i)(?:^|[\s,]+)from\s*=\s*(\S*)$`)
 
 func (e *Engine) changeControl(ctx context.Context, c Caller, id ID, change meta.XattrChange) error {
 	entry, err := e.entry(ctx, id)

@@ -280,7 +280,11 @@ func TestAReplicaBehindATrimCatchesUp(t *testing.T) {
 
 func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
 	t.Parallel()
-	c := cluster.ForTest(t, cluster.Config{Nodes: 5, Args: []string{"--write-timeout=3s"}})
+	args := []string{"--write-timeout=3s"}
+	if os.Geteuid() == 0 {
+		args = append(args, "--allow-other")
+	}
+	c := cluster.ForTest(t, cluster.Config{Nodes: 5, Args: args})
 	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "text"))
 	awaitCopies(t, c, c.Nodes[0], "log", 3)
 	holders := strings.Split(cluster.Attr(t, c.Nodes[0].Path("log"), "nodes"), ",")
@@ -298,6 +302,11 @@ func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
 		cluster.Must(t, errors.Join(c.Node(name).Wipe(), c.Node(name).Start()))
 	}
 	cluster.Must(t, cluster.Holds(n.Path("log@local"), "text")())
+	t.Run("not by another user", func(t *testing.T) {
+		cluster.Need(t, "root", "setpriv")
+		cluster.Must(t, os.Chmod(n.Mount, 0o777))
+		cluster.WantText(t, run("", "env", "LC_ALL=C", "setpriv", "--reuid=65534", "unlink", n.Path("log")), "Operation not permitted")
+	})
 	cluster.Must(t, errors.Join(os.Remove(n.Path("log")), cluster.AppendTo(n.Path("log"), "anew")))
 	awaitCopies(t, c, n, "log", 3)
 	awaitVoters(t, n, 5)

@@ -128,7 +128,8 @@ rm kept/log
 append ten {0..9}
 put export 'default from=3' ten
 put export "file://$DATA/archive/second FROM=5" ten
+put export "file://$DATA/archive/third,from=9" ten
 append ten 10
 exports() { get status ten | jq -r '.exports[] | .state, .next - .first'; }
-eventually is 'done 7 done 5' exports
+eventually is 'done 7 done 5 done 1' exports
 is open get state ten
