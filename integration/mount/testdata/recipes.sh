@@ -18,14 +18,18 @@ done
 from() { awk -v tag="$1:" '$(NF-1) == tag { print $NF }' syslog/all.log; }
 for host in N1 N2 N3; do eventually is "$(echo {1..1000})" from $host; done
 
-recipe sh pointer.cron >"$WORK/consume"
+recipe sh flock >"$WORK/consume"
 chmod +x "$WORK/consume"
-append jobs 1 2
-is '1 2' "$WORK/consume" "$N1/jobs" cat
-append jobs 3
-if "$WORK/consume" "$N2/jobs" false; then false; fi
-is 3 "$WORK/consume" "$N3/jobs" cat
-is '' "$WORK/consume" "$N1/jobs" cat
+append jobs.log 1 2
+eval "$(recipe sh "-v start")"
+is '1 2' "$WORK/consume" "$N1/jobs.log" cat
+append jobs.log 3
+if "$WORK/consume" "$N2/jobs.log" false; then false; fi
+is 3 "$WORK/consume" "$N3/jobs.log" cat
+is '' "$WORK/consume" "$N1/jobs.log" cat
+append jobs.log 4
+fails EBUSY "$WORK/consume" "$N1/jobs.log" sh -c 'setfattr -n user.tlog.rotate -v jobs.old jobs.log && for i in 5 6 7 8 9; do echo $i >>jobs.log; done'
+is 4 "$WORK/consume" "$N1/jobs.old" cat
 
 exec 3>>"$N2/app.log"
 echo old >&3

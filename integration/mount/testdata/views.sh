@@ -18,6 +18,7 @@ is '0 1 2 3 4' cat log@since=10m
 is '0 1 2 3 4' cat log@since=2001-02-03
 is '' cat log@since=2200-01-01
 is '' cat log@until=1h
+for time in '2 hours ago' yesterday "$((${middle%.*} - 60))"; do is '0 1 2 3 4' cat "log@since=$time"; done
 for time in "$(at -u +%FT%T.%NZ)" "$(at -u +%Ft%T.%Nz)" "$(at +'%F %T.%N')" "$(at +%FT%T.%N)" "$(TZ=XXX-5:30 at --rfc-3339=ns)" "$(TZ=XXX+8 at +'%F %T.%N %z')"; do
 	is '3 4' cat "log@since=$time"
 	is '0 1 2' cat "log@until=$time"
