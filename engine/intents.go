@@ -38,6 +38,9 @@ func (e *Engine) remove(ctx context.Context, c Caller, dir ID, name string, isDi
 		}
 		removal := catalog.Removal{Seen: seen(entry), Lost: e.lostForGood(entry)}
 		step := logstate.IntentStep{Delete: true}
+		if removal.Lost && !e.manages(c) { // nobody can tell any more whether it is protected, or whose it is
+			return errcode.NotPermitted.New("the log has lost its majority, and only root and the user who runs the daemon may remove it")
+		}
 		if entry.Kind == catalog.Log && !removal.Lost {
 			if step.Next, err = e.checkDelete(ctx, c, entry, &removal.Seen); err != nil {
 				return err
@@ -147,7 +150,7 @@ func (e *Engine) Rotate(ctx context.Context, c Caller, log ID, newName string) e
 			err = state.Phase.Allows(logstate.Rotate)
 		}
 		if err == nil {
-			rotation.Nodes, err = e.candidates(ctx)
+			rotation.Nodes, err = e.candidates(ctx, state.Attrs.Settings.ReplicaCount())
 		}
 		if err != nil {
 			return err
