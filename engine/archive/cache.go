@@ -57,7 +57,7 @@ type item struct {
 // which also says how much memory the value takes. Errors are not kept.
 func cached[T any](ctx context.Context, c *Cache, key cacheKey, fetch func() (T, int64, error)) (T, error) {
 	for {
-		it, ours := c.claim(key)
+		it, ours := c.findOrAdd(key)
 		if ours {
 			value, bytes, err := fetch()
 			it.abandoned = err != nil && ctx.Err() != nil
@@ -78,7 +78,7 @@ func cached[T any](ctx context.Context, c *Cache, key cacheKey, fetch func() (T,
 	}
 }
 
-func (c *Cache) claim(key cacheKey) (it *item, ours bool) {
+func (c *Cache) findOrAdd(key cacheKey) (it *item, ours bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if it := c.items[key]; it != nil {
@@ -88,30 +88,52 @@ func (c *Cache) claim(key cacheKey) (it *item, ours bool) {
 	return c.items[key], true
 }
 
-// claimAhead finds the first stretch of keys that is absent, and claims as much
-// of it as there is room for, at the given sizes. With whole set it claims all
-// of the stretch or nothing. The caller must complete the items, which are for
-// the keys from first on.
-func (c *Cache) claimAhead(keys []cacheKey, bytes []int64, whole bool) (first int, items []*item) {
+// claim asks for room for something that is to be read ahead.
+type claim struct {
+	key   cacheKey
+	bytes int64
+}
+
+// claimAhead finds the first stretch of claims whose keys are absent, and grants
+// as much of it as there is room for; with whole set, all of it or nothing. The
+// caller must complete the items, which are for the claims from first on.
+func (c *Cache) claimAhead(claims []claim, whole bool) (first int, items []*item) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for first < len(keys) && c.items[keys[first]] != nil {
+	for first < len(claims) && c.items[claims[first].key] != nil {
 		first++
 	}
 	end := first
-	for room := c.halfBytes - c.aheadBytes; end < len(keys) && c.items[keys[end]] == nil; end++ {
-		if room -= bytes[end]; room < 0 && whole {
-			return 0, nil
+	for room := c.halfBytes - c.aheadBytes; end < len(claims) && c.items[claims[end].key] == nil; end++ {
+		if room -= claims[end].bytes; room < 0 && whole {
+			return first, nil
 		} else if room < 0 {
 			break
 		}
 	}
-	for i := first; i < end; i++ {
-		it := &item{key: keys[i], done: make(chan struct{}), aheadBytes: bytes[i]}
-		c.items[it.key], items = it, append(items, it)
-		c.aheadBytes += it.aheadBytes
+	return first, c.grant(claims[first:end])
+}
+
+// passRoom grants claims in place of the one that an unfinished item has.
+func (c *Cache) passRoom(from *item, claims []claim) []*item {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.aheadBytes -= from.aheadBytes
+	from.aheadBytes = 0
+	return c.grant(claims)
+}
+
+// grant returns an item for each claim, or nil where the key has one already.
+func (c *Cache) grant(claims []claim) []*item {
+	items := make([]*item, len(claims))
+	for i, claim := range claims {
+		if c.items[claim.key] == nil {
+			items[i] = &item{key: claim.key, done: make(chan struct{}), aheadBytes: claim.bytes}
+			c.items[claim.key] = items[i]
+			c.aheadBytes += claim.bytes
+		}
 	}
-	return first, items
+	return items
 }
 
 func (c *Cache) complete(it *item, value any, bytes int64, err error) {

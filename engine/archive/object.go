@@ -91,15 +91,34 @@ func (o object) readPage(ctx context.Context, page span) ([]span, error) {
 
 // readHead returns the head and the size of a part that should hold records.
 func (o object) readHead(ctx context.Context, records span) (head, int64, error) {
-	encoded, size, err := o.read(ctx, span{start: records.start, end: records.end}, headBytes)
+	d, err := o.open(ctx, records, 0, int64(headBytes))
 	if err != nil {
 		return head{}, 0, err
 	}
+	defer d.Close()
+	h, err := d.nextHead(records)
+	return h, d.size, err
+}
+
+// nextHead decodes the head that a download of a part begins with.
+func (d download) nextHead(records span) (head, error) {
+	encoded := make([]byte, headBytes)
+	if err := d.next(span{start: records.start, end: records.end}, encoded); err != nil {
+		return head{}, err
+	}
 	h, err := decodeHead(encoded)
 	if err != nil {
-		return head{}, 0, o.damaged(records, err)
+		return head{}, d.damaged(records, err)
 	}
-	return h, size, nil
+	return h, nil
+}
+
+// checkListed refuses a head that is sound but is not the one that the index lists.
+func (o object) checkListed(h head, listed span) error {
+	if h.span != listed {
+		return o.damaged(listed, errors.New("it is not the part that the index lists"))
+	}
+	return nil
 }
 
 // readWholeHead is readHead for callers that also care about the part's size.
@@ -128,10 +147,20 @@ func (o object) readChunks(ctx context.Context, decoder decoder, chunks []span, 
 	}
 	first, last := chunks[0], chunks[len(chunks)-1]
 	d, err := o.open(ctx, span{start: first.start, end: last.end}, first.at, last.at+int64(last.bytes)-first.at)
-	if err == nil {
-		defer d.Close()
+	if err != nil {
+		for i := range chunks {
+			deliver(i, chunk{}, err)
+		}
+		return
 	}
+	defer d.Close()
+	d.nextChunks(decoder, chunks, deliver)
+}
+
+// nextChunks is readChunks for chunks that come next in a download.
+func (d download) nextChunks(decoder decoder, chunks []span, deliver func(i int, c chunk, err error)) {
 	buffer, _ := storedChunks.Get().(*[maxChunkBytes]byte)
+	var err error
 	for i, s := range chunks {
 		if err == nil {
 			err = d.next(s, buffer[:s.bytes])
@@ -139,7 +168,7 @@ func (o object) readChunks(ctx context.Context, decoder decoder, chunks []span, 
 		if err != nil {
 			deliver(i, chunk{}, err)
 		} else if runs, memoryBytes, err := decodeChunk(decoder, buffer[:s.bytes], s); err != nil {
-			deliver(i, chunk{}, o.damaged(s, err))
+			deliver(i, chunk{}, d.damaged(s, err))
 		} else {
 			deliver(i, chunk{runs, memoryBytes}, nil)
 		}

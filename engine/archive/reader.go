@@ -51,7 +51,11 @@ func (r *Reader) Read(ctx context.Context, seek tlog.Seek, maxBytes int) ([]tlog
 	if d := r.manifest.Description; d.First == d.End || find(r.manifest.pages, seek) == len(r.manifest.pages) {
 		return nil, nil
 	}
-	part, chunks, err := r.locate(ctx, seek)
+	part, listed, err := r.findPart(ctx, seek)
+	if err != nil {
+		return nil, err
+	}
+	chunks, err := r.findChunks(ctx, part, listed, seek)
 	if err != nil {
 		return nil, err
 	}
@@ -73,34 +77,39 @@ func (r *Reader) Read(ctx context.Context, seek tlog.Seek, maxBytes int) ([]tlog
 
 func (r *Reader) key(o object, s span) cacheKey { return cacheKey{r.cacheID, o.name, s.at} }
 
-// locate returns the part that holds the record sought, which must exist, and
-// its chunks from that record's on. Each list was checked to end where the span
-// above it does, so the searches cannot miss.
-func (r *Reader) locate(ctx context.Context, seek tlog.Seek) (object, []span, error) {
+// findPart returns the part that holds the record sought, which must exist, and
+// its span. Each list was checked to end where the span above it does, so
+// searches below the manifest cannot miss.
+func (r *Reader) findPart(ctx context.Context, seek tlog.Seek) (object, span, error) {
 	p := find(r.manifest.pages, seek)
 	index, page := r.at.index(), r.manifest.pages[p]
 	parts, err := cached(ctx, r.cache, r.key(index, page), func() ([]span, int64, error) {
 		return weigh(index.readPage(ctx, page))
 	})
 	if err != nil {
-		return object{}, nil, err
+		return object{}, span{}, err
 	}
 	i := find(parts, seek)
-	part := r.at.part(p*partsPerPage + i)
-	chunks, err := cached(ctx, r.cache, r.key(part, parts[i]), func() ([]span, int64, error) {
-		h, _, err := part.readHead(ctx, parts[i])
-		if err == nil && (h.span != parts[i] || len(h.chunks) == 0) {
-			err = part.damaged(parts[i], errWrongPart)
+	return r.at.part(p*partsPerPage + i), parts[i], nil
+}
+
+// findChunks returns the chunks of a part from the one with the record sought on.
+func (r *Reader) findChunks(ctx context.Context, part object, listed span, seek tlog.Seek) ([]span, error) {
+	chunks, err := cached(ctx, r.cache, r.key(part, listed), func() ([]span, int64, error) {
+		h, _, err := part.readHead(ctx, listed)
+		if err == nil {
+			err = part.checkListed(h, listed)
 		}
 		return weigh(h.chunks, err)
 	})
 	if err != nil {
-		return object{}, nil, err
+		return nil, err
 	}
-	return part, chunks[find(chunks, seek):], nil
+	if chunks = chunks[find(chunks, seek):]; len(chunks) == 0 {
+		return nil, part.damaged(listed, errors.New("it has no chunks"))
+	}
+	return chunks, nil
 }
-
-var errWrongPart = errors.New("it is not the part that the index lists")
 
 func weigh(spans []span, err error) ([]span, int64, error) {
 	return spans, int64(len(spans)) * int64(unsafe.Sizeof(span{})), err

@@ -31,11 +31,11 @@ func (r *Reader) Verify(ctx context.Context, progress func(doneBytes uint64)) er
 
 func verifyPart(ctx context.Context, part object, listed span) error {
 	h, err := part.readWholeHead(ctx, listed)
+	if err == nil {
+		err = part.checkListed(h, listed)
+	}
 	if err != nil {
 		return err
-	}
-	if h.span != listed {
-		return part.damaged(listed, errWrongPart)
 	}
 	part.readChunks(ctx, verifyingDecoder, h.chunks, func(_ int, _ chunk, failure error) { err = cmp.Or(err, failure) })
 	return err
