@@ -22,6 +22,10 @@ const (
 	fileMode = 0o600
 )
 
+// pieceBytes is how much of an object goes to the disk at a time. The disk may
+// hold logs too, and an append's sync waits for whatever was sent before it.
+const pieceBytes = 128 << 10
+
 // Store is the directory with this absolute path. It is opened anew for each
 // call, so a file system mounted there later is seen.
 type Store string
@@ -84,17 +88,29 @@ func write(root *os.Root, name string, data []byte) error {
 		return err
 	}
 	defer f.Close()
-	if _, err := f.WriteAt(data, 0); err != nil {
-		return err
+	for at := 0; at < len(data); at += pieceBytes {
+		if _, err := f.WriteAt(data[at:min(at+pieceBytes, len(data))], int64(at)); err != nil {
+			return err
+		}
+		if err := unix.SyncFileRange(int(f.Fd()), int64(at), pieceBytes, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT); err != nil {
+			return &fs.PathError{Op: "write out", Path: name, Err: err}
+		}
 	}
 	if err := f.Sync(); err != nil {
 		return err
 	}
 	// Without this the check would read the page cache and not the disk.
-	if err := unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
-		return os.NewSyscallError("fadvise", err)
+	if err := evict(f); err != nil {
+		return err
 	}
-	return store.ReadBack(f, data)
+	if err := store.ReadBack(f, data); err != nil {
+		return err
+	}
+	return evict(f) // an archive should not push what is in use out of memory
+}
+
+func evict(f *os.File) error {
+	return os.NewSyscallError("fadvise", unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
 // Get implements [store.Store].
