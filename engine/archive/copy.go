@@ -3,7 +3,6 @@ package archive
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"reflect"
@@ -234,29 +233,30 @@ func (c *copier) finish(ctx context.Context, parts []span) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	hash, err := c.putManifest(ctx, pages)
+	return c.putManifest(ctx, pages)
+}
+
+// putManifest returns the hash of the manifest that stands. That may be another
+// attempt's, in which the log has another name or owner.
+func (c *copier) putManifest(ctx context.Context, pages []span) ([]byte, error) {
+	d := c.description
+	encoded, err := encodeManifest(d, pages)
 	if err != nil {
+		return nil, err
+	}
+	if err := (object{c.to, manifestName}).put(ctx, encoded); err != nil && !errors.Is(err, store.ErrExists) {
 		return nil, err
 	}
 	if err := c.to.root.store.Sweep(ctx, c.to.dir); err != nil {
 		return nil, fmt.Errorf("remove unfinished uploads from %v: %w", c.to, err)
 	}
-	return hash[:], nil
-}
-
-func (c *copier) putManifest(ctx context.Context, pages []span) (hash [sha256.Size]byte, err error) {
-	d := c.description
-	encoded, err := encodeManifest(d, pages)
-	if err != nil {
-		return hash, err
-	}
-	if err := (object{c.to, manifestName}).put(ctx, encoded); !errors.Is(err, store.ErrExists) {
-		return sha256.Sum256(encoded), err
-	}
-	// The first manifest stands, though the log may have a new name or owner by now.
+	// Until the sweep, an upload to HDFS that was under way could replace ours.
 	m, err := c.to.readManifest(ctx)
-	if err == nil && (m.Cluster != d.Cluster || m.Log != d.Log || !slices.Equal(m.pages, pages)) {
-		err = fmt.Errorf("%v already holds another archive", c.to)
+	if err != nil {
+		return nil, err
 	}
-	return m.hash, err
+	if m.Cluster != d.Cluster || m.Log != d.Log || !slices.Equal(m.pages, pages) {
+		return nil, fmt.Errorf("%v already holds another archive", c.to)
+	}
+	return m.hash[:], nil
 }

@@ -138,6 +138,32 @@ func TestFirstManifestStands(t *testing.T) {
 	l.expectAt(t, at, want)
 }
 
+// overtaken is a store in which a rival's upload lands just before the sweep.
+type overtaken struct {
+	store.Store
+	land func() error
+}
+
+func (o overtaken) Sweep(ctx context.Context, dir string) error {
+	return errors.Join(o.land(), o.Store.Sweep(ctx, dir))
+}
+
+// A rename in HDFS replaces, so there the last of two manifests can win.
+func TestTheHashIsOfTheManifestThatStays(t *testing.T) {
+	l := mixedLog(8, 1000)
+	rival, rivalDir := tempLocation(t)
+	l.copyTo(t, rival)
+	at, dir := tempLocation(t)
+	racing := at.Through(overtaken{at.Store(), func() error {
+		return os.Rename(filepath.Join(rivalDir, "manifest.json"), filepath.Join(dir, "manifest.json"))
+	}})
+	d := l.description()
+	d.UID++
+	hash, err := archive.Copy(t.Context(), racing, d, archive.Progress{}, l.source(0), ignoreProgress)
+	check(t, err)
+	l.expectAt(t, at, hash)
+}
+
 func TestCopyStopsAtEnd(t *testing.T) {
 	whole := mixedLog(9, 100_000)
 	half := &testLog{whole.first, whole.records[7].Position, whole.records[:7]}

@@ -28,7 +28,8 @@ type Store interface {
 
 	// Put creates an object that appears whole or not at all, and returns once
 	// the stored bytes are durable and checked. If the key is taken, the object
-	// there stays, is durable, and the error is ErrExists.
+	// there stays, is durable, and the error is ErrExists. Of Puts that overlap,
+	// more than one may succeed, and which object stays is settled by a Sweep.
 	Put(ctx context.Context, key string, data []byte) error
 
 	// Get opens length > 0 bytes at offset, or as many of them as there are, and
