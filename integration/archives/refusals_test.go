@@ -94,3 +94,15 @@ func TestBadDestinationsAreRefusedAtOnceAndSecretsStaySecret(t *testing.T) {
 		}
 	}
 }
+
+func TestADirectoryWithoutHardLinksIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	root := cluster.ForTest(t, cluster.Config{Nodes: 1}).Nodes[0].Mount // a file system that has none
+	log := store{root: "file://" + root}.start(t, 1).Nodes[0].Path("log")
+	closedLog(t, log, strings.NewReader("text"))
+	cluster.WantError(t, "archiving", cluster.SetAttr(log, "archive", ""), syscall.EACCES)
+	cluster.WantText(t, cluster.Attr(t, log, "error"), "must support hard links")
+	if names, err := os.ReadDir(root); err != nil || len(names) > 0 {
+		t.Errorf("the root holds %v, %v", names, err)
+	}
+}

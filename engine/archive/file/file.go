@@ -41,13 +41,21 @@ func (s Store) Probe(_ context.Context, dir string) error {
 		name := path.Join(dir, store.TempName())
 		err := root.WriteFile(name, nil, fileMode)
 		if err == nil {
-			return translate(root.Remove(name))
+			return translate(errors.Join(probeLink(root, name), root.Remove(name)))
 		}
 		if !errors.Is(err, fs.ErrNotExist) || dir == "." {
 			return translate(err)
 		}
 		dir = path.Dir(dir)
 	}
+}
+
+func probeLink(root *os.Root, name string) error {
+	link := path.Join(path.Dir(name), store.TempName())
+	if err := root.Link(name, link); err != nil {
+		return fmt.Errorf("the file system must support hard links: %w", err)
+	}
+	return root.Remove(link)
 }
 
 // Put implements [store.Store].
