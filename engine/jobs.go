@@ -15,7 +15,7 @@ import (
 
 const (
 	maxJobPause      = 30 * time.Second
-	maxJobErrorBytes = 1024
+	maxJobErrorRunes = 1024
 )
 
 // runJob makes one attempt at an archive or an export, from where the last left off.
@@ -37,7 +37,7 @@ func (e *Engine) runJob(ctx context.Context, g *raftnode.Group, id uint64) {
 	}
 	e.archiveFailures.Add(1)
 	e.config.Logger.Warn("copying a log failed", "log", g.ID(), "to", job.Destination, "error", err)
-	why := fmt.Sprintf("%.*s", maxJobErrorBytes, fmt.Sprintf("copying to %s failed: %v", job.Destination, err))
+	why := fmt.Sprintf("%.*s", maxJobErrorRunes, fmt.Sprintf("copying to %s failed: %v", job.Destination, err))
 	// Only the hard cap can trim under an export, and then it can never finish.
 	if givenUp := errors.Is(err, errcode.Trimmed) && !job.Archive; why != job.Error || givenUp {
 		job.Error, job.GivenUp, job.Manifest = why, givenUp, nil

@@ -41,9 +41,6 @@ func Open(ctx context.Context, at Location, manifestSHA256 []byte, cache *Cache)
 // Description says what the archive holds.
 func (r *Reader) Description() Description { return r.manifest.Description }
 
-// ManifestSHA256 returns the hash that identifies the archive.
-func (r *Reader) ManifestSHA256() []byte { return slices.Clone(r.manifest.hash[:]) }
-
 // Read returns runs from the record sought on: at least that record, at most
 // maxBytes of data otherwise, and often less. It returns none if the seek is at
 // or past the end. The runs stay valid, and their bytes must not be changed.

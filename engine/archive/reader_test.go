@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"testing"
@@ -152,6 +153,30 @@ func TestDamageIsNeverAShortRead(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// A reader that has come this far fetches parts whole, with their heads.
+func TestDamageMetWhileReadingAhead(t *testing.T) {
+	l := mixedLog(15, 36*mib)
+	at, dir := tempLocation(t)
+	hash := l.copyTo(t, at)
+	path := filepath.Join(dir, "0000000003.zst")
+	whole, err := os.ReadFile(path)
+	check(t, err)
+	other, err := os.ReadFile(filepath.Join(dir, "0000000002.zst"))
+	check(t, err)
+	for words, damaged := range map[string][]byte{
+		"cut short at 100 bytes":     whole[:100],
+		"cut short at 3000000 bytes": whole[:3_000_000],
+		"not the part":               other,
+		"wrong checksum":             slices.Concat(whole[:len(whole)-1], []byte{^whole[len(whole)-1]}),
+	} {
+		r := open(t, at, hash)
+		check(t, os.WriteFile(path, damaged, 0o600))
+		expectError(t, l.compare(t.Context(), r), archive.ErrDamaged, "0000000003.zst", words)
+		check(t, os.WriteFile(path, whole, 0o600))
+		check(t, l.compare(t.Context(), r))
 	}
 }
 

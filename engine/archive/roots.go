@@ -81,14 +81,14 @@ func (r *Roots) LocalDirs() (dirs []string) {
 // Resolve finds a URL at or below one of the roots, without I/O. The empty
 // string and "default" name the first root. The URL only chooses among the
 // roots: how to reach the store always comes from the root.
-func (r *Roots) Resolve(url string) (Location, error) {
+func (r *Roots) Resolve(text string) (Location, error) {
 	if len(r.roots) == 0 {
 		return Location{}, fmt.Errorf("%w: this node was started without --archive-root", ErrOutsideRoots)
 	}
-	if url == "" || strings.EqualFold(url, "default") {
+	if text == "" || strings.EqualFold(text, "default") {
 		return Location{root: r.roots[0], dir: "."}, nil
 	}
-	a, err := parseAddress(url)
+	a, err := parseAddress(text)
 	if err != nil {
 		return Location{}, err
 	}
@@ -120,8 +120,8 @@ type Location struct {
 // Locate returns the location that a URL names, taking the options from the URL
 // itself. It is for commands that run as the user who gave the URL. The caller
 // closes the location.
-func Locate(url string) (Location, error) {
-	root, err := newRoot(url)
+func Locate(text string) (Location, error) {
+	root, err := newRoot(text)
 	if err != nil {
 		return Location{}, err
 	}

@@ -63,6 +63,23 @@ func TestS3ServerMustCheckUploads(t *testing.T) {
 	expectEntries(t, at.Store(), ".")
 }
 
+func TestS3OverHTTPS(t *testing.T) {
+	proxy := useMinIO(t).StartTLSProxy()
+	defer proxy.Stop()
+	url := proxy.URL(rand.Text())
+	expectError(t, locate(t, url).Check(t.Context()), nil, "certificate signed by unknown authority")
+
+	authorities := filepath.Join(t.TempDir(), "ca.pem")
+	check(t, os.WriteFile(authorities, proxy.CertificatePEM(), 0o600))
+	t.Setenv("SSL_CERT_FILE", authorities)
+	at, l := locate(t, url), mixedLog(4, 20*mib)
+	check(t, at.Check(t.Context()))
+	l.expectAt(t, at, l.copyTo(t, at))
+
+	proxy.Inject(stores.FlipBit)
+	expectError(t, at.Store().Put(t.Context(), "object", []byte("data")), nil, "BadDigest")
+}
+
 func TestS3Outages(t *testing.T) {
 	proxy, prefix := useProxy(t), rand.Text()
 	patient, impatient := locate(t, proxy.URL(prefix)), locate(t, proxy.URL(prefix)+"&timeout=300ms")
@@ -149,7 +166,7 @@ func TestSequentialReadsFetchAhead(t *testing.T) {
 	bytesBefore, requestsBefore := proxy.FetchedBytes(), proxy.Requests()
 	check(t, l.compare(t.Context(), open(t, at, hash)))
 	fetched, requests := proxy.FetchedBytes()-bytesBefore, proxy.Requests()-requestsBefore
-	if t.Logf("%d bytes in %d requests", fetched, requests); fetched > int64(len(l.bytes())) || requests > 35 {
-		t.Error("want each byte fetched once, and most chunks together with others")
+	if t.Logf("%d bytes in %d requests", fetched, requests); fetched > int64(len(l.bytes())) || requests > 20 {
+		t.Error("want each byte fetched once, and most parts with one request")
 	}
 }

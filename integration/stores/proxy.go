@@ -1,6 +1,7 @@
 package stores
 
 import (
+	"encoding/pem"
 	"io"
 	"log"
 	"net/http"
@@ -35,7 +36,24 @@ type Proxy struct {
 }
 
 // StartProxy starts a proxy that passes every request.
-func (m *MinIO) StartProxy() *Proxy {
+func (m *MinIO) StartProxy() *Proxy { return m.startProxy(httptest.NewServer) }
+
+// StartTLSProxy is StartProxy for HTTPS. Clients must trust [Proxy.CertificatePEM].
+func (m *MinIO) StartTLSProxy() *Proxy {
+	return m.startProxy(func(handler http.Handler) *httptest.Server {
+		server := httptest.NewUnstartedServer(handler)
+		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.StartTLS()
+		return server
+	})
+}
+
+// CertificatePEM returns the self-signed certificate of a proxy that speaks HTTPS.
+func (p *Proxy) CertificatePEM() []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.server.Certificate().Raw})
+}
+
+func (m *MinIO) startProxy(listen func(http.Handler) *httptest.Server) *Proxy {
 	p := &Proxy{stopped: make(chan struct{}), transport: &http.Transport{MaxIdleConnsPerHost: 16, DisableCompression: true}}
 	p.forward = &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -46,7 +64,7 @@ func (m *MinIO) StartProxy() *Proxy {
 		ErrorLog:  log.New(io.Discard, "", 0),
 	}
 	p.Inject(Pass)
-	p.server = httptest.NewServer(http.HandlerFunc(p.serve))
+	p.server = listen(http.HandlerFunc(p.serve))
 	return p
 }
 
