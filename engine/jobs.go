@@ -81,6 +81,9 @@ func (e *Engine) copy(ctx context.Context, log ID, state *logstate.State, job *l
 	source := &cursor{engine: e, log: log, state: state}
 	defer source.rest()
 	read := func(ctx context.Context, record uint64) ([]tlog.Run, error) {
+		if g, _, err := e.replica(log); err == nil {
+			g.Log().Evict(source.hint)
+		}
 		return source.read(ctx, tlog.AtRecord(record))
 	}
 	save := func(p archive.Progress) error {
