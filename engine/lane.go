@@ -125,6 +125,9 @@ func (e *Engine) takeFlight(l *lane, maxBytes int) *flight {
 	for _, w := range writes {
 		f.records += w.records.Count
 	}
+	if len(writes) == 1 && size > quickFlightBytes {
+		size -= len(writes[0].records.Data) // append will make the room, and need not clear it first
+	}
 	f.payload = e.appendHeader(log, writes[0], size)
 	for rest := writes; len(rest) > 0; {
 		f.payload, rest = appendOneRun(f.payload, rest)

@@ -348,7 +348,6 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 			g.takeLead()
 		}
 	}
-	g.sendHeldIfLarge()
 	g.storage.evict()
 	g.finishBarriers()
 	g.announce()

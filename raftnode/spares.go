@@ -15,7 +15,7 @@ const (
 	// A spare's appends wait this long at most, which is also how long a write can wait if another follower stalls.
 	holdTime = 10 * time.Millisecond
 	// Or until they are this large.
-	holdBytes = maxMessageBytes
+	holdBytes = 256 << 10
 )
 
 // spares are the followers that a majority can do without. A leader holds their
@@ -88,7 +88,7 @@ func (g *Group) hold(m *raftpb.Message) bool {
 	return true
 }
 
-// sendHeldIfLarge follows a commit, when large appends are least in the way of the prompt ones.
+// sendHeldIfLarge follows the leader's own write, by when the prompt followers have been sent theirs.
 func (g *Group) sendHeldIfLarge() {
 	if g.heldBytes >= holdBytes {
 		g.sendHeld()

@@ -149,6 +149,7 @@ func (g *Group) written(batch []*raftpb.Message) {
 		g.skipWrite(g.unwritten[0])
 		g.unwritten = g.unwritten[1:]
 	}
+	g.sendHeldIfLarge()
 	g.settleDoubt()
 }
 

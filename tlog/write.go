@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"sync"
 
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
@@ -128,16 +127,6 @@ func (l *Log) publish(hard HardState, entries []Entry, unsaved []byte) error {
 	return nil
 }
 
-var blockPool sync.Pool // of *[]byte
-
-// borrowBlocks returns aligned memory with room for size bytes.
-func borrowBlocks(size int) *[]byte {
-	if blocks, ok := blockPool.Get().(*[]byte); ok && cap(*blocks) >= size {
-		return blocks
-	}
-	return new(disk.Aligned(disk.RoundUp(size + size/4)))
-}
-
 // writeSegment syncs to the live file all that it lacks, and then entries.
 func (l *Log) writeSegment(entries []Entry) error {
 	if len(l.unsaved) == 0 && len(entries) == 0 {
@@ -145,9 +134,9 @@ func (l *Log) writeSegment(entries []Entry) error {
 	}
 	saved := l.end.Byte - int64(len(l.unsaved))
 	start := disk.RoundDown(saved)
-	blocks := borrowBlocks(int(l.end.Byte - start + framesBytes(entries)))
-	defer blockPool.Put(blocks)
-	data := (*blocks)[:saved-start]
+	blocks := disk.Borrow(int(l.end.Byte - start + framesBytes(entries)))
+	defer blocks.Return()
+	data := blocks.Bytes[:saved-start]
 	if copy(data, l.lastBlock) < len(data) {
 		if err := l.readForRewrite(l.liveName(), data, start); err != nil {
 			return err

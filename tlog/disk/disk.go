@@ -2,8 +2,6 @@
 // same storage code runs on a real directory and on one that can lose power.
 package disk
 
-import "unsafe"
-
 // BlockBytes is the alignment of every write: its offset, length and memory.
 const BlockBytes = 4096
 
@@ -55,13 +53,6 @@ type Table interface {
 
 // Row is one change to a table. A nil Value deletes the key.
 type Row struct{ Key, Value []byte }
-
-// Aligned returns zeroed memory that WriteAt accepts.
-func Aligned(size int) []byte {
-	memory := make([]byte, size+BlockBytes)
-	skip := int(-uintptr(unsafe.Pointer(&memory[0])) & (BlockBytes - 1))
-	return memory[skip : skip+size : skip+size]
-}
 
 // RoundUp rounds n up to whole blocks.
 func RoundUp[N int | int64](n N) N { return RoundDown(n + BlockBytes - 1) }
