@@ -403,3 +403,38 @@ func TestUnknownVersionIsRefused(t *testing.T) {
 		t.Errorf("got %v and files %v", err, must(d.Mount().List()))
 	}
 }
+
+// Every move of the leadership is a term, and writers on two nodes can cause two a second.
+func TestALogOfVeryManyTermsOpensAgain(t *testing.T) {
+	const terms = 140_000
+	d, entries := crashable.New(1<<30), []Entry{checkpointAt(Point{}, 1)}
+	for n := uint64(2); n <= terms; n++ {
+		entries = append(entries, Entry{Index: n, Term: n})
+	}
+	store := must(Open(d.Mount(), smallOptions))
+	check(t, store.Create(7, 1).Write(HardState{Term: terms}, entries))
+	check(t, store.Close())
+	store, err := Open(d.Mount(), smallOptions)
+	check(t, err)
+	defer store.Close()
+	if term := store.Log(7).Term(terms); term != terms {
+		t.Errorf("the last entry has term %d", term)
+	}
+}
+
+func TestASegmentOrBatchOfAnUnknownVersionIsRefused(t *testing.T) {
+	const salt = 5
+	le := binary.LittleEndian
+	segment := appendFrames(nil, 7, 0, []Entry{checkpointAt(Point{}, 1)})
+	le.PutUint32(segment[4:], FormatVersion+1)
+	le.PutUint32(segment[28:], checksum(segment[:28]))
+	if err := (&scanner{log: 7, at: Point{Index: 1}, data: segment}).next(nil); !errors.Is(err, ErrVersion) {
+		t.Errorf("a segment gives %v", err)
+	}
+	batch := (&journalBatch{number: 1}).encode(make([]byte, disk.BlockBytes), salt)
+	le.PutUint32(batch[4:], FormatVersion+1)
+	le.PutUint32(batch, checksum(batch[4:batchHeaderBytes])^salt)
+	if _, err := findBatches(batch, salt, 0); !errors.Is(err, ErrVersion) {
+		t.Errorf("a batch gives %v", err)
+	}
+}

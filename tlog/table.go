@@ -3,6 +3,7 @@ package tlog
 import (
 	"encoding/binary"
 	"fmt"
+	"math"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -55,12 +56,15 @@ func newRow(key []byte, value any) disk.Row {
 	return disk.Row{Key: key, Value: binary.LittleEndian.AppendUint32(encoded, checksum(encoded)^checksum(key))}
 }
 
+// A log's terms and a segment's points can outgrow the default limit on an array.
+var rowDecoder, _ = cbor.DecOptions{MaxArrayElements: math.MaxInt32}.DecMode()
+
 func decodeRow(key, row []byte, value any) error {
 	end := len(row) - 4
 	if end < 0 || binary.LittleEndian.Uint32(row[end:]) != checksum(row[:end])^checksum(key) {
 		return fmt.Errorf("row %x of %s: %w", key, disk.TableFile, errChecksum)
 	}
-	if err := cbor.Unmarshal(row[:end], value); err != nil {
+	if err := rowDecoder.Unmarshal(row[:end], value); err != nil {
 		return fmt.Errorf("row %x of %s: %w", key, disk.TableFile, err)
 	}
 	return nil
@@ -99,21 +103,4 @@ func (s *Store) commit(logs []*Log, rows ...disk.Row) error {
 		return s.Err()
 	}
 	return s.durably(func() error { return s.fs.Commit(rows) })
-}
-
-// gate is a mutex that may be held across a sync. Waiting for a channel, unlike
-// waiting for a sync.Mutex, lets a simulation's clock run on.
-type gate chan struct{}
-
-func newGate() gate    { return make(gate, 1) }
-func (g gate) lock()   { g <- struct{}{} }
-func (g gate) unlock() { <-g }
-
-func (g gate) tryLock() bool {
-	select {
-	case g <- struct{}{}:
-		return true
-	default:
-		return false
-	}
 }
