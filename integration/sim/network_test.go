@@ -137,6 +137,7 @@ type conn struct {
 
 	inbox    []packet // by time of arrival
 	partial  []byte   // the start of a frame that is written in pieces
+	unsent   []byte   // what TryWrite found no room for
 	lastSent time.Time
 	deadline time.Time
 	greeted  bool
@@ -170,19 +171,42 @@ func (c *conn) send(data []byte, arrives time.Time) {
 	}
 }
 
-// TryWrite implements raftnode.EagerConn.
+// TryWrite implements raftnode.EagerConn, for a socket that is sometimes full.
 func (c *conn) TryWrite(p []byte) (sent bool, err error) {
-	_, err = c.Write(p)
-	return true, err
+	n := c.owner.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(c.unsent) > 0 {
+		panic("a TryWrite that left bytes unsent was not followed by a Write")
+	}
+	if n.dice.oneIn(20) {
+		fits := n.dice.IntN(len(p))
+		p, c.unsent = p[:fits], slices.Clone(p[fits:])
+	}
+	return len(c.unsent) == 0, c.transmit(p)
 }
 
-// Write takes a hello, and after that whole frames.
+// Write waits for room if TryWrite found none.
 func (c *conn) Write(p []byte) (int, error) {
 	n := c.owner.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if len(c.unsent) > 0 {
+		wait := n.dice.duration(0, pick(n.dice, time.Millisecond, time.Millisecond, 20*time.Millisecond))
+		n.mu.Unlock()
+		time.Sleep(wait)
+		n.mu.Lock()
+	}
+	all := slices.Concat(c.unsent, p)
+	c.unsent = nil
+	return len(p), c.transmit(all)
+}
+
+// transmit takes a hello, and after that frames in any pieces.
+func (c *conn) transmit(p []byte) error {
+	n := c.owner.network
 	if c.closed {
-		return 0, net.ErrClosed
+		return net.ErrClosed
 	}
 	if arrives := time.Now().Add(n.dice.duration(100*time.Microsecond, 2*time.Millisecond)); arrives.After(c.lastSent) {
 		c.lastSent = arrives
@@ -210,7 +234,7 @@ func (c *conn) Write(p []byte) (int, error) {
 		}
 	}
 	c.partial = rest
-	return len(p), nil
+	return nil
 }
 
 func (c *conn) Read(p []byte) (int, error) {

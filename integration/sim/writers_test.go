@@ -63,6 +63,9 @@ func (c *client) write(log engine.ID) {
 		op.followsRotation, op.needsEarlier = true, len(unsynced) > 0
 		last, unsynced = op, append(unsynced, op)
 		when, err := c.onLog(fmt.Sprint("write ", op, " to"), log, func(ctx context.Context, _ *engine.Engine) error {
+			if !c.Pipelined && w.CanStart() && c.dice.oneIn(2) {
+				return startWrite(w, op.records[0])
+			}
 			return w.Write(ctx, engine.Write{Data: op.records[0], Sync: c.Pipelined && !pipelined})
 		})
 		if err != nil || !pipelined {
@@ -71,6 +74,15 @@ func (c *client) write(log engine.ID) {
 		c.pause()
 	}
 	settle(c.onLog("close the writer of", log, func(ctx context.Context, _ *engine.Engine) error { return w.Close(ctx) }))
+}
+
+// startWrite writes as the mount does, where the answer need not wait for the goroutine that was lent.
+func startWrite(w *engine.Writer, record []byte) error {
+	done := make(chan error, 1)
+	if work := w.Start(engine.Write{Data: record}, func(err error) { done <- err }); work != nil {
+		go work()
+	}
+	return <-done
 }
 
 // writeAtEnd writes at offsets, as cp does.
