@@ -1,7 +1,6 @@
 package raftnode
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"go.etcd.io/raft/v3/raftpb"
@@ -36,16 +35,10 @@ func appendMessage(dst []byte, m *raftpb.Message) (_, last []byte) {
 		reject = 1
 	}
 	entries := carried(m)
-	for _, n := range [messageFields]uint64{
-		uint64(m.GetType()), m.GetTo(), m.GetFrom(), m.GetTerm(), m.GetLogTerm(), m.GetIndex(), m.GetCommit(),
-		reject, m.GetRejectHint(), uint64(len(m.Context)), uint64(len(entries)),
-	} {
-		dst = binary.AppendUvarint(dst, n)
-	}
+	dst = tlog.AppendUvarints(dst, uint64(m.GetType()), m.GetTo(), m.GetFrom(), m.GetTerm(), m.GetLogTerm(), m.GetIndex(), m.GetCommit(),
+		reject, m.GetRejectHint(), uint64(len(m.Context)), uint64(len(entries)))
 	for _, e := range entries {
-		for _, n := range [entryFields]uint64{e.GetIndex(), e.GetTerm(), uint64(e.GetType()), uint64(len(e.Data))} {
-			dst = binary.AppendUvarint(dst, n)
-		}
+		dst = tlog.AppendUvarints(dst, e.GetIndex(), e.GetTerm(), uint64(e.GetType()), uint64(len(e.Data)))
 	}
 	last = m.Context
 	for _, e := range entries {
@@ -56,17 +49,6 @@ func appendMessage(dst []byte, m *raftpb.Message) (_, last []byte) {
 
 var errMessage = fmt.Errorf("%w: a Raft message is cut short, or has bytes left over", tlog.ErrMalformed)
 
-func readUvarints(body []byte, fields []uint64) (rest []byte, ok bool) {
-	for i := range fields {
-		value, n := binary.Uvarint(body)
-		if n <= 0 {
-			return nil, false
-		}
-		fields[i], body = value, body[n:]
-	}
-	return body, true
-}
-
 // decodeMessage returns a message that shares body's memory.
 func decodeMessage(body []byte) (*raftpb.Message, error) {
 	// Raft's types point to each field, so the fields are allocated together with them.
@@ -76,7 +58,7 @@ func decodeMessage(body []byte) (*raftpb.Message, error) {
 		kind   raftpb.MessageType
 		reject bool
 	}{}
-	body, ok := readUvarints(body, d.f[:])
+	body, ok := tlog.ReadUvarints(body, d.f[:])
 	if !ok || d.f[0] > 255 || d.f[10] > min(uint64(len(body)/entryFields), maxMessageBytes) {
 		return nil, errMessage
 	}
@@ -88,7 +70,7 @@ func decodeMessage(body []byte) (*raftpb.Message, error) {
 		f [entryFields]uint64
 	}, d.f[10])
 	for i := 0; ok && i < len(entries); i++ {
-		body, ok = readUvarints(body, entries[i].f[:])
+		body, ok = tlog.ReadUvarints(body, entries[i].f[:])
 	}
 	take := func(size uint64) (data []byte) {
 		if ok = ok && size <= uint64(len(body)); ok && size > 0 {

@@ -16,5 +16,6 @@
 //
 // Locks are taken in this order: Log.writing, Store.committing, the owner's
 // lock (through Log.SetSnapshotter), Log.mu, Store.mu. The first two are held
-// across syncs. docs/disk-format.md draws the bytes.
+// across syncs. Log.Queue only tries for Log.writing, so the owner may call it
+// under its own lock. docs/disk-format.md draws the bytes.
 package tlog

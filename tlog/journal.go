@@ -103,7 +103,7 @@ func (j *journal) add(record *journalRecord, done func(batch uint64, err error))
 	return nil
 }
 
-// await writes the open batch, unless another goroutine is going to, and returns what done is told.
+// await has a record added, writes the open batch unless another goroutine is going to, and returns what done is told.
 func (j *journal) await(add func(done func(error)) error) error {
 	result := make(chan error, 1)
 	if err := add(func(err error) { result <- err }); err != nil {

@@ -59,10 +59,6 @@ func (r *journalRecord) append(dst []byte) []byte {
 	if r.removed {
 		removed = 1
 	}
-	for _, n := range [journalRecordFields]uint64{
-		uint64(r.log), removed, r.replica, r.hard.Term, r.hard.Vote, r.hard.Commit, r.segment, uint64(r.byte), uint64(len(r.frames)),
-	} {
-		dst = binary.AppendUvarint(dst, n)
-	}
+	dst = AppendUvarints(dst, uint64(r.log), removed, r.replica, r.hard.Term, r.hard.Vote, r.hard.Commit, r.segment, uint64(r.byte), uint64(len(r.frames)))
 	return append(dst, r.frames...)
 }

@@ -56,14 +56,7 @@ func findBatches(file []byte, salt, flushed uint64) ([]foundBatch, error) {
 func decodeJournalRecords(body []byte) (records []journalRecord, ok bool) {
 	for len(body) > 0 {
 		var f [journalRecordFields]uint64
-		for i := range f {
-			value, n := binary.Uvarint(body)
-			if n <= 0 {
-				return nil, false
-			}
-			f[i], body = value, body[n:]
-		}
-		if f[7] > math.MaxInt64 || f[8] > uint64(len(body)) {
+		if body, ok = ReadUvarints(body, f[:]); !ok || f[7] > math.MaxInt64 || f[8] > uint64(len(body)) {
 			return nil, false
 		}
 		hard := HardState{Term: f[3], Vote: f[4], Commit: f[5]}

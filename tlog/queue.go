@@ -6,7 +6,8 @@ import "slices"
 // the usual write: a few bytes that carry on the live segment. If it reports false, nothing has happened.
 //
 // The write reaches the disk once the caller has called Store.Sync or Store.ClaimSync, so that it can queue
-// others first. done is called with no lock held, and holds up the writes of all logs while it runs.
+// others first. done runs on whichever goroutine wrote the batch, which may be in a Write or Remove of
+// any log. It holds up all small writes, and may call Queue but nothing that waits for a write.
 func (l *Log) Queue(hard HardState, entries []Entry, done func(error)) bool {
 	size := framesBytes(entries)
 	if len(entries) == 0 || !l.store.journal.suits(size) || !l.writing.tryLock() {

@@ -113,9 +113,7 @@ func AppendRun(dst []byte, r *Run) []byte {
 // sizes and data, for callers that gather those from several places.
 func AppendRunHeader(dst []byte, r *Run, sizesBytes, dataBytes int) []byte {
 	dst = binary.LittleEndian.AppendUint64(dst, uint64(r.Time))
-	for _, n := range [...]uint64{uint64(r.UID), r.Count, uint64(len(r.Node)), uint64(sizesBytes), uint64(dataBytes)} {
-		dst = binary.AppendUvarint(dst, n)
-	}
+	dst = AppendUvarints(dst, uint64(r.UID), r.Count, uint64(len(r.Node)), uint64(sizesBytes), uint64(dataBytes))
 	return append(dst, r.Node...)
 }
 
@@ -126,13 +124,9 @@ func (r *Run) Decode(encoded []byte) (rest []byte, err error) {
 		return nil, ErrMalformed
 	}
 	var fields [5]uint64
-	rest = encoded[8:]
-	for i := range fields {
-		value, n := binary.Uvarint(rest)
-		if n <= 0 || value > math.MaxUint32 {
-			return nil, ErrMalformed
-		}
-		fields[i], rest = value, rest[n:]
+	rest, ok := ReadUvarints(encoded[8:], fields[:])
+	if !ok || max(fields[0], fields[1], fields[2], fields[3], fields[4]) > math.MaxUint32 {
+		return nil, ErrMalformed
 	}
 	nodeEnd := fields[2]
 	sizesEnd := nodeEnd + fields[3]

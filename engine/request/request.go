@@ -28,8 +28,9 @@ type Header struct {
 const ClientBit = 1 << 63
 
 const (
-	flagsAt     = 8
-	headerStart = flagsAt + 1
+	flagsAt      = 8
+	headerStart  = flagsAt + 1
+	headerFields = 6
 )
 
 // Request is a decoded payload. Its slices share the payload's memory.
@@ -42,15 +43,12 @@ type Request struct {
 
 // Payload encodes a header and an operation, with room for runs to be appended.
 func Payload(h *Header, op []byte, runsBytes int) []byte {
-	var memory [headerStart + 6*binary.MaxVarintLen64]byte
+	var memory [headerStart + headerFields*binary.MaxVarintLen64]byte
 	binary.LittleEndian.PutUint64(memory[:], uint64(h.Time))
 	if h.Retry {
 		memory[flagsAt] = 1
 	}
-	command := memory[:headerStart]
-	for _, n := range [...]uint64{uint64(h.Group), h.Producer, h.Epoch, h.Sequence, h.After, h.Since} {
-		command = binary.AppendUvarint(command, n)
-	}
+	command := tlog.AppendUvarints(memory[:headerStart], uint64(h.Group), h.Producer, h.Epoch, h.Sequence, h.After, h.Since)
 	return tlog.NewPayload(append(command, op...), runsBytes)
 }
 
@@ -62,14 +60,13 @@ func Parse(payload []byte) (r Request, err error) {
 	if len(r.command) < headerStart || r.command[flagsAt] > 1 {
 		return r, tlog.ErrMalformed
 	}
-	r.Time, r.Retry, r.Op = int64(binary.LittleEndian.Uint64(r.command)), r.command[flagsAt] == 1, r.command[headerStart:]
-	for _, field := range [...]*uint64{(*uint64)(&r.Group), &r.Producer, &r.Epoch, &r.Sequence, &r.After, &r.Since} {
-		value, n := binary.Uvarint(r.Op)
-		if n <= 0 {
-			return r, tlog.ErrMalformed
-		}
-		*field, r.Op = value, r.Op[n:]
+	var f [headerFields]uint64
+	op, ok := tlog.ReadUvarints(r.command[headerStart:], f[:])
+	if !ok {
+		return r, tlog.ErrMalformed
 	}
+	r.Time, r.Retry, r.Op = int64(binary.LittleEndian.Uint64(r.command)), r.command[flagsAt] == 1, op
+	r.Group, r.Producer, r.Epoch, r.Sequence, r.After, r.Since = tlog.ID(f[0]), f[1], f[2], f[3], f[4], f[5]
 	return r, nil
 }
 

@@ -1,0 +1,23 @@
+package tlog
+
+import "encoding/binary"
+
+// AppendUvarints appends a row of numbers.
+func AppendUvarints(dst []byte, fields ...uint64) []byte {
+	for _, field := range fields {
+		dst = binary.AppendUvarint(dst, field)
+	}
+	return dst
+}
+
+// ReadUvarints fills fields from the front of data, and reports whether all were there.
+func ReadUvarints(data []byte, fields []uint64) (rest []byte, ok bool) {
+	for i := range fields {
+		value, n := binary.Uvarint(data)
+		if n <= 0 {
+			return nil, false
+		}
+		fields[i], data = value, data[n:]
+	}
+	return data, true
+}
