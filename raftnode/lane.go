@@ -28,6 +28,7 @@ type EagerConn interface {
 type lane struct {
 	link              *link
 	conn              net.Conn
+	eager             EagerConn   // conn, if it is one
 	heard             atomic.Bool // since the last look
 	quiet             int         // looks in a row that found nothing
 	answeredSinceRead bool        // the reader's own
@@ -54,6 +55,7 @@ type dueLanes struct {
 
 func (l *lane) open(link *link, conn net.Conn) {
 	l.link, l.conn, l.wake = link, conn, make(chan struct{}, 1)
+	l.eager, _ = conn.(EagerConn)
 	l.later = time.AfterFunc(gatherTime, l.flush)
 }
 
@@ -106,7 +108,8 @@ func (l *lane) send(f frame) bool {
 
 // sendLater leaves a frame to the lane's goroutine, so that others can join it while that wakes.
 func (l *lane) sendLater(f frame) {
-	if l.enqueue(f); l.claim() > 0 {
+	l.enqueue(f)
+	if claimed, _ := l.claim(0); claimed {
 		l.wake <- struct{}{}
 	}
 }
@@ -134,21 +137,26 @@ func (h *Host) flushLanes() {
 	}
 }
 
-// claim makes the caller the one who writes, and returns how much there is, unless that is nothing or another is writing.
-func (l *lane) claim() (bytes int) {
+// claim makes the caller the one who writes, unless there is nothing to write or another
+// is writing. If no more than takeBytes are queued, it also moves them to frames.
+func (l *lane) claim(takeBytes int) (claimed, taken bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.writing {
-		return 0
+	if l.writing || len(l.queue) == 0 {
+		return false, false
 	}
-	l.writing = len(l.queue) > 0
-	return l.queueBytes
+	l.writing = true
+	return true, l.queueBytes <= takeBytes && l.takeLocked()
 }
 
 // take moves the queue to frames. If there is nothing, it gives up the claim.
 func (l *lane) take() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.takeLocked()
+}
+
+func (l *lane) takeLocked() bool {
 	l.frames, l.queue, l.queueBytes = l.queue, l.frames[:0], 0
 	if l.hasAppends {
 		l.hasAppends = false
@@ -160,25 +168,27 @@ func (l *lane) take() bool {
 
 // flush starts the queue on its way without waiting.
 func (l *lane) flush() {
-	eager, ok := l.conn.(EagerConn)
-	switch bytes := l.claim(); {
-	case bytes == 0:
-		return
-	case ok && bytes <= eagerBytes && l.take():
-		sent := true
-		err := l.writeFrames(func(p []byte) (err error) {
-			sent, err = eager.TryWrite(p)
-			return err
-		})
-		if err != nil {
-			go l.link.close(err)
-			return
-		}
-		if sent && !l.release() {
-			return
-		}
+	var takeBytes int
+	if l.eager != nil {
+		takeBytes = eagerBytes
 	}
-	l.wake <- struct{}{}
+	if claimed, taken := l.claim(takeBytes); claimed && (!taken || l.writeEagerly()) {
+		l.wake <- struct{}{}
+	}
+}
+
+// writeEagerly reports whether it leaves something, and the claim, to the lane's goroutine.
+func (l *lane) writeEagerly() (more bool) {
+	var sent bool
+	err := l.writeFrames(func(p []byte) (err error) {
+		sent, err = l.eager.TryWrite(p)
+		return err
+	})
+	if err != nil {
+		go l.link.close(err)
+		return false
+	}
+	return !sent || l.release()
 }
 
 // release gives up the claim, unless more has been queued.
@@ -195,7 +205,6 @@ func (l *lane) writeAll() error {
 		_, err := l.conn.Write(p)
 		return err
 	}
-	_, eager := l.conn.(EagerConn)
 	for {
 		select {
 		case <-l.wake:
@@ -203,8 +212,8 @@ func (l *lane) writeAll() error {
 			return nil
 		}
 		var err error
-		if eager {
-			err = write(nil)
+		if l.eager != nil {
+			err = write(nil) // what TryWrite has left
 		}
 		for err == nil && l.take() {
 			err = l.writeFrames(write)
