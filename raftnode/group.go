@@ -1,11 +1,6 @@
 package raftnode
 
 import (
-	"errors"
-	"fmt"
-	"math/rand/v2"
-	"runtime"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -105,65 +100,6 @@ func (g *Group) announce() {
 	}
 }
 
-func (g *Group) load(genesis *Genesis) {
-	defer g.host.dispatch()
-	defer close(g.loaded)
-	g.machine = g.host.Owner.NewMachine(g.ID())
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	defer g.contain()
-	g.storage.group, g.hard, g.readSerial = g, g.log.HardState(), rand.Uint64()
-	if start, end := g.log.Bounds(); end.Index > 0 {
-		g.last = end.Index - 1
-		g.hard.Commit = max(g.hard.Commit, start.Index)
-		g.restoreLatest()
-		g.hard.Commit = max(g.hard.Commit, g.applied)
-	}
-	var err error
-	g.raft, err = raft.NewRawNode(&raft.Config{
-		ID: uint64(g.self()), ElectionTick: electionTicks, HeartbeatTick: heartbeatTicks,
-		Storage: &g.storage, Applied: g.applied, AsyncStorageWrites: true,
-		MaxSizePerMsg: maxMessageBytes, MaxInflightMsgs: 256, MaxInflightBytes: maxInflightBytes,
-		CheckQuorum: true, PreVote: true, DisableProposalForwarding: true, StepDownOnRemoval: true,
-		Logger: raftLogger{},
-	})
-	must(err)
-	g.log.SetSnapshotter(g.snapshotForFlush)
-	if genesis != nil && g.last == 0 {
-		g.found(genesis)
-	}
-	if len(g.members.Voters) == 1 && g.applied < g.last {
-		g.needLeader() // no other node will come to say that the rest is committed
-	}
-	g.advance()
-}
-
-// must stops the group on an error that leaves its state unknown.
-func must(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-// contain turns a panic into the end of this one group. Raft panics on any storage error.
-func (g *Group) contain() {
-	cause := recover()
-	if cause == nil {
-		return
-	}
-	err, _ := cause.(error)
-	if _, bug := cause.(runtime.Error); bug || err == nil {
-		err = fmt.Errorf("%v\n%s", cause, debug.Stack())
-	}
-	if g.host.Store.Err() == nil && !errors.Is(err, tlog.ErrClosed) {
-		g.host.Logger.Error("a replica stopped and will be loaded again", "log", g.ID(), "error", err)
-	}
-	g.host.RepairSoon(g.log, err)
-	g.host.noteFault(g.ID())
-	g.stopLocked(fmt.Errorf("%w: %w", ErrNoReplica, err))
-	g.forgetWhenWritten(faultPause)
-}
-
 // run handles one event, and all that Raft has to do as a result.
 func (g *Group) run(event func()) (ran bool) {
 	defer g.host.dispatch()
@@ -183,6 +119,16 @@ func (g *Group) step(event func()) (ran bool) {
 	event()
 	g.advance()
 	return ran
+}
+
+// unlock gives the answers that were reached under the lock.
+func (g *Group) unlock() {
+	answers := g.answers
+	g.answers = nil
+	g.mu.Unlock()
+	for _, a := range answers {
+		a.done(a.result, a.err)
+	}
 }
 
 func (g *Group) advance() {
@@ -248,79 +194,6 @@ func (g *Group) leaderChanged() {
 	g.announce()
 }
 
-// route delivers the messages that waited for a write or an apply.
-func (g *Group) route(messages []*raftpb.Message) {
-	for _, m := range messages {
-		if m.GetTo() == uint64(g.self()) {
-			_ = g.raft.Step(m) // fails only if this replica has been removed meanwhile
-		} else {
-			g.send(m)
-		}
-	}
-}
-
-func (g *Group) send(m *raftpb.Message) {
-	to := ReplicaID(m.GetTo()).Node()
-	switch kind := m.GetType(); {
-	case kind == raftpb.MsgSnap:
-		// If the snapshot is lost, the probe that follows finds out.
-		defer g.raft.ReportSnapshot(m.GetTo(), raft.SnapshotFinish)
-	case kind == raftpb.MsgPreVote: // see learnCommit
-		m.Commit, m.RejectHint = new(g.hard.Commit), new(g.log.Term(g.hard.Commit))
-	case kind != raftpb.MsgApp || g.ID() == SystemGroup:
-	case len(m.Entries) == 0 && g.quietCommit:
-		return // the next append or heartbeat carries the commit index, which halves the messages
-	case g.host.Full(to) && hasRecords(m.Entries) && g.host.MajorityHasRoom(g.members.Voters):
-		return
-	case g.hold(m):
-		return
-	}
-	g.host.sendRaft(to, g.ID(), m)
-}
-
-func hasRecords(entries []*raftpb.Entry) bool {
-	for _, e := range entries {
-		if _, runs, _ := tlog.SplitPayload(e.Data); len(runs) > 0 && e.GetType() == raftpb.EntryNormal {
-			return true
-		}
-	}
-	return false
-}
-
-// receive steps a message from another replica.
-func (g *Group) receive(m *raftpb.Message) {
-	g.step(func() {
-		if m.GetTo() != uint64(g.self()) {
-			return
-		}
-		switch m.GetType() {
-		case raftpb.MsgPreVote, raftpb.MsgVote:
-			if !g.hearCandidate(m) {
-				return
-			}
-		case raftpb.MsgTimeoutNow:
-			if !g.mayLead() {
-				return
-			}
-		case raftpb.MsgHeartbeat:
-			if m.GetCommit() > g.last && m.GetTerm() >= g.hard.Term {
-				g.lostEntries(m.GetTerm())
-				return
-			}
-		case raftpb.MsgReadIndex:
-			if !g.ready && len(g.members.Voters) == 1 {
-				return // Raft would answer from a commit index that may be from before a restart
-			}
-		case raftpb.MsgSnap:
-			g.admitSelf(m)
-		case raftpb.MsgAppResp:
-			g.quietCommit = !m.GetReject()
-		default:
-		}
-		_ = g.raft.Step(m) // fails only for a replica that is not a member
-	})
-}
-
 func (g *Group) apply(entries []*raftpb.Entry) {
 	for _, e := range entries {
 		var result any
@@ -351,38 +224,4 @@ func (g *Group) apply(entries []*raftpb.Entry) {
 	g.storage.evict()
 	g.finishBarriers()
 	g.announce()
-}
-
-func (g *Group) stop(cause error) {
-	g.mu.Lock()
-	defer g.unlock()
-	g.stopLocked(cause)
-	g.unloading = false
-}
-
-func (g *Group) stopLocked(cause error) {
-	if !g.failure.CompareAndSwap(nil, &cause) {
-		return
-	}
-	g.ready = false
-	g.lead.Store(0)
-	g.failProposed()
-	g.failQueued(cause)
-	g.failBarriers(cause)
-	g.host.forgetUnwritten(g.unwritten)
-	g.unwritten = nil
-	g.host.setAwake(g, false)
-	g.announce()
-}
-
-func (g *Group) unloadIfIdle() {
-	<-g.loaded
-	g.mu.Lock()
-	defer g.unlock()
-	if g.Err() != nil || g.ticking || g.writing || g.ID() == SystemGroup || time.Since(g.lastUsed) < unloadAfter {
-		return
-	}
-	g.stopLocked(ErrNoReplica)
-	g.log.SetSnapshotter(nil)
-	g.host.forget(g)
 }

@@ -2,8 +2,6 @@ package raftnode
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -163,7 +161,10 @@ func (h *Host) Remove(id tlog.ID) error {
 	if g == nil {
 		return log.Remove()
 	}
-	g.loading.Do(func() { close(g.loaded) })
+	g.loading.Do(func() {
+		g.stop(ErrNoReplica) // before anyone can step it, as it has no Raft
+		close(g.loaded)
+	})
 	g.stop(ErrNoReplica)
 	if err := log.Remove(); err != nil {
 		return err
@@ -297,19 +298,3 @@ func (h *Host) Leave(ctx context.Context) {
 		}
 	}
 }
-
-// raftLogger passes on only what Raft cannot survive, as a panic that stops the one group.
-type raftLogger struct{}
-
-func (raftLogger) Debug(...any)                   {}
-func (raftLogger) Debugf(string, ...any)          {}
-func (raftLogger) Info(...any)                    {}
-func (raftLogger) Infof(string, ...any)           {}
-func (raftLogger) Warning(...any)                 {}
-func (raftLogger) Warningf(string, ...any)        {}
-func (raftLogger) Error(...any)                   {}
-func (raftLogger) Errorf(string, ...any)          {}
-func (l raftLogger) Fatal(v ...any)               { l.Panic(v...) }
-func (l raftLogger) Fatalf(f string, v ...any)    { l.Panicf(f, v...) }
-func (raftLogger) Panic(v ...any)                 { panic(errors.New(fmt.Sprint(v...))) }
-func (raftLogger) Panicf(format string, v ...any) { panic(fmt.Errorf(format, v...)) }

@@ -140,14 +140,3 @@ func (g *Group) caughtUp(replica ReplicaID) (caughtUp bool) {
 	g.reconciledAt = g.applied
 	return caughtUp && g.host.Live(replica.Node())
 }
-
-// majority reports whether most of the voters are on nodes that pass a test.
-func majority(voters []ReplicaID, passes func(NodeID) bool) bool {
-	count := 0
-	for _, voter := range voters {
-		if passes(voter.Node()) {
-			count++
-		}
-	}
-	return count > len(voters)/2
-}

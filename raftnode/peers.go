@@ -70,6 +70,17 @@ func (h *Host) MajorityHasRoom(voters []ReplicaID) bool {
 // MajorityLive reports whether this node can reach most of these voters.
 func (h *Host) MajorityLive(voters []ReplicaID) bool { return majority(voters, h.Live) }
 
+// majority reports whether most of the voters are on nodes that pass a test.
+func majority(voters []ReplicaID, passes func(NodeID) bool) bool {
+	count := 0
+	for _, voter := range voters {
+		if passes(voter.Node()) {
+			count++
+		}
+	}
+	return count > len(voters)/2
+}
+
 // LivePeers returns the other nodes that have a link to this one.
 func (h *Host) LivePeers() (nodes []NodeID) {
 	for _, l := range h.links() {

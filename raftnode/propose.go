@@ -97,16 +97,6 @@ func (g *Group) answer(done func(any, error), result any, err error) {
 	g.answers = append(g.answers, answer{done, result, err})
 }
 
-// unlock gives the answers that were reached under the lock.
-func (g *Group) unlock() {
-	answers := g.answers
-	g.answers = nil
-	g.mu.Unlock()
-	for _, a := range answers {
-		a.done(a.result, a.err)
-	}
-}
-
 func (g *Group) takeLead() {
 	_, live := g.log.Segments()
 	g.ready, g.segmentBytes, g.configIndex, g.reconciledAt = true, live.End.Byte, 0, g.applied
@@ -140,12 +130,12 @@ func (g *Group) propose() bool {
 			add(tlog.CheckpointPayload(end.Position(), end.Time, g.currentCheckpoint()), func(any, error) {})
 			g.segmentBytes = 0
 		}
-		g.queued[0], g.queued = Proposal{}, g.queued[1:]
 		var payload []byte
 		var answer any
 		if p.Payload != nil {
 			payload, answer = g.machine.Decide(p.Payload, g.members.Voters)
 		}
+		g.queued[0], g.queued = Proposal{}, g.queued[1:] // only now, so that it is answered if Decide panics
 		if payload == nil {
 			g.answerWhenCertain(p, answer, g.last+uint64(len(entries)))
 			continue

@@ -16,7 +16,7 @@ type writer struct {
 	unwritten  []*raftpb.Message
 	writing    bool
 	writeTicks int // how long the current write has taken
-	// lentTo, during one event, takes the write that would otherwise get a goroutine.
+	// lentTo, during one event, takes the write that the store cannot queue, which would otherwise get a goroutine.
 	lentTo    *[]*raftpb.Message
 	unloading bool // the group failed, and is forgotten when its write ends
 }
@@ -151,18 +151,4 @@ func (g *Group) written(batch []*raftpb.Message) {
 	}
 	g.sendHeldIfLarge()
 	g.settleDoubt()
-}
-
-// forgetWhenWritten lets a failed group be loaded again, but not beside a write of its own.
-func (g *Group) forgetWhenWritten(pause time.Duration) {
-	if g.unloading = true; g.writing {
-		return
-	}
-	time.AfterFunc(pause, func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.unloading && !g.writing {
-			g.host.forget(g)
-		}
-	})
 }
