@@ -178,6 +178,10 @@ func (g *Group) tick() {
 		g.failQueued(NotLeaderError{})
 		g.failBarriers(NotLeaderError{})
 	}
+	// Those who said no may have noticed the leader's silence since. Asking again is harmless, and sooner than Raft's timer.
+	if g.role == raft.StatePreCandidate && g.stalledTicks%heartbeatTicks == 1 && g.mayLead() {
+		must(g.raft.Campaign())
+	}
 	g.tickBarriers()
 	if g.requestsPending() {
 		g.needLeader()

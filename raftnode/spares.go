@@ -67,7 +67,8 @@ func (g *Group) hold(m *raftpb.Message) bool {
 	if !slices.Contains(g.spare, ReplicaID(m.GetTo())) {
 		return false
 	}
-	if len(m.Entries) == 0 { // a probe, which would be rejected if it overtook them
+	// A probe does not wait, nor a follower that is catching up. Either would be rejected if it overtook what is held.
+	if len(m.Entries) == 0 || m.GetIndex() < g.applied {
 		g.sendHeld()
 		return false
 	}

@@ -25,16 +25,18 @@ type chore struct {
 	want   func(size int) string
 	// onlyTlogfs marks a chore that a plain directory cannot do.
 	onlyTlogfs bool
+	// clustered marks one that is also timed on three nodes, as it is all round trips.
+	clustered bool
 }
 
 func everydayRows() []row {
 	last := func(size int) string { return line(size - 1) }
 	var rows []row
 	for _, c := range []chore{{
-		id: "echo", title: "`echo >>` in a loop (the plain file is not synced)", size: 100, unit: "lines",
+		id: "echo", title: "`echo >>` in a loop (the plain file is not synced)", size: 100, unit: "lines", clustered: true,
 		script: `for i in $(seq "$2"); do echo "$i" >>"$1"; done; wc -l <"$1"`, want: strconv.Itoa,
 	}, {
-		id: "ls", title: "`ls -l`", size: 1000, unit: "logs", setUp: createEmptyFiles,
+		id: "ls", title: "`ls -l`", size: 1000, unit: "logs", setUp: createEmptyFiles, clustered: true,
 		script: `ls -l "$1" | grep -c '^-'`, want: strconv.Itoa,
 	}, {
 		id: "tail", title: "`tail -n 1000`", size: 1_000_000, unit: "lines", setUp: appendLines,
@@ -77,6 +79,12 @@ func (c chore) row() row {
 	r.contenders = []contender{onCluster(1, func(s *stage, one *cluster.Cluster) (turn, error) {
 		return z.turn(s, c.in(s, one.Nodes[0].Mount))
 	})}
+	if c.clustered {
+		r.title = "1 and 3 nodes, " + c.title
+		three := onCluster(3, func(s *stage, three *cluster.Cluster) (turn, error) { return z.turn(s, c.in(s, three.Nodes[1].Mount)) })
+		three.name = "tlogfs-cluster"
+		r.contenders = append(r.contenders, three)
+	}
 	if !c.onlyTlogfs {
 		r.contenders = append(r.contenders, contender{"file", func(s *stage) (turn, error) { return z.turn(s, c.in(s, s.group.Dir)) }})
 	}
