@@ -46,6 +46,7 @@ type loop struct {
 	spare    chan []byte
 	queued   queuedWrites
 	lingerer lingerer
+	solo     solo
 }
 
 func newLoop(f *fileSystem, fd int, options *fuse.MountOptions) *loop {
@@ -88,7 +89,7 @@ func (l *loop) giveBack(buffer []byte) {
 	}
 }
 
-// read handles each request on the thread that read it, having made sure that another is reading.
+// read handles each request on the thread that read it, having made sure that another is reading, or soon will be.
 func (l *loop) read() {
 	buffer := l.borrow()
 	defer func() { l.giveBack(buffer) }()
@@ -103,11 +104,14 @@ func (l *loop) read() {
 		}
 		l.lingerer.arrived()
 		request := buffer[:n]
+		alone := l.solo.note(header(request).Pid)
 		work, handled := l.shortcut(request)
 		if handled && work == nil {
 			continue
 		}
-		if l.idle.Add(-1) == 0 {
+		if unread := l.idle.Add(-1) == 0; unread && alone {
+			l.standBy()
+		} else if unread {
 			l.addReader()
 		}
 		if handled {
@@ -119,7 +123,7 @@ func (l *loop) read() {
 		} else {
 			l.dispatch(request, nil)
 		}
-		if l.idle.Add(1) > maxIdleReaders {
+		if idle := l.idle.Add(1); idle > maxIdleReaders || idle > 1 && alone {
 			l.idle.Add(-1)
 			return
 		}
