@@ -196,11 +196,10 @@ func (c checker) linearizable(what string, model porcupine.Model, ops []porcupin
 		return
 	}
 	var listing strings.Builder
-	if *showTrace {
-		slices.SortFunc(ops, func(a, b porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) })
-		for _, op := range ops {
-			fmt.Fprintf(&listing, "\n\t[%d,%d] %T%+v", op.Call, op.Return, op.Input, op.Input)
-		}
+	// Always listed, as a failure may not come again.
+	slices.SortFunc(ops, func(a, b porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) })
+	for _, op := range ops {
+		fmt.Fprintf(&listing, "\n\t[%d,%d] %T%+v", op.Call, op.Return, op.Input, op.Input)
 	}
 	if result == porcupine.Unknown {
 		c.fail("undecided: the history of %s took too long to check%s", what, &listing)
