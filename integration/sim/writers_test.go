@@ -62,7 +62,7 @@ func (c *client) write(log engine.ID) {
 		op := c.newAppend(log, 1, last)
 		op.followsRotation, op.needsEarlier = true, len(unsynced) > 0
 		last, unsynced = op, append(unsynced, op)
-		when, err := c.onLog(fmt.Sprint("write ", op, " to"), log, func(ctx context.Context, _ *engine.Engine) error {
+		when, err := c.onLineage(fmt.Sprint("write ", op, " to"), log, func(ctx context.Context) error {
 			if !c.Pipelined && w.CanStart() && c.dice.oneIn(2) {
 				return startWrite(w, op.records[0])
 			}
@@ -73,7 +73,18 @@ func (c *client) write(log engine.ID) {
 		}
 		c.pause()
 	}
-	settle(c.onLog("close the writer of", log, func(ctx context.Context, _ *engine.Engine) error { return w.Close(ctx) }))
+	settle(c.onLineage("close the writer of", log, w.Close))
+}
+
+// onLineage is onLog for a handle that follows rotations. What it finds deleted may be a successor, and the log itself only closed.
+func (c *client) onLineage(what string, log engine.ID, call func(context.Context) error) (span, error) {
+	return c.onLog(what, log, func(ctx context.Context, _ *engine.Engine) error {
+		err := call(ctx)
+		if errors.Is(err, errcode.Deleted) {
+			return errcode.Closed.New("%v", err)
+		}
+		return err
+	})
 }
 
 // startWrite writes as the mount does, where the answer need not wait for the goroutine that was lent.
