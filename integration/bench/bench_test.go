@@ -64,6 +64,13 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestARatioSpreadsOverTheRoundsThatWereTakenTogether(t *testing.T) {
+	measured := rowResults{"tlogfs": resultOf(tailLatency, 1, 4, 2), "nats": resultOf(tailLatency, 3, 6, 5)}
+	if got, want := beats("tlogfs", "nats", tailLatency, 2).judge(measured).ratioText(), "2.50× (1.50–3.00)"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestResultsAccumulateIntoThePage(t *testing.T) {
 	dir := t.TempDir()
 	path, page := filepath.Join(dir, "results.json"), filepath.Join(dir, "page.md")

@@ -12,14 +12,17 @@ import (
 
 var plainFile = entrant{"file", func(s *stage) (system, error) {
 	s.describe("file", "a file on the same disk; `write` then `fdatasync`, with `O_APPEND` and a descriptor and thread for each writer")
-	return directory(s.group.Dir), nil
+	return directory{path: s.group.Dir, sync: true}, nil
 }}
 
 // A directory keeps logs as plain files.
-type directory string
+type directory struct {
+	path string
+	sync bool
+}
 
 func (d directory) create(name string) (log, error) {
-	f := file{path: filepath.Join(string(d), name), sync: true}
+	f := file{path: filepath.Join(d.path, name), sync: d.sync}
 	return f, f.create()
 }
 

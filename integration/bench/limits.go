@@ -18,7 +18,15 @@ var (
 	}}
 	directLimit = contender{"limit-direct", func(s *stage) (turn, error) {
 		s.describe("limit-direct", "512 KiB `O_DIRECT` writes that extend one file, each with `fdatasync`")
-		return func() (sample, error) { return writeDirect(s, largeRecord, 0) }, nil
+		return func() (sample, error) {
+			got, err := writeDirect(s, largeRecord, 0)
+			delete(got.Values, recordRate) // its writes are no row's records
+			return got, err
+		}, nil
+	}}
+	cacheLimit = entrant{"limit-cache", func(s *stage) (system, error) {
+		s.describe("limit-cache", "`cat` of a plain file that is in the page cache")
+		return directory{path: s.group.Dir}, nil
 	}}
 )
 

@@ -93,4 +93,3 @@ func readingRemotely(s *stage, c *cluster.Cluster, records int) (timedWork, erro
 		return timed(func() error { return drain(s, remote, largeRecord, records) })
 	}, oneLarge.check([]log{remote}, []int{records})
 }
-

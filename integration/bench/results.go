@@ -96,6 +96,8 @@ type verdict struct {
 	measured, met bool
 	// value is how many times as good as the peer, or else the figure itself.
 	value float64
+	// lowest and highest are that ratio in the worst and the best round, if the two took turns.
+	lowest, highest float64
 	// apart marks a ratio between contenders that did not take turns.
 	apart bool
 }
@@ -112,9 +114,14 @@ func (t target) judge(measured rowResults) verdict {
 	if !ok {
 		return verdict{}
 	}
-	ratio := theirs.median / ours.median
-	if t.metric.higherIsBetter() {
-		ratio = ours.median / theirs.median
+	subject, peer := measured[t.subject], measured[t.peer]
+	v := verdict{measured: true, value: t.metric.ratio(ours.median, theirs.median), apart: !subject.Run.Equal(peer.Run)}
+	if v.met = v.value >= t.factor; !v.apart && len(subject.Samples) == len(peer.Samples) {
+		var ratios []float64
+		for round, s := range subject.Samples {
+			ratios = append(ratios, t.metric.ratio(s.Values[t.metric], peer.Samples[round].Values[t.metric]))
+		}
+		v.lowest, v.highest = slices.Min(ratios), slices.Max(ratios)
 	}
-	return verdict{measured: true, value: ratio, met: ratio >= t.factor, apart: !measured[t.subject].Run.Equal(measured[t.peer].Run)}
+	return v
 }

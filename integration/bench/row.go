@@ -53,6 +53,14 @@ const (
 
 func (m metric) higherIsBetter() bool { return strings.HasSuffix(string(m), "/s") }
 
+// ratio is how many times as good ours is.
+func (m metric) ratio(ours, theirs float64) float64 {
+	if m.higherIsBetter() {
+		return ours / theirs
+	}
+	return theirs / ours
+}
+
 // A target says that subject is to be factor times as good as peer at a metric
 // or, with no peer, that its figure is to be at most bound.
 type target struct {

@@ -76,23 +76,23 @@ func speedRows() []row {
 		targets:    []target{beats(leader, "nats", byteRate, 3)},
 	}, {
 		id: "8", title: "1 node, read back 128 B records, cached", metrics: []metric{recordRate, byteRate},
-		contenders: doing(manySmall.reading(400_000), singleMount, goClient(1), natsUnsynced(1)),
+		contenders: doing(manySmall.reading(400_000), singleMount, goClient(1), natsUnsynced(1), cacheLimit),
 		targets:    []target{beats(one, "nats-nosync", recordRate, 10)},
 	}, {
 		id: "9", title: "1 node, read back 512 KiB records, cached", metrics: []metric{byteRate},
-		contenders: doing(oneLarge.reading(1024), singleMount, goClient(1), natsUnsynced(1)),
+		contenders: doing(oneLarge.reading(1024), singleMount, goClient(1), natsUnsynced(1), cacheLimit),
 		targets:    []target{beats(one, "nats-nosync", byteRate, 2)},
 	}, {
 		id: "10", title: "3 nodes, create a log and append its first record", metrics: []metric{medianLatency},
-		contenders: doing(creating, leaderMount, followerMount, natsSynced(3)),
+		contenders: append(doing(creating, leaderMount, followerMount, natsSynced(3)), syncLimit),
 		targets:    []target{beats(leader, "nats", medianLatency, 10)},
 	}, {
-		id: "11", title: "3 nodes, batched stream of 100 B records", metrics: []metric{recordRate, byteRate},
-		contenders: doing(smallStream.appending, goClient(3), kafkaSynced, kafkaUnsynced),
+		id: "11", title: "3 nodes, batched stream of 100 B records", metrics: []metric{byteRate, recordRate},
+		contenders: append(doing(smallStream.appending, goClient(3), kafkaSynced, kafkaUnsynced), directLimit),
 		targets:    []target{beats("tlogfs-client", "kafka", recordRate, 2), beats("tlogfs-client", "kafka-nosync", recordRate, 1)},
 	}, {
 		id: "12", title: "3 nodes, append on one to arrival on another, 128 B", metrics: []metric{medianLatency, tailLatency},
-		contenders: doing(following, leaderMount, followerMount, natsSynced(3)),
+		contenders: append(doing(following, leaderMount, followerMount, natsSynced(3)), syncLimit),
 		targets:    []target{beats(leader, "nats", tailLatency, 2)},
 	}}
 }

@@ -21,6 +21,13 @@ func figure(value float64) string {
 // ratioText rounds down, so that a near miss never reads as the target itself.
 func ratioText(ratio float64) string { return fmt.Sprintf("%.2f×", math.Floor(ratio*100)/100) }
 
+func (v verdict) ratioText() string {
+	if v.lowest == v.highest {
+		return ratioText(v.value)
+	}
+	return fmt.Sprintf("%s (%.2f–%.2f)", ratioText(v.value), v.lowest, v.highest)
+}
+
 func (s summary) String() string {
 	if s.lowest == s.highest {
 		return figure(s.median)
@@ -52,7 +59,7 @@ func figureTable(r row, measured rowResults) [][]string {
 	return table
 }
 
-// notes gives a tlogfs contender's share of the row's limit, and what its turns remarked.
+// notes gives a tlogfs contender's share of the row's limit, a peer's ratio, and what the turns remarked.
 func notes(r row, c contender, measured rowResults) string {
 	var notes []string
 	for _, other := range r.contenders {
@@ -60,6 +67,11 @@ func notes(r row, c contender, measured rowResults) string {
 			if v := beats(c.name, other.name, r.metrics[0], 1).judge(measured); v.measured {
 				notes = append(notes, fmt.Sprintf("%.0f%% of %s", 100*v.value, other.name))
 			}
+		}
+	}
+	if first := r.contenders[0]; first.system() == "tlogfs" && c.system() != "tlogfs" && c.system() != "limit" {
+		if v := beats(first.name, c.name, r.metrics[0], 1).judge(measured); v.measured {
+			notes = append(notes, fmt.Sprintf("%s is %s as fast", first.name, ratioText(v.value)))
 		}
 	}
 	for _, s := range measured[c.name].Samples {
@@ -74,7 +86,7 @@ func notes(r row, c contender, measured rowResults) string {
 func (t target) cells(v verdict) []string {
 	cells := []string{string(t.metric), "at most " + figure(t.bound), figure(v.value), "**missed**"}
 	if t.peer != "" {
-		cells = []string{fmt.Sprintf("%s against %s, %s", t.subject, t.peer, t.metric), figure(t.factor) + "×", ratioText(v.value), cells[3]}
+		cells = []string{fmt.Sprintf("%s against %s, %s", t.subject, t.peer, t.metric), figure(t.factor) + "×", v.ratioText(), cells[3]}
 	}
 	if v.met {
 		cells[3] = "met"
