@@ -56,7 +56,7 @@ func speedRows() []row {
 		targets:    []target{beats(one, "redis", recordRate, 1.25), beats("tlogfs-client", "redis", recordRate, 2)},
 	}, {
 		id: "3", title: "1 node, 1 writer, 512 KiB", metrics: largeMetrics,
-		contenders: append(doing(oneLarge.appending, singleMount, goClient(1), natsSynced(1), plainFile), directLimit),
+		contenders: append(doing(oneLarge.appending, singleMount, goClient(1), natsSynced(1), plainFile), directLimit, fuseLimit(oneLarge)),
 		targets:    []target{beats(one, "nats", byteRate, 2)},
 	}, {
 		id: "4", title: "3 nodes, 1 writer, 128 B", metrics: smallMetrics,
