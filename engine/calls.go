@@ -37,7 +37,8 @@ type query struct {
 	// Lineage, if set, asks for the count of writers, once those that are closing have gone.
 	Lineage ID `cbor:"6,keyasint,omitempty"`
 	// Unlock, if set, is the owner of a lock whose release is to be waited for, if that is on its way.
-	Unlock uint64 `cbor:"7,keyasint,omitempty"`
+	Unlock  uint64           `cbor:"7,keyasint,omitempty"`
+	Witness raftnode.Witness `cbor:"8,keyasint,omitzero"`
 }
 
 // reply answers any call. On the wire its runs follow it.
@@ -138,7 +139,7 @@ func (e *Engine) askLeader(ctx context.Context, method raftnode.Method, q query)
 func (e *Engine) answer(ctx context.Context, method raftnode.Method, q query, buffer *tlog.Buffer) (r reply, err error) {
 	switch method {
 	case methodStat:
-		r.State, err = e.statHere(ctx, q.Log)
+		r.State, err = e.statWitnessed(ctx, q.Log, q.Witness)
 	case methodAwait:
 		return e.awaitHere(ctx, q, buffer)
 	case methodDetail:

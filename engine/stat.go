@@ -3,15 +3,12 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
-	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // Info is a file as it is now. None of it may be changed.
@@ -99,7 +96,7 @@ func (e *Engine) logEntry(ctx context.Context, id ID) (*Entry, error) {
 
 // logState returns a state that includes every change that has been acknowledged.
 func (e *Engine) logState(ctx context.Context, log ID) (*logstate.State, error) {
-	r, err := e.askLeader(ctx, methodStat, query{Log: log})
+	r, err := e.askLeader(ctx, methodStat, query{Log: log, Witness: e.host.Witness(log)})
 	if err != nil {
 		return nil, err
 	}
@@ -133,11 +130,15 @@ func (e *Engine) redirect(g *raftnode.Group) error {
 }
 
 func (e *Engine) statHere(ctx context.Context, log ID) (*logstate.State, error) {
+	return e.statWitnessed(ctx, log, raftnode.Witness{})
+}
+
+func (e *Engine) statWitnessed(ctx context.Context, log ID, witness raftnode.Witness) (*logstate.State, error) {
 	g, err := e.host.Group(log)
 	if err == nil {
 		err = e.redirect(g)
 	}
-	if err == nil {
+	if err == nil && !g.Current(witness) {
 		err = e.barrier(ctx, log)
 	}
 	if err != nil {
@@ -145,118 +146,4 @@ func (e *Engine) statHere(ctx context.Context, log ID) (*logstate.State, error) 
 	}
 	_, state, err := e.replica(log)
 	return state, err
-}
-
-const (
-	// A wait for records ends this often with a barrier, which shows up a leader that has been deposed.
-	awaitTimeout = 4 * time.Second
-	// New records up to this size travel with the news of them.
-	awaitRunsBytes = 64 << 10
-)
-
-// awaitHere waits for a log to reach the record sought or to close.
-func (e *Engine) awaitHere(ctx context.Context, q query, buffer *tlog.Buffer) (r reply, err error) {
-	timeout := time.NewTimer(awaitTimeout)
-	defer timeout.Stop()
-	for {
-		g, err := e.host.Group(q.Log)
-		if err != nil {
-			return r, err
-		}
-		changed := g.Changed()
-		if _, r.State, err = e.replica(q.Log); err == nil && r.State.Holds(q.Seek) {
-			q.MaxBytes = awaitRunsBytes
-			if read, err := e.readHere(ctx, q, buffer); err == nil && runsBytes(read.runs) <= awaitRunsBytes {
-				r.runs, r.Hint = read.runs, read.Hint
-			}
-			return r, nil
-		}
-		if err == nil && r.State.Phase == logstate.Open && g.Leader() == e.identity.Node {
-			select {
-			case <-changed:
-				continue
-			case <-ctx.Done():
-				return r, raftnode.ErrUncertain
-			case <-timeout.C:
-			}
-		}
-		r.State, err = e.statHere(ctx, q.Log)
-		return r, err
-	}
-}
-
-func runsBytes(runs []tlog.Run) (total int) {
-	for i := range runs {
-		total += len(runs[i].Data)
-	}
-	return total
-}
-
-// await returns a log's state once it has reached the record sought, or has
-// closed, or a while has passed. All who wait for one record share one query.
-func (e *Engine) await(ctx context.Context, log ID, seek tlog.Seek, hint tlog.Point) (reply, error) {
-	answer := e.polls.DoChan(fmt.Sprint(log, seek), func() (any, error) {
-		ctx := e.ctx
-		if e.config.WriteTimeout > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, e.config.WriteTimeout+awaitTimeout)
-			defer cancel()
-		}
-		var r reply
-		err := e.route(ctx, log, func(node raftnode.NodeID) (err error) {
-			r, err = e.ask(ctx, node, methodAwait, query{Log: log, Seek: seek, Hint: hint}, &tlog.Buffer{})
-			return err
-		})
-		return r, err
-	})
-	select {
-	case <-ctx.Done():
-		return reply{}, ctx.Err()
-	case result := <-answer:
-		if result.Err != nil {
-			return reply{}, result.Err
-		}
-		r := result.Val.(reply)
-		return r, r.State.Phase.Allows(logstate.Use)
-	}
-}
-
-// SetAttr changes a file's mode, owner or times. Taking away a log's last write bit closes it.
-func (e *Engine) SetAttr(ctx context.Context, c Caller, id ID, change meta.Change) error {
-	entry, err := e.entry(ctx, id)
-	if err != nil {
-		return err
-	}
-	change.ByOperator = c.UID == e.config.Operator.UID
-	if entry.Kind == catalog.Log {
-		_, err = e.changeLog(ctx, id, &logstate.Op{Caller: c, Change: &change})
-	} else {
-		_, err = e.changeCatalog(ctx, &catalog.Op{Caller: c, Change: &catalog.AttrChange{ID: id, Change: change}})
-	}
-	return e.refused(id, err)
-}
-
-// CloseLog closes a log for good and takes away its write bits.
-func (e *Engine) CloseLog(ctx context.Context, c Caller, log ID) error {
-	if _, err := e.logEntry(ctx, log); err != nil {
-		return err
-	}
-	_, err := e.changeLog(ctx, log, &logstate.Op{Caller: c, Close: new(logstate.ClosedByClient)})
-	return e.refused(log, err)
-}
-
-// Truncate succeeds only where it would change nothing: end is where the log ends, in bytes since it began.
-func (e *Engine) Truncate(id ID, state *logstate.State, end uint64) error {
-	if end != state.Next.Offset {
-		return e.refused(id, errcode.NotPermitted.New("a log cannot be truncated or extended; rotate it, or set retention"))
-	}
-	return nil
-}
-
-// refused remembers why a control action failed, for the error attribute: an errno says too little.
-func (e *Engine) refused(id ID, err error) error {
-	if err != nil {
-		e.refusals.Add(id, err.Error())
-	}
-	return err
 }

@@ -267,6 +267,8 @@ func (g *Group) send(m *raftpb.Message) {
 		defer g.raft.ReportSnapshot(m.GetTo(), raft.SnapshotFinish)
 	case kind == raftpb.MsgPreVote: // see learnCommit
 		m.Commit, m.RejectHint = new(g.hard.Commit), new(g.log.Term(g.hard.Commit))
+	case kind == raftpb.MsgReadIndex:
+		g.witnessRead(m)
 	case kind != raftpb.MsgApp || g.ID() == SystemGroup:
 	case len(m.Entries) == 0 && g.quietCommit:
 		return // the next append or heartbeat carries the commit index, which halves the messages
@@ -310,6 +312,9 @@ func (g *Group) receive(m *raftpb.Message) {
 		case raftpb.MsgReadIndex:
 			if !g.ready && len(g.members.Voters) == 1 {
 				return // Raft would answer from a commit index that may be from before a restart
+			}
+			if g.answerWitnessedRead(m) {
+				return
 			}
 		case raftpb.MsgSnap:
 			g.admitSelf(m)
