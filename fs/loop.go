@@ -123,10 +123,11 @@ func (l *loop) read() {
 		} else {
 			l.dispatch(request, nil)
 		}
-		if idle := l.idle.Add(1); idle > maxIdleReaders || idle > 1 && alone {
-			l.idle.Add(-1)
+		// A reader that leaves must never have been counted, or the last other one would rely on it.
+		if idle := l.idle.Load(); idle >= maxIdleReaders || idle > 0 && alone {
 			return
 		}
+		l.idle.Add(1)
 		l.lingerer.linger(l.fd)
 	}
 }
