@@ -92,7 +92,11 @@ func (f *flight) persist(ctx context.Context) {
 		ctx, cancel = context.WithDeadline(ctx, f.deadline)
 		defer cancel()
 	}
-	f.finish(f.commit(ctx))
+	result, err := f.commit(ctx)
+	if errors.Is(err, errcode.Interrupted) {
+		err = errAbandoned
+	}
+	f.finish(result, err)
 }
 
 // commit sends the flight to its log until that answers, and on to the log's successor if it has been rotated.

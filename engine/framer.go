@@ -59,6 +59,7 @@ func (f *framer) finishLine(chosen func(process uint64) bool) *write {
 	}
 	held := f.unfinished[i]
 	f.unfinished = slices.Delete(f.unfinished, i, i+1)
+	held.Announced = false // its write returned long ago
 	return newWrite(held, false)
 }
 

@@ -109,7 +109,7 @@ func (e *Engine) takeFlight(l *lane, maxBytes int) *flight {
 		if len(writes) > 0 && (!w.joins(writes[len(writes)-1]) || size+w.records.EncodedBytes() > maxBytes || w.deadline.Sub(writes[0].deadline) > deadlineSpread) {
 			break
 		}
-		if taken++; w.abandoned || w.writer.broken() {
+		if taken++; w.abandoned || w.writer.failed() != nil {
 			w.writer.finish(w, 0, request.Result{}, errEarlierWriteFailed)
 			continue
 		}

@@ -39,7 +39,7 @@ type Writer struct {
 	pipelined atomic.Bool
 	// flushed says that a descriptor was closed after the last write, so the handle may be about to go.
 	flushed atomic.Bool
-	failure atomic.Pointer[error] // of a pipelined write, until it is reported
+	failure atomic.Pointer[error] // of a pipelined write, until a Write or a Sync has reported it
 
 	pending gauge // pipelined writes
 
@@ -115,8 +115,8 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 		return errcode.TooLarge.New("one write may have %d bytes", MaxBatchBytes/4)
 	}
 	w.flushed.Store(false)
-	if w.broken() {
-		return w.drain(ctx)
+	if failure := w.failed(); failure != nil {
+		return cmp.Or(w.acknowledge(ctx), failure) // another caller may hear of it first
 	}
 	if err := w.settleFraming(ctx); err != nil {
 		return err
@@ -124,10 +124,14 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 	w.mu.Lock()
 	next, undo := w.framer.frame(request, !w.options.Append)
 	err := w.commit(ctx, next, request.Sync)
-	if err != nil && !errors.Is(err, errcode.Unavailable) && undo != nil {
+	dropped := errors.Is(err, errEarlierWriteFailed)
+	if undo != nil && (dropped || err != nil && !errors.Is(err, errcode.Unavailable)) {
 		w.mu.Lock()
-		defer w.mu.Unlock()
 		undo() // nothing was appended, so the start of the line waits for the caller to try again
+		w.mu.Unlock()
+	}
+	if dropped {
+		return cmp.Or(w.acknowledge(ctx), err)
 	}
 	return err
 }
@@ -171,7 +175,8 @@ func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
 	var done chan error
 	pipelined := w.pipelined.Load() && !sync
 	if pipelined {
-		next.records.Data = append([]byte(nil), next.records.Data...)
+		// Watchers hear of the write when it returns, which is too soon to read it.
+		next.records.Data, next.announced = append([]byte(nil), next.records.Data...), false
 		w.pending.add(1)
 		e.queuedBytes.add(next.budget())
 	} else {
@@ -193,11 +198,7 @@ func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
 		_ = e.queuedBytes.waitFor(ctx, maxQueuedBytes) // the write is queued, whatever becomes of its caller
 		return nil
 	}
-	err := w.await(ctx, next, done)
-	if errors.Is(err, errEarlierWriteFailed) {
-		return cmp.Or(w.drain(ctx), err)
-	}
-	return err
+	return w.await(ctx, next, done)
 }
 
 func (w *Writer) enqueue(next *write) (idle bool) {
@@ -222,14 +223,17 @@ func (w *Writer) await(ctx context.Context, next *write, done <-chan error) erro
 	w.lane.mu.Lock()
 	defer w.lane.mu.Unlock()
 	next.abandoned = true
-	return errcode.Unavailable.New("gave up waiting for the write: %v", ctx.Err())
+	return errAbandoned
 }
+
+// errAbandoned is not Interrupted, which would say that the write can be made again.
+var errAbandoned = errcode.Unavailable.New("gave up waiting for the write, which may yet be appended")
 
 // CanStart reports whether the next write is simply one durable record, and so may be made with Start.
 func (w *Writer) CanStart() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.framer.fixed && !w.framer.lines && !w.closed && !w.pipelined.Load() && !w.broken()
+	return w.framer.fixed && !w.framer.lines && !w.closed && !w.pipelined.Load() && w.failed() == nil
 }
 
 // Start is Write for a caller that serves many writers and has no goroutine to
@@ -254,59 +258,9 @@ func (w *Writer) finish(done *write, log ID, result request.Result, err error) {
 		done.done(err)
 		return
 	}
-	if err != nil {
-		w.failure.CompareAndSwap(nil, &err)
-	}
+	w.fail(err)
 	w.engine.queuedBytes.add(-done.budget())
 	w.pending.add(-1)
-}
-
-// broken reports whether a pipelined write has failed. Those behind it must fail too, or the log would have a gap.
-func (w *Writer) broken() bool { return w.failure.Load() != nil }
-
-// drain waits for the pipelined writes and reports the first that failed, after which the handle works again.
-func (w *Writer) drain(ctx context.Context) error {
-	if err := w.pending.waitFor(ctx, 0); err != nil {
-		return err
-	}
-	if failure := w.failure.Swap(nil); failure != nil {
-		return *failure
-	}
-	return nil
-}
-
-// Flush is one process closing its descriptor: its unfinished line becomes a record, and pipelined writes are awaited.
-func (w *Writer) Flush(ctx context.Context, process uint64) error {
-	defer w.flushed.Store(true)
-	return w.flush(ctx, func(p uint64) bool { return p == process })
-}
-
-// Sync makes every unfinished line a record and waits for all that has been written.
-func (w *Writer) Sync(ctx context.Context) error {
-	return w.flush(ctx, func(uint64) bool { return true })
-}
-
-// Settle commits what the handle has taken, before something else is done to the
-// log. Unfinished lines go on waiting unless that will close the log, or the
-// handle is one stream. A failure is kept for the writer to hear of.
-func (w *Writer) Settle(ctx context.Context, closing bool) {
-	if err := w.flush(ctx, func(uint64) bool { return closing || !w.options.Append }); err != nil {
-		w.failure.CompareAndSwap(nil, &err)
-	}
-}
-
-func (w *Writer) flush(ctx context.Context, chosen func(process uint64) bool) error {
-	for {
-		w.mu.Lock()
-		next := w.framer.finishLine(chosen)
-		if next == nil {
-			w.mu.Unlock()
-			return w.drain(ctx)
-		}
-		if err := w.commit(ctx, next, true); err != nil {
-			return err
-		}
-	}
 }
 
 // Close syncs and releases the handle. If it made the log with no write bit and

@@ -199,7 +199,9 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := h.close(ctx); err != nil {
-		f.logger.Warn("closing a handle failed, and its process can no longer be told", "log", h.log, "error", err)
+		f.requests.logFailure.Do(func() {
+			f.logger.Warn("a handle was closed with writes that had failed", "log", h.log, "error", err)
+		})
 	}
 	f.locks.releaseOf(ctx, h)
 	if h.released != nil {

@@ -1,0 +1,109 @@
+package mount
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+// A program that starts another closes a copy of each of its descriptors, and nobody looks at the result.
+func TestClosingACopyOfADescriptorDoesNotHideAPipelinedFailure(t *testing.T) {
+	t.Parallel()
+	node := start(t, 1).Nodes[0]
+	cluster.SetAttrs(t, node.Mount, "ack=pipelined")
+	file := open(t, node.Path("log"), os.O_WRONLY|os.O_CREATE)
+	for _, report := range []func() error{file.Sync, func() error { return write(file, "after a gap") }} {
+		_, err := file.WriteAt([]byte("past the end"), 100)
+		cluster.Must(t, err)
+		copied, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		cluster.Must(t, err)
+		gives(t, unix.Close(copied), syscall.EPERM)
+		gives(t, report(), syscall.EPERM)
+	}
+	cluster.Must(t, errors.Join(write(file, "text"), file.Close()))
+	equal(t, read(t, node.Path("log")), "text")
+}
+
+// modifications returns a function that waits for the next IN_MODIFY on a file.
+func modifications(t *testing.T, path string) (next func() error) {
+	t.Helper()
+	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	cluster.Must(t, err)
+	events := os.NewFile(uintptr(fd), "inotify")
+	t.Cleanup(func() { events.Close() })
+	_, err = unix.InotifyAddWatch(fd, path, unix.IN_MODIFY)
+	cluster.Must(t, errors.Join(err, events.SetDeadline(time.Now().Add(cluster.Patience))))
+	return func() error {
+		_, err := events.Read(make([]byte, 4096))
+		return err
+	}
+}
+
+// The kernel's own event comes when write returns, and then there is nothing to read yet.
+func TestWatchersHearOfARecordThatCommitsAfterItsWrite(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{"ack=pipelined", "framing=lines"} {
+		t.Run(setting, func(t *testing.T) {
+			t.Parallel()
+			c := start(t, 3)
+			node := c.Nodes[0]
+			cluster.SetAttrs(t, node.Mount, setting)
+			file := open(t, node.Path("log"), appending)
+			cluster.Must(t, write(file, "first\n"))
+			cluster.Must(t, errors.Join(file.Close(), node.Restart())) // so that no event of that record is still to come
+			file = open(t, node.Path("log"), appending)
+			nextEvent := modifications(t, node.Path("log"))
+			cluster.Must(t, errors.Join(c.Nodes[1].Pause(), c.Nodes[2].Pause(), write(file, "second"), nextEvent()))
+			cluster.Must(t, errors.Join(c.Nodes[1].Resume(), c.Nodes[2].Resume(), file.Sync(), nextEvent()))
+		})
+	}
+}
+
+func TestAWriterKilledWhileItsLineIsUnderWayRepeatsNoneOfIt(t *testing.T) {
+	t.Parallel()
+	c := start(t, 3)
+	cluster.SetAttrs(t, c.Nodes[0].Mount, "framing=lines")
+	cluster.Must(t, echo(c.Nodes[0].Path("log"), "first\n"))
+	leader, err := c.Leader(c.Nodes[0].Path("log"))
+	cluster.Must(t, err)
+	node := c.Others(leader)[0]
+	others := c.Others(node)
+
+	writer := c.Group().Command("dd", "of="+node.Path("log"), "oflag=append", "conv=notrunc", "bs=100")
+	input, err := writer.StdinPipe()
+	cluster.Must(t, errors.Join(err, writer.Start()))
+	await := func(file, pattern string) {
+		t.Helper()
+		cluster.Eventually(t, func() error {
+			if text := read(t, fmt.Sprintf("/proc/%d/%s", writer.Process.Pid, file)); !regexp.MustCompile(pattern).MatchString(text) {
+				return fmt.Errorf("the writer's %s is %q", file, text)
+			}
+			return nil
+		})
+	}
+	_, err = io.WriteString(input, "half")
+	cluster.Must(t, err)
+	await("io", `wchar: 4\n`)
+	cluster.Must(t, errors.Join(others[0].Pause(), others[1].Pause()))
+	_, err = io.WriteString(input, " a line\n")
+	cluster.Must(t, err)
+	await("wchan", "request_wait_answer")
+	cluster.Must(t, writer.Process.Kill())
+	await("cmdline", "^$") // its write has ended, and it is exiting
+	cluster.Must(t, errors.Join(others[0].Resume(), others[1].Resume()))
+	cluster.WantText(t, writer.Wait(), "killed")
+
+	cluster.Must(t, echo(node.Path("log"), "last\n"))
+	if text := read(t, node.Path("log")); text != "first\nhalf a line\nlast\n" {
+		equal(t, text, "first\nlast\n")
+	}
+}
