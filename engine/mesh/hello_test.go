@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/request"
@@ -128,6 +129,19 @@ func FuzzHello(f *testing.F) {
 		member := them.Cluster == "ours" && (them.Node == 2 && them.Disk == "disk2" || int(them.Node) > len(members))
 		if m.judge(h, "n2", &hello{}) == nil && (them.Name != "n2" || h.Purpose == link && !member) {
 			t.Fatalf("accepted %+v", h)
+		}
+	})
+}
+
+// A catalogue that is loaded again begins at an older checkpoint, which may lack a member that is being dialled.
+func TestAMemberThatIsUnknownForNowIsWaitedFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, ended := idleMesh(t), false
+		m.ctx, m.cancel = context.WithCancel(t.Context())
+		defer m.cancel()
+		go func() { m.keepLinked(raftnode.NodeID(len(members) + 1)); ended = true }()
+		if synctest.Wait(); ended {
+			t.Error("the member was given up")
 		}
 	})
 }

@@ -62,12 +62,6 @@ type Mesh struct {
 	warned    map[string]string
 }
 
-// half is the first lane of a link, waiting for the second.
-type half struct {
-	conn    net.Conn
-	session uint64
-}
-
 // New starts answering probes. The mesh owns the network from here on.
 func New(config Config, identity Identity) *Mesh {
 	m := &Mesh{
@@ -154,12 +148,21 @@ func (m *Mesh) warnIfLasting(message, node string, err error) {
 	}
 }
 
+// member returns the zero Member for one that is unknown, as it may be for a while after the catalogue is loaded again.
+func (m *Mesh) member(id raftnode.NodeID) catalog.Member {
+	if members := m.cluster.Members(); id != 0 && int(id) <= len(members) {
+		return members[id-1]
+	}
+	return catalog.Member{}
+}
+
 func (m *Mesh) keepLinked(id raftnode.NodeID) {
 	host := m.cluster.Host()
 	for {
-		member, pause := m.cluster.Members()[id-1], redialPause
+		member, pause := m.member(id), redialPause
 		var err error
 		switch {
+		case member.ID == 0:
 		case member.State == catalog.Removed:
 			return
 		case id < host.Node:
@@ -211,121 +214,4 @@ func closeAll(conns ...net.Conn) {
 			_ = conn.Close()
 		}
 	}
-}
-
-func (m *Mesh) answer(conn net.Conn, proved string) {
-	stop := context.AfterFunc(m.ctx, func() { _ = conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	reply := hello{Process: m.process}
-	h, err := readHello(conn)
-	if err == nil {
-		err = m.judge(h, proved, &reply)
-	}
-	if reply.Identity = m.Identity(); err != nil {
-		reply.Refusal = err.Error()
-		if !errors.Is(err, errNoClusterYet) { // which is no fault of the caller's
-			m.warn("refused a node", proved, err)
-		}
-	} else if h.Purpose == join {
-		reply.Identity.Seeds = m.cluster.Members()
-	}
-	if err == nil && h.Purpose == link && h.Lane == 0 {
-		m.swapHalf(h.Identity.Node, half{conn, h.Session}) // before the answer lets the second lane come
-	}
-	if written := writeHello(conn, &reply); !stop() || err != nil || written != nil || h.Purpose != link {
-		_ = conn.Close()
-		return
-	}
-	if _ = conn.SetDeadline(time.Time{}); h.Lane == 0 {
-		return
-	}
-	m.mu.Lock()
-	first, ok := m.halves[h.Identity.Node]
-	if ok = ok && first.session == h.Session; ok {
-		delete(m.halves, h.Identity.Node)
-		m.processes[h.Identity.Node] = h.Process
-	}
-	m.mu.Unlock()
-	if !ok {
-		_ = conn.Close()
-		return
-	}
-	m.cluster.Host().Attach(h.Identity.Node, h.Identity.Boot, [...]net.Conn{first.conn, conn})
-}
-
-func (m *Mesh) swapHalf(node raftnode.NodeID, h half) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	closeAll(m.halves[node].conn)
-	m.halves[node] = h
-}
-
-var errNoClusterYet = errors.New("this node is not part of a cluster yet")
-
-// judge returns the reason to refuse a hello, if there is one.
-func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
-	m.mu.Lock()
-	me, cluster, them, process := m.identity, m.cluster, h.Identity, m.processes[h.Identity.Node]
-	m.mu.Unlock()
-	switch {
-	case them.Name != proved:
-		reply.Final = true
-		return fmt.Errorf("it calls itself %s, but its certificate is for %s", them.Name, proved)
-	case them.Cluster == "" && them.Peers != "" && me.Peers != "" && them.Peers != me.Peers:
-		reply.Final = cluster != nil
-		return fmt.Errorf("its peer list is %s, and this node's is %s", them.Peers, me.Peers)
-	case them.Cluster == "" && h.Purpose == probe:
-		return nil
-	case cluster == nil:
-		if them.Cluster != "" && h.To == me.Name {
-			select {
-			case m.callers <- h.Address:
-			default:
-			}
-		}
-		return errNoClusterYet
-	case them.Cluster == "" && h.Purpose == join:
-		return m.admit(h, reply)
-	case them.Cluster != me.Cluster:
-		return fmt.Errorf("its data directory belongs to cluster %s, and this node's to cluster %s", them.Cluster, me.Cluster)
-	}
-	// A member with a higher id than any we know has joined since our catalogue was last up to date.
-	if members := cluster.Members(); them.Node == 0 || int(them.Node) <= len(members) {
-		if them.Node == 0 || members[them.Node-1].Disk != them.Disk {
-			return errors.New("no member has its data directory")
-		}
-		if members[them.Node-1].State == catalog.Removed {
-			reply.Final = true
-			return fmt.Errorf("%s has been removed from the cluster or replaced; it can join again with an empty data directory", them.Name)
-		}
-	}
-	if them.Node == me.Node || h.Purpose == link && cluster.Host().Live(them.Node) && process != h.Process {
-		return fmt.Errorf("another process is already running as %s", them.Name)
-	}
-	return nil
-}
-
-func (m *Mesh) admit(h *hello, reply *hello) (err error) {
-	joiner := catalog.Member{Name: h.Identity.Name, Address: h.Address, Disk: h.Identity.Disk}
-	ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout-time.Second)
-	defer cancel()
-	// The link to a node that has just died may take a moment to be noticed.
-	for waited := time.Duration(0); m.nameInUse(joiner); waited += redialPause {
-		if waited > 2*time.Second {
-			reply.Final = true
-			return fmt.Errorf("a running node already has the name %s", joiner.Name)
-		}
-		time.Sleep(redialPause)
-	}
-	reply.Assigned, err = m.cluster.Admit(ctx, joiner)
-	return err
-}
-
-func (m *Mesh) nameInUse(joiner catalog.Member) bool {
-	for _, member := range m.cluster.Members() {
-		if member.Name == joiner.Name && member.Disk != joiner.Disk && member.State != catalog.Removed && m.cluster.Host().Live(member.ID) {
-			return true
-		}
-	}
-	return false
 }

@@ -36,7 +36,7 @@ type TLS struct {
 	listener   net.Listener
 	identity   *certs.Identity
 	logger     *slog.Logger
-	peers, api chan net.Conn
+	peers, api chan *tlsconn.Conn
 	closed     chan struct{}
 	closeOnce  sync.Once
 }
@@ -50,7 +50,7 @@ func ListenTLS(address string, identity *certs.Identity, logger *slog.Logger) (*
 	if err != nil {
 		return nil, err
 	}
-	t := &TLS{listener: listener, identity: identity, logger: logger, peers: make(chan net.Conn), api: make(chan net.Conn), closed: make(chan struct{})}
+	t := &TLS{listener: listener, identity: identity, logger: logger, peers: make(chan *tlsconn.Conn), api: make(chan *tlsconn.Conn), closed: make(chan struct{})}
 	go t.accept()
 	return t, nil
 }
@@ -100,28 +100,22 @@ func (t *TLS) sort(conn *tlsconn.Conn) error {
 	select {
 	case destination <- conn:
 		return nil
+	case <-t.closed:
+		return conn.Close()
 	case <-ctx.Done():
 		return errors.New("this node is not serving yet")
 	}
 }
 
-func (t *TLS) next(from chan net.Conn) (net.Conn, error) {
-	select {
-	case conn := <-from:
-		return conn, nil
-	case <-t.closed:
-		return nil, net.ErrClosed
-	}
-}
-
 // Accept implements Network.
 func (t *TLS) Accept() (net.Conn, string, error) {
-	conn, err := t.next(t.peers)
-	if err != nil {
-		return nil, "", err
+	select {
+	case conn := <-t.peers:
+		name, _ := certs.Peer(conn.ConnectionState())
+		return conn, name, nil
+	case <-t.closed:
+		return nil, "", net.ErrClosed
 	}
-	name, _ := certs.Peer(conn.(*tlsconn.Conn).ConnectionState())
-	return conn, name, nil
 }
 
 // Dial implements Network.
