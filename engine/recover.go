@@ -60,6 +60,7 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 	for _, name := range names.Adopt(ids) {
 		r.note(name, "no surviving catalogue has this log's name, so it is given this one")
 	}
+	names.FinishRotations(ids)
 	salvaged := map[ID]catalog.Salvaged{}
 	logs := names.Logs()
 	slices.SortFunc(logs, func(a, b *Entry) int { return cmp.Compare(a.ID, b.ID) })
@@ -180,7 +181,9 @@ func (r *recovery) recoverLog(ctx context.Context, entry *Entry, path string) (s
 	if state.Phase == logstate.Deleted {
 		return salvaged, nil
 	}
-	salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone
+	if salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone; salvaged.Rotated {
+		r.note(path, "lost: the log has been rotated, and no survivor has the one that took its place, so this name is removed")
+	}
 	if !shared && source.Doubt() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
 		salvaged.Replica = raftnode.ReplicaID(source.Replica())
 		return salvaged, nil

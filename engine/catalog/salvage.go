@@ -31,6 +31,18 @@ func (c *Catalog) Adopt(logs []tlog.ID) (names []string) {
 	return names
 }
 
+// FinishRotations settles the rotations whose successors are among some logs that have replicas.
+// Nothing reaches a successor before it is in place, so this copy has merely missed the settlement.
+func (c *Catalog) FinishRotations(logs []tlog.ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, intent := range slices.Clone(c.Intents) {
+		if intent.Rotate && slices.Contains(logs, intent.Other) {
+			c.settle(&Settlement{intent.ID, true}, c.entries[intent.Other].Attrs.Ctime)
+		}
+	}
+}
+
 // Salvage makes one node the whole cluster, holding the logs that are left.
 func (c *Catalog) Salvage(survivor raftnode.NodeID, logs map[tlog.ID]Salvaged) {
 	c.mu.Lock()
@@ -43,13 +55,7 @@ func (c *Catalog) Salvage(survivor raftnode.NodeID, logs map[tlog.ID]Salvaged) {
 		if e.Kind != Log {
 			continue
 		}
-		log, known := logs[id]
-		if !known { // a successor that has only now taken its place
-			c.update(id, func(e *Entry) {
-				e.Founders = []raftnode.ReplicaID{raftnode.NewReplicaID(survivor, 0)}
-				e.Placement.Replicas = e.Founders
-			})
-		} else if log.Replica == 0 {
+		if log := logs[id]; log.Replica == 0 {
 			c.drop(id)
 		} else {
 			version := max(e.Placement.Version, log.Replica.Serial())
