@@ -15,7 +15,6 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/catalog"
-	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/mesh"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -26,7 +25,6 @@ const (
 	// maxQueuedBytes bounds the records that this node has taken from writers and not yet seen committed.
 	maxQueuedBytes    = 24 << 20
 	archiveCacheBytes = 48 << 20
-	leaveTimeout      = 2 * time.Second
 )
 
 // Engine is one running node.
@@ -184,63 +182,6 @@ func (e *Engine) Space() (freeBytes, totalBytes uint64) { return e.store.Space()
 
 // NameCount is how many logs, directories and symlinks there are.
 func (e *Engine) NameCount() int { return e.catalog.Count() }
-
-var errShutDown = errcode.Unavailable.New("the node is shutting down")
-
-// Close commits what pipelined writers have queued, hands off leadership and stops the node.
-func (e *Engine) Close() error {
-	if e.closing.Swap(true) {
-		return nil
-	}
-	defer time.AfterFunc(2*leaveTimeout, e.store.StopWaitingForRoom).Stop()
-	var err error
-	if e.Err() == nil {
-		if err = e.leave(); errors.Is(err, tlog.ErrGaveUp) {
-			err = nil
-		}
-	}
-	e.stop(errShutDown)
-	return errors.Join(err, e.release())
-}
-
-func (e *Engine) leave() error {
-	ctx, cancel := context.WithTimeout(e.ctx, leaveTimeout)
-	defer cancel()
-	_ = e.queuedBytes.waitFor(ctx, 0) // with no quorum they are lost, as pipelined writes may be
-	if e.hasCompany() {
-		ctx, cancel := context.WithTimeout(e.ctx, leaveTimeout)
-		defer cancel()
-		if e.HasQuorum() {
-			// If this fails, the peers still hear Leave, and remember it for as long as they run.
-			_, _ = e.changeCatalog(ctx, &catalog.Op{Member: &catalog.MemberChange{ID: e.identity.Node, Stopped: new(true)}})
-		}
-		e.host.Leave(ctx)
-	}
-	stored := e.identity
-	stored.StoppedOnPurpose, stored.Clustered = true, e.hasCompany()
-	return stored.save(e.store)
-}
-
-func (e *Engine) hasCompany() bool { return len(e.Nodes()) > 1 }
-
-func (e *Engine) release() (err error) {
-	if e.mesh != nil {
-		err = e.mesh.Close()
-	} else if e.config.Network != nil {
-		err = e.config.Network.Close()
-	}
-	if e.host != nil {
-		e.host.Close()
-	}
-	e.workers.Wait()
-	if e.store != nil {
-		err = errors.Join(err, e.store.Close())
-	}
-	if e.roots != nil {
-		err = errors.Join(err, e.roots.Close())
-	}
-	return err
-}
 
 // sleep reports whether the node is still running after a pause.
 func (e *Engine) sleep(pause time.Duration) bool {

@@ -15,7 +15,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -62,7 +61,6 @@ type fileSystem struct {
 
 	closing atomic.Bool
 	stop    chan struct{}
-	workers sync.WaitGroup
 }
 
 // Prepare clears away the mount of a daemon that was killed, and says why dir could not be mounted on.
@@ -148,8 +146,8 @@ func New(e *engine.Engine, dir string, options Options) (*Mount, error) {
 	m := &Mount{dir, f, make(chan struct{})}
 	go func() { server.run(); close(m.done) }()
 	started := make(chan error)
-	f.workers.Go(func() { f.runNotifier(dir, started) })
-	f.workers.Go(func() { f.requests.watch(f.stop) })
+	go f.runNotifier(dir, started)
+	go f.requests.watch(f.stop)
 	if err := <-started; err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), m.Close())
 	}
@@ -165,8 +163,7 @@ func (m *Mount) Close() (err error) {
 	f := m.fs
 	f.engine.Watch(nil)
 	f.closing.Store(true)
-	close(f.stop)
-	f.workers.Wait()
+	close(f.stop) // the notifier is not waited for: it may be held up by a write that only closing the engine will end
 	select {
 	case <-m.done:
 	default:

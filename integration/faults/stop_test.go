@@ -1,0 +1,67 @@
+package faults
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
+)
+
+// It is not parallel, as it measures time.
+func TestNodesThatStopTogetherDoNotWaitForEachOther(t *testing.T) {
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3})
+	times := make([]time.Duration, 5)
+	for round := range times {
+		cluster.Must(t, c.Start())
+		for _, n := range c.Nodes {
+			cluster.Must(t, cluster.AppendTo(n.Path(n.Name), "text"))
+		}
+		var stopping errgroup.Group
+		began := time.Now()
+		for _, n := range c.Nodes {
+			stopping.Go(n.Stop)
+		}
+		cluster.Must(t, stopping.Wait())
+		times[round] = time.Since(began)
+	}
+	slices.Sort(times)
+	if t.Log(times); times[len(times)-2] > 900*time.Millisecond { // the slowest may say more about the machine
+		t.Error("stopping is slow")
+	}
+}
+
+// The event for one writer's record waits for the kernel's lock on the file, which another holds while it waits for a quorum.
+func TestANodeStopsWhileItsWritersWaitForEver(t *testing.T) {
+	t.Parallel()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=0"}})
+	n := c.Nodes[0]
+	var writers sync.WaitGroup
+	for range 2 {
+		file, err := cluster.OpenToAppend(n.Path("log"))
+		cluster.Must(t, err)
+		writers.Go(func() {
+			defer file.Close()
+			for err == nil {
+				_, err = file.WriteString("x")
+			}
+		})
+	}
+	cluster.Eventually(t, func() error {
+		status, err := cluster.StatusOf(n.Path("log"))
+		if status.Next < 100 {
+			return errors.Join(errors.New("the writers have yet to get going"), err)
+		}
+		return err
+	})
+	for _, other := range c.Others(n) {
+		other.Kill()
+	}
+	pause(t.Context(), time.Second) // in which the last event falls due
+	cluster.Must(t, n.Stop())
+	writers.Wait()
+}
