@@ -77,3 +77,9 @@ func (e *Engine) candidates(ctx context.Context, replicas int) (c catalog.Candid
 func (e *Engine) anyFull() bool {
 	return slices.ContainsFunc(e.catalog.AllMembers(), func(m catalog.Member) bool { return e.host.Full(m.ID) })
 }
+
+// hasRoom does not count a node that is down as full: with no quorum the right error is another.
+func (e *Engine) hasRoom(voters []raftnode.ReplicaID) bool {
+	e.host.MeasureSpace()
+	return e.host.MajorityHasRoom(voters) || !e.host.MajorityLive(voters)
+}

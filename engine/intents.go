@@ -107,7 +107,7 @@ func (e *Engine) Rename(ctx context.Context, c Caller, fromDir ID, fromName stri
 		target, err := e.lookupSynced(ctx, c, toDir, toName)
 		switch {
 		case errors.Is(err, errcode.NotFound):
-			err = nil
+			err = e.RefuseView(ctx, c, toDir, toName)
 		case err != nil:
 		case options.NoReplace:
 			err = errcode.Exists.New("%q exists", toName)
@@ -148,6 +148,9 @@ func (e *Engine) Rotate(ctx context.Context, c Caller, log ID, newName string) e
 		rotation.Log.Owner = state.Attrs.UID
 		if err = state.Attrs.RequireOwner(c); err == nil {
 			err = state.Phase.Allows(logstate.Rotate)
+		}
+		if err == nil {
+			err = e.RefuseView(ctx, c, entry.Parent, newName)
 		}
 		if err == nil {
 			rotation.Nodes, err = e.candidates(ctx, state.Attrs.Settings.ReplicaCount())

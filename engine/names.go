@@ -9,6 +9,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -33,7 +34,7 @@ func (e *Engine) lookupSynced(ctx context.Context, c Caller, dir ID, name string
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, gaveUp(ctx, catalog.ErrChanged)
+			return nil, e.gaveUpOn(ctx, raftnode.SystemGroup, catalog.ErrChanged)
 		case <-e.ctx.Done():
 			return nil, errShutDown
 		}
@@ -107,6 +108,9 @@ func (e *Engine) create(ctx context.Context, c Caller, creation *catalog.Creatio
 		return nil, err
 	}
 	err = e.untilSettled(ctx, func(ctx context.Context) error {
+		if err := e.RefuseView(ctx, c, creation.Parent, creation.Name); err != nil {
+			return err
+		}
 		if err := e.findRoom(ctx, creation); err != nil {
 			return err
 		}

@@ -108,3 +108,18 @@ func (e *Engine) setNodeState(ctx context.Context, c Caller, name string, state 
 	_, err := e.changeCatalog(ctx, &catalog.Op{Member: &catalog.MemberChange{ID: members[i].ID, State: state}})
 	return err
 }
+
+// members returns every member there has been, from the catalogue if this node has it yet.
+func (e *Engine) members() []catalog.Member {
+	if members := e.catalog.AllMembers(); len(members) >= len(e.identity.Seeds) {
+		return members
+	}
+	return e.identity.Seeds
+}
+
+func (e *Engine) nodeName(node raftnode.NodeID) string {
+	if node == e.identity.Node {
+		return e.identity.Name
+	}
+	return e.catalog.Member(node).Name
+}

@@ -57,11 +57,7 @@ func (o owner) PeerChanged(raftnode.NodeID) {
 func (o owner) NowNanos() int64 { return o.host.Now().UnixNano() }
 func (o owner) Changed(log ID)  { o.chores.add(log) }
 
-// HasRoom does not count a node that is down as full: with no quorum the right error is another.
-func (o owner) HasRoom(voters []raftnode.ReplicaID) bool {
-	o.host.MeasureSpace()
-	return o.host.MajorityHasRoom(voters) || !o.host.MajorityLive(voters)
-}
+func (o owner) HasRoom(voters []raftnode.ReplicaID) bool { return o.hasRoom(voters) }
 
 func (o owner) Host() *raftnode.Host      { return o.host }
 func (o owner) Members() []catalog.Member { return o.members() }
@@ -80,19 +76,4 @@ func (o owner) Admit(ctx context.Context, joiner catalog.Member) (raftnode.NodeI
 	}
 	id, err := o.changeCatalog(ctx, &catalog.Op{Join: &joiner})
 	return raftnode.NodeID(id), err
-}
-
-// members returns every member there has been, from the catalogue if this node has it yet.
-func (e *Engine) members() []catalog.Member {
-	if members := e.catalog.AllMembers(); len(members) >= len(e.identity.Seeds) {
-		return members
-	}
-	return e.identity.Seeds
-}
-
-func (e *Engine) nodeName(node raftnode.NodeID) string {
-	if node == e.identity.Node {
-		return e.identity.Name
-	}
-	return e.catalog.Member(node).Name
 }

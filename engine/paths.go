@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/catalog"
@@ -92,4 +93,37 @@ func (e *Engine) Path(id ID) (path string, dir ID, ok bool) {
 		return "", 0, false
 	}
 	return path, entry.Parent, true
+}
+
+// ViewedLog returns the log that a view of a name would show, following symlinks.
+// Unless local is set, the caller must have brought the catalogue up to date.
+func (e *Engine) ViewedLog(ctx context.Context, c Caller, dir ID, name string, local bool) (*Entry, error) {
+	entry, err := e.LookupLocal(c, dir, name)
+	if err == nil && (entry.Kind == catalog.Symlink || entry.Intent != 0) {
+		if above, ok := e.catalog.Path(dir); ok {
+			entry, err = e.Resolve(ctx, c, above+"/"+name, PathOptions{Local: local})
+		}
+	}
+	if err == nil && entry.Kind != catalog.Log {
+		return nil, errcode.NotFound.New("only a log has views")
+	}
+	return entry, err
+}
+
+// RefuseView returns an error if a name is a view's, so that no file is made to hide it.
+func (e *Engine) RefuseView(ctx context.Context, c Caller, dir ID, name string) error {
+	logName, _, ok := SplitView(name)
+	if !ok {
+		return nil
+	}
+	if err := e.syncCatalog(ctx); err != nil || e.catalog.Child(dir, name) != nil {
+		return err
+	}
+	switch _, err := e.ViewedLog(ctx, c, dir, logName, false); {
+	case err == nil:
+		return errcode.NotPermitted.New("%q is a view of %q, and a view is read-only", name, logName)
+	case errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.Interrupted):
+		return err
+	}
+	return nil
 }

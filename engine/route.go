@@ -14,55 +14,15 @@ import (
 const (
 	// A call that has had no reply for this long is sent again.
 	attemptTimeout = 3 * time.Second
-	maxRetryPause  = 100 * time.Millisecond
 	// After this long without a leader that answers, the replicas are told to doubt the one they have.
 	suspectAfter = time.Second
 )
-
-// timed bounds an operation by the write timeout.
-func (e *Engine) timed(ctx context.Context) (context.Context, context.CancelFunc) {
-	if e.config.WriteTimeout == 0 {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, e.config.WriteTimeout)
-}
-
-// transient reports whether an error is one of the cluster's, which waiting may cure, and not an answer.
-func transient(err error) bool {
-	_, answered := errors.AsType[*errcode.Error](err)
-	return err != nil && !answered
-}
-
-// gaveUp is the error of an operation whose context has ended.
-func gaveUp(ctx context.Context, last error) error {
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return errcode.Interrupted.New("interrupted")
-	}
-	return errcode.Unavailable.New("no quorum answered in time: %v", last)
-}
-
-// retry repeats try for as long as it fails transiently.
-func (e *Engine) retry(ctx context.Context, try func() error) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, maxRetryPause) {
-		err := try()
-		if !transient(err) {
-			return err
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return gaveUp(ctx, err)
-		case <-e.ctx.Done():
-			return errcode.Unavailable.New("%v", e.Err())
-		}
-	}
-}
 
 // route repeats try until it reaches the group's leader.
 func (e *Engine) route(ctx context.Context, group ID, try func(raftnode.NodeID) error) error {
 	var turn int
 	var troubleSince time.Time
-	return e.retry(ctx, func() error {
+	return e.retryOn(ctx, group, func() error {
 		node, err := e.guessLeader(ctx, group, turn)
 		for hops := 0; err == nil; hops++ {
 			if err = try(node); !transient(err) {
@@ -74,6 +34,9 @@ func (e *Engine) route(ctx context.Context, group ID, try func(raftnode.NodeID) 
 			if redirect, ok := errors.AsType[raftnode.NotLeaderError](err); ok && hops < 2 && redirect.Leader != node && e.host.Live(redirect.Leader) {
 				node, err = redirect.Leader, nil
 			}
+		}
+		if !transient(err) {
+			return err
 		}
 		if turn++; troubleSince.IsZero() {
 			troubleSince = time.Now()
@@ -104,6 +67,10 @@ func (e *Engine) guessLeader(ctx context.Context, group ID, turn int) (raftnode.
 	if turn > 0 && turn%4 == 0 && e.HasQuorum() { // the log may have moved, or gone
 		_ = e.barrier(ctx, raftnode.SystemGroup)
 	}
+	// While its replicas are changing, those that were removed may not have had a vote.
+	if entry, _ := e.catalog.Get(group); entry != nil && entry.Placement.Settled == entry.Placement.Version && e.lostForGood(entry) {
+		return 0, errLostForGood
+	}
 	replicas, err := e.liveReplicas(group)
 	if err != nil {
 		return 0, err
@@ -111,7 +78,10 @@ func (e *Engine) guessLeader(ctx context.Context, group ID, turn int) (raftnode.
 	return replicas[turn%len(replicas)], nil
 }
 
-var errNoLiveReplica = errors.New("no node with a replica of the log can be reached")
+var (
+	errNoLiveReplica = errors.New("no node with a replica of the log can be reached")
+	errLostForGood   = errcode.Unavailable.New("the log has lost its majority for good; a node that still has a replica can read it with the local option")
+)
 
 // liveReplicas returns the reachable nodes that hold a log: this one first, and then the last known leader.
 func (e *Engine) liveReplicas(log ID) (nodes []raftnode.NodeID, err error) {
@@ -173,7 +143,15 @@ func (e *Engine) syncCatalog(ctx context.Context) error {
 }
 
 // HasQuorum reports whether this node has links to a majority of the catalogue's voters.
-func (e *Engine) HasQuorum() bool {
-	g, err := e.host.Group(raftnode.SystemGroup)
-	return err == nil && e.host.MajorityLive(g.Members().Voters)
+func (e *Engine) HasQuorum() bool { return e.host.MajorityLive(e.voters(raftnode.SystemGroup)) }
+
+// voters returns the catalogue's voters, or the replicas of a log.
+func (e *Engine) voters(group ID) []raftnode.ReplicaID {
+	if entry, _ := e.catalog.Get(group); entry != nil {
+		return entry.Placement.Replicas
+	}
+	if g, err := e.host.Group(group); err == nil {
+		return g.Members().Voters
+	}
+	return nil
 }

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"math/bits"
-	"sync"
 
 	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -118,8 +116,13 @@ func (s *submission) wait(ctx context.Context) (result request.Result, err error
 		s.uncertain = s.uncertain || errors.Is(err, raftnode.ErrUncertain)
 		return err
 	}
+	if s.sent != nil {
+		if err = finish(*s.sent); transient(err) && ctx.Err() != nil { // the leader may still be stamping the payload
+			return result, s.engine.gaveUpOn(ctx, s.group, err)
+		}
+	}
 	// A request that overtook the one before it has its turn now.
-	if s.sent == nil || finish(*s.sent) != nil || errors.Is(result.Err.Err(), errcode.OutOfOrder) {
+	if s.sent == nil || err != nil || errors.Is(result.Err.Err(), errcode.OutOfOrder) {
 		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node, raftnode.LendIfAlone)) })
 	}
 	if s.uncertain && errors.Is(err, errcode.Deleted) {
@@ -134,50 +137,6 @@ func (s *submission) wait(ctx context.Context) (result request.Result, err error
 // header numbers this node's next request under one of its producer ids.
 func (e *Engine) header(group ID, slot int) request.Header {
 	return request.Header{Group: group, Producer: uint64(e.identity.Node)<<8 | uint64(slot), Epoch: e.identity.Boot, Sequence: e.sequence.Add(1)}
-}
-
-// slots lends producer ids, so that requests to one group can be under way
-// together. The lowest free one keeps the group's table small. Slot 0 is the lanes'.
-type slots struct {
-	mu    sync.Mutex
-	taken map[ID]uint64
-	freed chan struct{}
-}
-
-func (s *slots) take(ctx context.Context, group ID) (int, error) {
-	for {
-		s.mu.Lock()
-		if s.taken == nil {
-			s.taken = map[ID]uint64{}
-		}
-		if slot := bits.TrailingZeros64(^(s.taken[group] | 1)); slot < 64 {
-			s.taken[group] |= 1 << slot
-			s.mu.Unlock()
-			return slot, nil
-		}
-		if s.freed == nil {
-			s.freed = make(chan struct{})
-		}
-		freed := s.freed
-		s.mu.Unlock()
-		select {
-		case <-freed:
-		case <-ctx.Done():
-			return 0, gaveUp(ctx, raftnode.ErrUncertain)
-		}
-	}
-}
-
-func (s *slots) release(group ID, slot int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.taken[group] &^= 1 << slot; s.taken[group] == 0 {
-		delete(s.taken, group)
-	}
-	if s.freed != nil {
-		close(s.freed)
-		s.freed = nil
-	}
 }
 
 func (e *Engine) command(ctx context.Context, group ID, op any) (uint64, error) {

@@ -2,7 +2,6 @@ package fs
 
 import (
 	"errors"
-	"path"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -74,15 +73,9 @@ func (r *request) lookupWithoutQuorum(at name, logName, options string, out *fus
 
 func (r *request) lookupView(log name, options string, local bool, out *fuse.EntryOut) error {
 	e := r.fs.engine
-	entry, err := e.LookupLocal(r.caller, log.parent.file, log.name) // if need be, the caller has just brought it up to date
-	if dir, _, ok := e.Path(log.parent.file); ok && err == nil && (entry.Kind == catalog.Symlink || entry.Intent != 0) {
-		entry, err = e.Resolve(r, r.caller, path.Join(dir, log.name), engine.PathOptions{Local: local})
-	}
+	entry, err := e.ViewedLog(r, r.caller, log.parent.file, log.name, local)
 	if err != nil {
 		return err
-	}
-	if entry.Kind != catalog.Log {
-		return errcode.NotFound.New("only a log has views")
 	}
 	view, err := e.ParseViewOf(entry.ID, options)
 	if err == nil {
@@ -157,22 +150,11 @@ func (f *fileSystem) Link(<-chan struct{}, *fuse.LinkIn, string, *fuse.EntryOut)
 // Unlink implements fuse.RawFileSystem.
 func (f *fileSystem) Unlink(interrupt <-chan struct{}, in *fuse.InHeader, child string) fuse.Status {
 	return f.onInode(interrupt, in, func(r *request, dir *inode) error {
-		if r.isView(dir, child) {
-			return errReadOnlyView
+		if err := f.engine.RefuseView(r, r.caller, dir.file, child); err != nil {
+			return err
 		}
 		return f.engine.Remove(r, r.caller, dir.file, child)
 	})
-}
-
-// isView reports whether a name that the kernel has just looked up is a view's.
-func (r *request) isView(dir *inode, child string) bool {
-	logName, _, ok := engine.SplitView(child)
-	if !ok {
-		return false
-	}
-	_, err := r.fs.engine.LookupLocal(r.caller, dir.file, child)
-	log, _ := r.fs.engine.LookupLocal(r.caller, dir.file, logName)
-	return err != nil && log != nil && log.Kind != catalog.Directory
 }
 
 // Rmdir implements fuse.RawFileSystem.
@@ -187,11 +169,11 @@ func (f *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, from, 
 	}
 	return f.onInode(interrupt, &in.InHeader, func(r *request, fromDir *inode) error {
 		toDir, err := r.inode(in.Newdir)
+		if err == nil {
+			err = f.engine.RefuseView(r, r.caller, fromDir.file, from)
+		}
 		if err != nil {
 			return err
-		}
-		if r.isView(fromDir, from) || r.isView(toDir, to) {
-			return errReadOnlyView
 		}
 		return f.engine.Rename(r, r.caller, fromDir.file, from, toDir.file, to, engine.RenameOptions{NoReplace: in.Flags != 0})
 	})

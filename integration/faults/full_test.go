@@ -178,6 +178,10 @@ func TestANodeWithNoRoomAtAllLosesNothing(t *testing.T) {
 				return errors.Join(errors.New("changes still succeed"), disks[0].fill())
 			})
 			cluster.WantError(t, "a change that waited", err, syscall.EIO)
+			cluster.Must(t, n.WaitOutput("waiting for room on a full disk"))
+			if strings.Contains(n.Output(), "quorum") {
+				t.Error("the node blames the quorum")
+			}
 			refusesWhatNeedsRoom(t, n, writer)
 			cluster.Must(t, errors.Join(writer.Close(), cluster.Holds(n.Path("log"), "text")()))
 

@@ -302,6 +302,12 @@ func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
 		cluster.Must(t, errors.Join(c.Node(name).Wipe(), c.Node(name).Start()))
 	}
 	cluster.Must(t, cluster.Holds(n.Path("log@local"), "text")())
+	for _, asked := range c.Nodes { // which say so at once, and do not wait for a quorum
+		_, err = os.Stat(asked.Path("log"))
+		cluster.WantError(t, "stat", err, syscall.EIO)
+		_, err = asked.CLI("cat", "log")
+		cluster.WantText(t, err, "lost its majority for good")
+	}
 	t.Run("not by another user", func(t *testing.T) {
 		cluster.Need(t, "root", "setpriv")
 		cluster.Must(t, os.Chmod(n.Mount, 0o777))

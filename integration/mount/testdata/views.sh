@@ -68,11 +68,31 @@ fails EPERM rm log@follow
 fails EPERM mv log@follow other
 append other x
 fails EPERM mv other log@follow
+fails EPERM put rotate log@follow other
+ln -s log current
+for view in log@json log@record=x current@follow; do
+	fails 'is a view of' tlogfs append "$view" x
+	fails 'is a view of' tlogfs mkdir "$view"
+	fails 'is a view of' tlogfs mv other "$view"
+done
+rm current
 is 'log other' ls
 is open get state log
 fails ENOENT cat missing@follow
 mkdir dir
 fails ENOENT cat dir@follow
+
+# Any other name is ordinary, and stays so when a log is made that it could be a view of.
+for name in log@tty1 log@json=1 later@json dir@follow; do
+	tlogfs append "$name" x
+	is x cat "$name"
+done
+append later y
+tlogfs append later@json z
+is 'x z' cat later@json
+mv log@tty1 later@json
+is x cat later@json
+rm log@json=1 later@json later dir@follow
 
 while IFS='|' read -r options cause; do
 	fails EINVAL cat "log@$options"
