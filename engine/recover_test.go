@@ -72,7 +72,7 @@ func (r *rotating) begin(dir string, stepTaken bool) {
 	_, err = r.changeCatalog(r.Context(), &catalog.Op{Rotate: &catalog.Rotation{Log: seen(log), NewName: "log.1", Attrs: log.Attrs, Nodes: nodes}})
 	r.ok(err)
 	if r.Intent = r.catalog.PendingIntents()[0]; stepTaken {
-		_, err = r.changeLog(r.Context(), log.ID, &logstate.Op{Intent: &logstate.IntentStep{ID: r.Intent.ID, Rotate: true}})
+		_, err = r.changeLog(r.Context(), log.ID, &logstate.Op{Intent: &logstate.IntentStep{ID: r.ID, Rotate: true}})
 		r.ok(err)
 	}
 	r.ok(r.Close())
