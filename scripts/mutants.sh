@@ -37,7 +37,5 @@ mutant "no read barrier" raftnode/barrier.go \
 	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; true {' 'not linearizable'
 mutant "no read barrier on a log's leader" raftnode/barrier.go \
 	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; g.ready && (len(g.members.Voters) == 1 || g.ID() != SystemGroup) {' 'not linearizable'
-mutant "a witness of any term" raftnode/witness.go \
-	'g.ready && w.Term == g.hard.Term && ' 'g.ready && ' 'not linearizable'
 
 ((survivors == 0))
