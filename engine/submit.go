@@ -128,6 +128,9 @@ func (s *submission) wait(ctx context.Context) (result request.Result, err error
 	if s.uncertain && errors.Is(err, errcode.Deleted) {
 		return result, errcode.Unavailable.New("the log was deleted before the fate of the request was known")
 	}
+	if s.uncertain && errors.Is(result.Err.Err(), errcode.OutOfOrder) { // the log keeps no note of this refusal
+		return result, errcode.Unavailable.New("the batch before is not in the log, but an earlier attempt at both may be on its way")
+	}
 	if err != nil {
 		return result, err
 	}
