@@ -30,6 +30,7 @@ type barrier struct {
 func (g *Group) Barrier(done func(error)) {
 	ran := g.run(func() {
 		if g.Leader() == 0 && !g.canElect() {
+			g.callForElection()
 			done(NotLeaderError{})
 			return
 		}

@@ -54,6 +54,17 @@ func (g *Group) Suspect() { g.run(func() { g.awakeTicks = wakeTicks; g.needLeade
 // canElect reports whether a request may as well wait here for an election.
 func (g *Group) canElect() bool { return slices.Contains(g.members.Voters, g.self()) }
 
+// callForElection is how a replica with no vote gets a leader. The voters may be idle, and trust
+// one that has stepped down. A pre-vote that nobody could grant wakes them, or the leader if there is one.
+func (g *Group) callForElection() {
+	if g.canElect() {
+		return
+	}
+	for _, voter := range g.members.Voters {
+		g.send(&raftpb.Message{Type: raftpb.MsgPreVote.Enum(), From: new(uint64(g.self())), To: new(uint64(voter)), Term: new(g.hard.Term + 1)})
+	}
+}
+
 func (g *Group) needLeader() {
 	g.lastUsed = time.Now()
 	if g.Leader() != 0 {
@@ -177,6 +188,7 @@ func (g *Group) tick() {
 	} else if g.stalledTicks >= stallTicks {
 		g.failQueued(NotLeaderError{})
 		g.failBarriers(NotLeaderError{})
+		g.callForElection()
 	}
 	// Those who said no may have noticed the leader's silence since. Asking again is harmless, and sooner than Raft's timer.
 	if g.role == raft.StatePreCandidate && g.stalledTicks%heartbeatTicks == 1 && g.mayLead() {

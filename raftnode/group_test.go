@@ -118,6 +118,37 @@ func TestALearnerThatMissedItsPromotionHearsOfItFromACandidate(t *testing.T) {
 	})
 }
 
+func TestALeaderThatBecameALearnerCanHaveASuccessorElected(t *testing.T) {
+	for asker := range 2 { // the former leader, or another learner that still trusts it
+		synctest.Test(t, func(t *testing.T) {
+			groups := []*Group{startReplica(t, 1, nil), startReplica(t, 2, nil), startReplica(t, 3, nil), startReplica(t, 4, nil)}
+			members := Members{Learners: []ReplicaID{replicaOn(1), replicaOn(2)}, Voters: []ReplicaID{replicaOn(3), replicaOn(4)}}
+			first := tlog.Entry{Index: 1, Term: 1, Data: tlog.CheckpointPayload(tlog.Position{}, 0, encode(checkpoint{Members: members}))}
+			for i, g := range groups {
+				from := uint64(replicaOn(1))
+				if i == 0 {
+					from = nobody
+				}
+				g.receive(&raftpb.Message{Type: raftpb.MsgSnap.Enum(), From: &from, To: new(uint64(g.self())), Term: new(uint64(2)), Snapshot: snapshotOf(first)})
+				synctest.Wait()
+				for _, earlier := range groups[:i] {
+					join(earlier.host, g.host)
+				}
+			}
+			err := errors.New("not asked")
+			for tries := 0; err != nil && tries < 100; tries++ {
+				done := make(chan error, 1)
+				groups[asker].Barrier(func(err error) { done <- err })
+				err = <-done
+				time.Sleep(5 * tickInterval)
+			}
+			if err != nil {
+				t.Errorf("node %d cannot read: %v", asker+1, err)
+			}
+		})
+	}
+}
+
 func TestAProposalThatStopsItsGroupIsAnswered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := startReplica(t, 1, &Genesis{Voters: []ReplicaID{replicaOn(1)}})

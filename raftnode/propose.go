@@ -74,6 +74,9 @@ func (g *Group) Propose(p Proposal) (write func()) {
 			g.lentTo = &batch
 		}
 		if leader := g.Leader(); leader != g.host.Node && (leader != 0 || !g.canElect()) || len(g.queued) >= maxQueuedProposals {
+			if leader == 0 {
+				g.callForElection()
+			}
 			g.answer(p.Done, nil, NotLeaderError{leader})
 			return
 		}
