@@ -33,8 +33,8 @@ func main() {
 	var opts options
 	flag.StringVar(&opts.rows, "rows", "speed,everyday,scale", "rows and groups of rows to measure, or all, or none")
 	flag.StringVar(&opts.systems, "systems", "all", "systems (tlogfs, nats, redis, kafka, file, limit) or contenders (such as tlogfs-leader) to measure")
-	flag.DurationVar(&opts.duration, "duration", 2*time.Second, "length of a timed turn")
-	flag.IntVar(&opts.rounds, "rounds", 3, "turns for each contender")
+	flag.DurationVar(&opts.duration, "duration", time.Second, "length of a timed turn")
+	flag.IntVar(&opts.rounds, "rounds", 5, "turns for each contender")
 	flag.IntVar(&opts.shrink, "shrink", 1, "divide fixed sizes by this, for a trial; the results are not saved")
 	flag.StringVar(&opts.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&opts.resultsPath, "results", "bench-results.json", "the file in which results accumulate")
