@@ -97,6 +97,8 @@ func TestAWriterKilledWhileItsLineIsUnderWayRepeatsNoneOfIt(t *testing.T) {
 	_, err = io.WriteString(input, " a line\n")
 	cluster.Must(t, err)
 	await("wchan", "request_wait_answer")
+	// A kill withdraws a request that the daemon has not read. It reads them in order, and this one needs no quorum.
+	cluster.Must(t, syscall.Statfs(node.Mount, &syscall.Statfs_t{}))
 	cluster.Must(t, writer.Process.Kill())
 	await("cmdline", "^$") // its write has ended, and it is exiting
 	cluster.Must(t, errors.Join(others[0].Resume(), others[1].Resume()))
