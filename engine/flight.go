@@ -79,7 +79,7 @@ func (f *flight) finish(result request.Result, err error) {
 	for _, w := range f.writes {
 		w.writer.finish(w, f.group, result, err)
 	}
-	if f.lane.backlog() > quickFlightBytes {
+	if f.lane.holdsMoreThan(quickFlightBytes) {
 		go e.launchAside(f.lane)
 	} else {
 		e.launchAside(f.lane)

@@ -88,14 +88,14 @@ func (ls *lanes) enqueue(l *lane, w *write) (idle bool) {
 	return idle
 }
 
-// backlog counts the bytes that are queued, as far as they matter to one flight.
-func (l *lane) backlog() (bytes int) {
+// holdsMoreThan reports whether more than so many bytes are queued.
+func (l *lane) holdsMoreThan(bytes int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for i := 0; i < len(l.queue) && bytes < MaxBatchBytes; i++ {
-		bytes += l.queue[i].records.EncodedBytes()
+	for i := 0; i < len(l.queue) && bytes >= 0; i++ {
+		bytes -= l.queue[i].records.EncodedBytes()
 	}
-	return bytes
+	return bytes < 0
 }
 
 // takeFlight copies records out of their callers' buffers under the lane's

@@ -3,41 +3,29 @@ package engine
 import (
 	"context"
 	"math/bits"
-	"sync"
-
-	"github.com/tlogfs/tlogfs/raftnode"
 )
 
 // slots lends producer ids, so that requests to one group can be under way
 // together. The lowest free one keeps the group's table small. Slot 0 is the lanes'.
 type slots struct {
-	mu    sync.Mutex
+	mu    monitor
 	taken map[ID]uint64
-	freed chan struct{}
 }
 
-func (s *slots) take(ctx context.Context, group ID) (int, error) {
-	for {
-		s.mu.Lock()
+func (s *slots) take(ctx context.Context, group ID) (slot int, err error) {
+	err = s.mu.await(ctx, func() bool {
+		free := bits.TrailingZeros64(^(s.taken[group] | 1))
+		if free == 64 {
+			return false
+		}
 		if s.taken == nil {
 			s.taken = map[ID]uint64{}
 		}
-		if slot := bits.TrailingZeros64(^(s.taken[group] | 1)); slot < 64 {
-			s.taken[group] |= 1 << slot
-			s.mu.Unlock()
-			return slot, nil
-		}
-		if s.freed == nil {
-			s.freed = make(chan struct{})
-		}
-		freed := s.freed
-		s.mu.Unlock()
-		select {
-		case <-freed:
-		case <-ctx.Done():
-			return 0, gaveUp(ctx, raftnode.ErrUncertain)
-		}
-	}
+		slot = free
+		s.taken[group] |= 1 << slot
+		return true
+	})
+	return slot, err
 }
 
 func (s *slots) release(group ID, slot int) {
@@ -46,8 +34,5 @@ func (s *slots) release(group ID, slot int) {
 	if s.taken[group] &^= 1 << slot; s.taken[group] == 0 {
 		delete(s.taken, group)
 	}
-	if s.freed != nil {
-		close(s.freed)
-		s.freed = nil
-	}
+	s.mu.wake()
 }

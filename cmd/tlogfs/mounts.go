@@ -16,7 +16,7 @@ import (
 // from the root of the tree. It does not look into the mount, which may have no quorum.
 // followLast lets the name itself be a symlink that leads into a mount.
 func locateInMount(name string, followLast bool) (source, inside string) {
-	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("fuse.tlogfs")) // with no /proc there is no mount to find
+	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter(fs.Type)) // with no /proc there is no mount to find
 	if dir, err := syscall.Getwd(); err == nil && !filepath.IsAbs(name) {
 		name = filepath.Join(dir, name)
 	}
