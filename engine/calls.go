@@ -37,8 +37,8 @@ type query struct {
 	// Lineage, if set, asks for the count of writers, once those that are closing have gone.
 	Lineage ID `cbor:"6,keyasint,omitempty"`
 	// Unlock, if set, is the owner of a lock whose release is to be waited for, if that is on its way.
-	Unlock  uint64           `cbor:"7,keyasint,omitempty"`
-	Witness raftnode.Witness `cbor:"8,keyasint,omitzero"`
+	Unlock      uint64               `cbor:"7,keyasint,omitempty"`
+	LeaderProof raftnode.LeaderProof `cbor:"8,keyasint,omitzero"`
 }
 
 // reply answers any call. On the wire its runs follow it.
@@ -139,7 +139,7 @@ func (e *Engine) askLeader(ctx context.Context, method raftnode.Method, q query)
 func (e *Engine) answer(ctx context.Context, method raftnode.Method, q query, buffer *tlog.Buffer) (r reply, err error) {
 	switch method {
 	case methodStat:
-		r.State, err = e.statWitnessed(ctx, q.Log, q.Witness)
+		r.State, err = e.statWitnessed(ctx, q.Log, q.LeaderProof)
 	case methodAwait:
 		return e.awaitHere(ctx, q, buffer)
 	case methodDetail:
@@ -159,7 +159,7 @@ func (e *Engine) answer(ctx context.Context, method raftnode.Method, q query, bu
 func (o owner) Serve(call raftnode.Incoming) {
 	switch call.Method &^ raftnode.Ordered {
 	case proposeNumber:
-		o.proposeHere(call.Body, call.From, raftnode.LendNever, func(result request.Result, err error) { call.Reply(encodeReply(reply{Result: result}, err)) })
+		o.proposeHere(call.Body, call.From, raftnode.NeverInline, nil, func(result request.Result, err error) { call.Reply(encodeReply(reply{Result: result}, err)) })
 	case methodGrew:
 		var logs []ID
 		if request.Unmarshal(call.Body, &logs) == nil {

@@ -43,15 +43,12 @@ func TestWritesBehindAStuckDiskTimeOut(t *testing.T) {
 			var answers sync.WaitGroup
 			for range 2 {
 				answers.Add(1)
-				work := w.Start(Write{Data: []byte("late")}, func(err error) {
+				go w.Start(Write{Data: []byte("late")}, func() {}, func(err error) {
 					if !errors.Is(err, errcode.Unavailable) {
 						t.Errorf("got %v", err)
 					}
 					answers.Done()
 				})
-				if work != nil {
-					go work()
-				}
 			}
 			answers.Wait()
 		}

@@ -32,21 +32,27 @@ type flight struct {
 const quickFlightBytes = 128 << 10
 
 // launch sends the first write of a lane that the caller has claimed, and what can go with it within maxBytes.
-// The caller must run the result, if there is one, which waits no longer than ctx and the write timeout allow.
-func (e *Engine) launch(ctx context.Context, l *lane, maxBytes int, lend raftnode.Lending) (work func()) {
+// Unless lend is NeverInline it may call beforeWait, and then waits no longer than ctx and the write timeout allow.
+func (e *Engine) launch(ctx context.Context, l *lane, maxBytes int, lend raftnode.Inline, beforeWait func()) {
 	f := e.takeFlight(l, maxBytes)
 	if f == nil {
-		return nil
+		return
 	}
 	if g := e.host.IfLoaded(f.group); g == nil || g.Leader() != e.identity.Node {
-		return func() { f.persist(ctx) }
+		if lend == raftnode.NeverInline {
+			go f.persist(ctx)
+			return
+		}
+		beforeWait()
+		f.persist(ctx)
+		return
 	}
 	f.tried = true
 	var timer *time.Timer
 	if !f.deadline.IsZero() {
 		timer = time.AfterFunc(f.deadline.Sub(f.began), func() { f.land(ctx, request.Result{}, raftnode.ErrUncertain) })
 	}
-	return e.proposeHere(f.payload, e.identity.Node, lend, func(result request.Result, err error) {
+	e.proposeHere(f.payload, e.identity.Node, lend, beforeWait, func(result request.Result, err error) {
 		if timer != nil {
 			timer.Stop()
 		}
@@ -56,9 +62,7 @@ func (e *Engine) launch(ctx context.Context, l *lane, maxBytes int, lend raftnod
 
 // launchAside is launch for a caller that must not wait.
 func (e *Engine) launchAside(l *lane) {
-	if work := e.launch(e.ctx, l, MaxBatchBytes, raftnode.LendNever); work != nil {
-		go work()
-	}
+	e.launch(e.ctx, l, MaxBatchBytes, raftnode.NeverInline, nil)
 }
 
 func (f *flight) land(ctx context.Context, result request.Result, err error) {

@@ -61,7 +61,7 @@ func Verify(ctx context.Context, dir string) (report Report, err error) {
 		} else if report.Logs++; !named {
 			path = fmt.Sprintf("(log %d)", log.ID())
 		}
-		if log.Doubt() == tlog.Damaged {
+		if log.Tail() == tlog.Damaged {
 			report.Findings = append(report.Findings, Finding{path, "its last writes were damaged, and acknowledged records may be missing from this replica"})
 		}
 		count := func(bytes int) bool { report.Bytes += uint64(bytes); return ctx.Err() == nil }

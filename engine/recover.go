@@ -41,7 +41,7 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 	if source == nil {
 		return r.findings, cmp.Or(ctx.Err(), errors.New("no survivor has a catalogue that can be read"))
 	}
-	if shared || source.Doubt() == tlog.Damaged {
+	if shared || source.Tail() == tlog.Damaged {
 		r.note(catalogPath, "names that were made, changed or removed just before the loss may be as they were earlier")
 	}
 	// The old cluster's nodes must be shut out before any log parts from their history.
@@ -184,7 +184,7 @@ func (r *recovery) recoverLog(ctx context.Context, entry *Entry, path string) (s
 	if salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone; salvaged.Rotated {
 		r.note(path, "lost: the log has been rotated, and no survivor has the one that took its place, so this name is removed")
 	}
-	if !shared && source.Doubt() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
+	if !shared && source.Tail() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
 		salvaged.Replica = raftnode.ReplicaID(source.Replica())
 		return salvaged, nil
 	}

@@ -51,7 +51,7 @@ func (e *Engine) route(ctx context.Context, group ID, try func(raftnode.NodeID) 
 
 func (e *Engine) suspect(group ID) {
 	if g, err := e.host.Group(group); err == nil {
-		g.Suspect()
+		g.DistrustLeader()
 	}
 }
 

@@ -96,7 +96,7 @@ func (e *Engine) logEntry(ctx context.Context, id ID) (*Entry, error) {
 
 // logState returns a state that includes every change that has been acknowledged.
 func (e *Engine) logState(ctx context.Context, log ID) (*logstate.State, error) {
-	r, err := e.askLeader(ctx, methodStat, query{Log: log, Witness: e.host.Witness(log)})
+	r, err := e.askLeader(ctx, methodStat, query{Log: log, LeaderProof: e.host.LeaderProof(log)})
 	if err != nil {
 		return nil, err
 	}
@@ -130,10 +130,10 @@ func (e *Engine) redirect(g *raftnode.Group) error {
 }
 
 func (e *Engine) statHere(ctx context.Context, log ID) (*logstate.State, error) {
-	return e.statWitnessed(ctx, log, raftnode.Witness{})
+	return e.statWitnessed(ctx, log, raftnode.LeaderProof{})
 }
 
-func (e *Engine) statWitnessed(ctx context.Context, log ID, witness raftnode.Witness) (*logstate.State, error) {
+func (e *Engine) statWitnessed(ctx context.Context, log ID, witness raftnode.LeaderProof) (*logstate.State, error) {
 	g, err := e.host.Group(log)
 	if err == nil {
 		err = e.redirect(g)

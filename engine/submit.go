@@ -37,27 +37,27 @@ type outcome struct {
 }
 
 // proposeHere hands a request to this node's replica. The rest is as for raftnode.Group.Propose.
-func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, lend raftnode.Lending, done func(request.Result, error)) (write func()) {
+func (e *Engine) proposeHere(payload []byte, from raftnode.NodeID, lend raftnode.Inline, beforeWait func(), done func(request.Result, error)) {
 	r, err := request.Parse(payload)
 	if err != nil {
 		done(request.Refusal(errcode.Invalid.New("the request is malformed")), nil)
-		return nil
+		return
 	}
 	g, err := e.host.Group(r.Group)
 	if err != nil {
 		done(request.Result{}, err)
-		return nil
+		return
 	}
 	if len(r.Runs) == 0 {
 		from = 0 // only writers draw the leadership to their node
 	}
-	return g.Propose(raftnode.Proposal{Payload: payload, Origin: from, Lend: lend, Done: func(result any, err error) {
+	g.Propose(raftnode.Proposal{Payload: payload, Origin: from, Inline: lend, BeforeWait: beforeWait, Done: func(result any, err error) {
 		answer, _ := result.(request.Result)
 		done(answer, err)
 	}})
 }
 
-func (s *submission) send(node raftnode.NodeID, lend raftnode.Lending) attempt {
+func (s *submission) send(node raftnode.NodeID, lend raftnode.Inline) attempt {
 	if s.tried { // an earlier attempt may still be reading the payload
 		s.payload = bytes.Clone(s.payload)
 	}
@@ -76,9 +76,7 @@ func (s *submission) send(node raftnode.NodeID, lend raftnode.Lending) attempt {
 		return attempt{remote: call}
 	}
 	local := make(chan outcome, 1)
-	if write := s.engine.proposeHere(s.payload, node, lend, func(result request.Result, err error) { local <- outcome{result, err} }); write != nil {
-		write()
-	}
+	s.engine.proposeHere(s.payload, node, lend, nil, func(result request.Result, err error) { local <- outcome{result, err} })
 	return attempt{local: local}
 }
 
@@ -105,7 +103,7 @@ func (a *attempt) wait(ctx context.Context) (request.Result, error) {
 // start makes the first attempt without waiting, so that requests reach the leader in the order they were started.
 func (s *submission) start(ctx context.Context) {
 	if node, err := s.engine.guessLeader(ctx, s.group, 0); err == nil {
-		s.sent = new(s.send(node, raftnode.LendNever))
+		s.sent = new(s.send(node, raftnode.NeverInline))
 	}
 }
 
@@ -123,7 +121,7 @@ func (s *submission) wait(ctx context.Context) (result request.Result, err error
 	}
 	// A request that overtook the one before it has its turn now.
 	if s.sent == nil || err != nil || errors.Is(result.Err.Err(), errcode.OutOfOrder) {
-		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node, raftnode.LendIfAlone)) })
+		err = s.engine.route(ctx, s.group, func(node raftnode.NodeID) error { return finish(s.send(node, raftnode.InlineIfAlone)) })
 	}
 	if s.uncertain && errors.Is(err, errcode.Deleted) {
 		return result, errcode.Unavailable.New("the log was deleted before the fate of the request was known")

@@ -190,9 +190,7 @@ func (w *Writer) commit(ctx context.Context, next *write, sync bool) error {
 		go e.launchAside(w.lane)
 	} else if idle {
 		// The flight has this write alone, as it ends with ctx.
-		if work := e.launch(ctx, w.lane, 0, raftnode.LendIfAlone); work != nil {
-			work()
-		}
+		e.launch(ctx, w.lane, 0, raftnode.InlineIfAlone, func() {})
 	}
 	if pipelined {
 		_ = e.queuedBytes.waitFor(ctx, maxQueuedBytes) // the write is queued, whatever becomes of its caller
@@ -238,14 +236,14 @@ func (w *Writer) CanStart() bool {
 
 // Start is Write for a caller that serves many writers and has no goroutine to
 // spare for each. It keeps the data, which must not be empty, and calls done
-// with the outcome. If it returns a function, the caller must run that, which may wait for the disk or the network.
-func (w *Writer) Start(request Write, done func(error)) (work func()) {
+// with the outcome. It calls beforeWait if it is about to wait for the disk or the network.
+func (w *Writer) Start(request Write, beforeWait func(), done func(error)) {
 	w.flushed.Store(false)
 	next := newWrite(request, false)
 	if next.done = done; !w.enqueue(next) {
-		return nil
+		return
 	}
-	return w.engine.launch(w.engine.ctx, w.lane, quickFlightBytes, raftnode.LendAlways)
+	w.engine.launch(w.engine.ctx, w.lane, quickFlightBytes, raftnode.AlwaysInline, beforeWait)
 }
 
 // finish is the lane's report on a write.

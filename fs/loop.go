@@ -93,6 +93,19 @@ func (l *loop) giveBack(buffer []byte) {
 func (l *loop) read() {
 	buffer := l.borrow()
 	defer func() { l.giveBack(buffer) }()
+	var alone, waited bool
+	stopReading := func() {
+		if unread := l.idle.Add(-1) == 0; unread && alone {
+			l.standBy()
+		} else if unread {
+			l.addReader()
+		}
+	}
+	beforeWait := func() {
+		waited = true
+		stopReading()
+		l.giveBack(buffer) // there may be one of these for each busy log
+	}
 	for {
 		n, err := unix.Read(l.fd, buffer)
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) { // the second: the request was withdrawn
@@ -104,23 +117,17 @@ func (l *loop) read() {
 		}
 		l.lingerer.arrived()
 		request := buffer[:n]
-		alone := l.solo.note(header(request).Pid)
-		work, handled := l.shortcut(request)
-		if handled && work == nil {
+		alone, waited = l.solo.note(header(request).Pid), false
+		switch handled := l.shortcut(request, beforeWait); {
+		case handled && !waited:
 			continue
-		}
-		if unread := l.idle.Add(-1) == 0; unread && alone {
-			l.standBy()
-		} else if unread {
-			l.addReader()
-		}
-		if handled {
-			l.giveBack(buffer) // there may be one of these for each busy log
-			work()
+		case handled:
 			buffer = l.borrow()
-		} else if header(request).Opcode == opRead {
+		case header(request).Opcode == opRead:
+			stopReading()
 			l.dispatch(bytes.Clone(request), buffer)
-		} else {
+		default:
+			stopReading()
 			l.dispatch(request, nil)
 		}
 		// A reader that leaves must never have been counted, or the last other one would rely on it.
@@ -134,23 +141,23 @@ func (l *loop) read() {
 
 func header(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
 
-// shortcut deals with the requests that need not wait. What remains to be done may.
-func (l *loop) shortcut(request []byte) (remaining func(), handled bool) {
+// shortcut deals with the requests that need not wait. If one must after all, it calls beforeWait.
+func (l *loop) shortcut(request []byte, beforeWait func()) (handled bool) {
 	switch header(request).Opcode {
 	case opForget, opBatchForget:
 		l.dispatch(request, nil)
-		return nil, true
+		return true
 	case opInterrupt:
 		if !l.interruptWrite((*fuse.InterruptIn)(unsafe.Pointer(&request[0])).Unique) {
 			l.dispatch(request, nil)
 		}
-		return nil, true
+		return true
 	case opWrite:
 		if len(request) <= smallBytes {
-			return l.queueWrite((*fuse.WriteIn)(unsafe.Pointer(&request[0])), request[unsafe.Sizeof(fuse.WriteIn{}):])
+			return l.queueWrite((*fuse.WriteIn)(unsafe.Pointer(&request[0])), request[unsafe.Sizeof(fuse.WriteIn{}):], beforeWait)
 		}
 	}
-	return nil, false
+	return false
 }
 
 func (l *loop) dispatch(request, reply []byte) {

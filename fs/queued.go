@@ -19,12 +19,12 @@ type queuedWrites struct {
 }
 
 // queueWrite starts a write if that needs no waiting.
-func (l *loop) queueWrite(in *fuse.WriteIn, data []byte) (commit func(), queued bool) {
+func (l *loop) queueWrite(in *fuse.WriteIn, data []byte, beforeWait func()) (queued bool) {
 	f, q := l.fs, &l.queued
 	h := f.handles.get(in.Fh)
 	w := h.writer(in.Flags&syscall.O_APPEND != 0).Load()
 	if w == nil || f.closing.Load() || !w.CanStart() {
-		return nil, false
+		return false
 	}
 	id, size := in.Unique, uint32(len(data))
 	q.pending.Add(1)
@@ -34,7 +34,8 @@ func (l *loop) queueWrite(in *fuse.WriteIn, data []byte) (commit func(), queued 
 	}
 	q.threads[id] = in.Pid
 	q.mu.Unlock()
-	return w.Start(f.writeOf(h, in, bytes.Clone(data)), func(err error) { l.answerWrite(id, size, f.status(err)) }), true
+	w.Start(f.writeOf(h, in, bytes.Clone(data)), beforeWait, func(err error) { l.answerWrite(id, size, f.status(err)) })
+	return true
 }
 
 func (q *queuedWrites) thread(id uint64) (thread uint32, waiting bool) {

@@ -33,13 +33,13 @@ type tail struct {
 	Replica ReplicaID
 	Last    entryID
 	Hard    tlog.HardState
-	Doubt   tlog.Doubt
+	Doubt   tlog.TailState
 	Leading bool
 }
 
 func (h *Host) tailOf(id tlog.ID) (t tail) {
 	if log := h.Store.Log(id); log != nil {
-		t = tail{Replica: ReplicaID(log.Replica()), Last: lastEntry(log), Hard: log.HardState(), Doubt: log.Doubt()}
+		t = tail{Replica: ReplicaID(log.Replica()), Last: lastEntry(log), Hard: log.HardState(), Doubt: log.Tail()}
 	}
 	if g := h.IfLoaded(id); g != nil {
 		t.Leading = g.Leader() == h.Node
@@ -57,10 +57,10 @@ func (g *Group) tail() entryID { return lastEntry(g.log) }
 
 // free reports whether the replica is in no doubt. If it is, it starts finding out.
 func (g *Group) free() bool {
-	if g.log.Doubt() == tlog.Torn && len(g.members.Voters) == 1 && g.members.Voters[0] == g.self() {
-		g.log.ClearDoubt() // there is nobody to ask
+	if g.log.Tail() == tlog.Torn && len(g.members.Voters) == 1 && g.members.Voters[0] == g.self() {
+		g.log.TrustTail() // there is nobody to ask
 	}
-	if g.log.Doubt() == tlog.Intact {
+	if g.log.Tail() == tlog.Intact {
 		return true
 	}
 	if time.Since(g.comparedAt) > electionTicks*tickInterval {
@@ -130,7 +130,7 @@ func enoughTails(mine tail, others []tail, voters int) bool {
 
 func (g *Group) settleDoubt() {
 	if g.floor != nil && !g.tail().before(*g.floor) {
-		g.log.ClearDoubt()
+		g.log.TrustTail()
 		g.floor = nil
 	}
 }

@@ -48,8 +48,8 @@ func (g *Group) Wake() {
 	})
 }
 
-// Suspect starts Raft's election timer even though the leader's node is alive, because it does not answer.
-func (g *Group) Suspect() { g.run(func() { g.awakeTicks = wakeTicks; g.needLeader() }) }
+// DistrustLeader starts Raft's election timer even though the leader's node is alive, because it does not answer.
+func (g *Group) DistrustLeader() { g.run(func() { g.awakeTicks = wakeTicks; g.needLeader() }) }
 
 // canElect reports whether a request may as well wait here for an election.
 func (g *Group) canElect() bool { return slices.Contains(g.members.Voters, g.self()) }

@@ -62,7 +62,7 @@ func startReplica(t *testing.T, node NodeID, genesis *Genesis) *Group {
 }
 
 func join(a, b *Host) {
-	var here, there [Lanes]net.Conn
+	var here, there [LinkConns]net.Conn
 	for i := range here {
 		here[i], there[i] = net.Pipe()
 	}

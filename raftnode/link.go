@@ -13,9 +13,9 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// Lanes is the number of connections in a link. Heartbeats, votes and small
+// LinkConns is the number of connections in a link. Heartbeats, votes and small
 // calls have one to themselves, so that they never wait behind records.
-const Lanes = 2
+const LinkConns = 2
 
 const (
 	controlLane = iota
@@ -26,7 +26,7 @@ const (
 type link struct {
 	host      *Host
 	node      NodeID
-	lanes     [Lanes]lane
+	lanes     [LinkConns]lane
 	closed    chan struct{}
 	closeOnce sync.Once
 	serving   atomic.Int32
@@ -37,7 +37,7 @@ type link struct {
 	lastCall uint64
 }
 
-func (l *link) start(conns [Lanes]net.Conn) {
+func (l *link) start(conns [LinkConns]net.Conn) {
 	for i, conn := range conns {
 		l.lanes[i].open(l, conn)
 	}
@@ -102,7 +102,7 @@ func (h *Host) sendRaft(to NodeID, group tlog.ID, m *raftpb.Message) {
 const heartbeatInterval = 200 * time.Millisecond
 
 // How many heartbeats each lane may miss. The data lane's wait behind records.
-var allowedSilence = [Lanes]int{5, 50}
+var allowedSilence = [LinkConns]int{5, 50}
 
 var errSilent = errors.New("no heartbeat came")
 
@@ -140,7 +140,7 @@ func (h *Host) sendHeartbeats() {
 		beat.method |= leavingFlag
 	}
 	for _, l := range h.links() {
-		for lane := range Lanes {
+		for lane := range LinkConns {
 			l.lanes[lane].send(beat)
 		}
 	}

@@ -92,7 +92,7 @@ func (h *Host) LivePeers() (nodes []NodeID) {
 
 // Attach makes a link of connections to a node whose identity the caller has
 // checked. It replaces any other, and the result is closed when it ends.
-func (h *Host) Attach(node NodeID, boot uint64, conns [Lanes]net.Conn) <-chan struct{} {
+func (h *Host) Attach(node NodeID, boot uint64, conns [LinkConns]net.Conn) <-chan struct{} {
 	l := &link{host: h, node: node, closed: make(chan struct{}), calls: map[uint64]chan []byte{}}
 	h.mu.Lock()
 	if h.ctx.Err() != nil {

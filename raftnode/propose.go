@@ -19,22 +19,24 @@ const (
 type Proposal struct {
 	Payload []byte // nil asks for a new segment
 	Origin  NodeID // where the writer is, if leadership should follow it
-	Lend    Lending
+	Inline  Inline
+	// BeforeWait, if set, is called on the proposer's goroutine just before Propose writes to the disk inline.
+	BeforeWait func()
 	// Done is called once, with no lock held, and must not wait. Unless the error is ErrUncertain, an error means no effect.
 	Done func(result any, err error)
 }
 
-// Lending says whether a proposer can do the write to the disk itself, which saves waking a thread.
-type Lending uint8
+// Inline says whether a proposer can do the write to the disk itself, which saves waking a thread.
+type Inline uint8
 
 // The degrees of lending.
 const (
-	LendNever Lending = iota
-	// LendIfAlone is for a caller who waits for Done. Where there are other
+	NeverInline Inline = iota
+	// InlineIfAlone is for a caller who waits for Done. Where there are other
 	// voters it must stay free, to follow the leadership away from a disk that is stuck.
-	LendIfAlone
-	// LendAlways is for a caller whose work Done finishes.
-	LendAlways
+	InlineIfAlone
+	// AlwaysInline is for a caller whose work Done finishes.
+	AlwaysInline
 )
 
 // answer is a call of Done that waits for the group to be unlocked.
@@ -64,13 +66,16 @@ type proposedEntry struct {
 }
 
 // Propose queues a proposal, electing a leader if there is none. Proposals are
-// decided in order. If it takes up the offer to lend, the caller must run the result.
-func (g *Group) Propose(p Proposal) (write func()) {
+// decided in order.
+func (g *Group) Propose(p Proposal) {
+	if p.BeforeWait == nil {
+		p.BeforeWait = func() {}
+	}
 	var lent bool
 	var batch []*raftpb.Message
 	ran := g.step(func() {
 		// A full disk can make the write wait for longer than a caller may.
-		if lent = p.Lend == LendAlways || p.Lend == LendIfAlone && len(g.members.Voters) == 1 && !g.host.Store.Full(); lent {
+		if lent = p.Inline == AlwaysInline || p.Inline == InlineIfAlone && len(g.members.Voters) == 1 && !g.host.Store.Full(); lent {
 			g.lentTo = &batch
 		}
 		if leader := g.Leader(); leader != g.host.Node && (leader != 0 || !g.canElect()) || len(g.queued) >= maxQueuedProposals {
@@ -88,12 +93,14 @@ func (g *Group) Propose(p Proposal) (write func()) {
 	}
 	g.host.flushLanes()
 	if lent && batch == nil {
-		return g.host.Store.ClaimSync()
+		g.host.Store.SyncInline(p.BeforeWait)
+		return
 	}
-	if g.host.Store.Sync(); batch != nil {
-		write = func() { g.write(batch) }
+	g.host.Store.Sync()
+	if batch != nil {
+		p.BeforeWait()
+		g.write(batch)
 	}
-	return write
 }
 
 func (g *Group) answer(done func(any, error), result any, err error) {

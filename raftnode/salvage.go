@@ -59,7 +59,7 @@ func Refound(log *tlog.Log, state []byte) error {
 	if err := log.Write(tlog.HardState{Term: term, Commit: entry.Index}, []tlog.Entry{entry}); err != nil {
 		return err
 	}
-	log.ClearDoubt()
+	log.TrustTail()
 	return nil
 }
 

@@ -123,7 +123,7 @@ func TestABadFrameEndsItsLinkWithTheReasonAndTheHostServesOn(t *testing.T) {
 	host := NewHost(Config{Node: 1, Store: store, Owner: quietOwner{}, Logger: slog.New(slog.NewTextHandler(&logged, nil)), Clock: time.Now})
 	// send returns the end of the link that frames come back on, and a channel that is closed with the link.
 	send := func(encoded []byte) (net.Conn, <-chan struct{}) {
-		var ours, theirs [Lanes]net.Conn
+		var ours, theirs [LinkConns]net.Conn
 		for i := range ours {
 			ours[i], theirs[i] = net.Pipe()
 		}

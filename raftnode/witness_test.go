@@ -22,7 +22,7 @@ func TestAWitnessDoesNotVouchForALeaderItHasReplaced(t *testing.T) {
 			time.Sleep(2 * wakeTicks * tickInterval)
 		}
 		commitAndIdle(old)
-		if !old.Current(third.host.Witness(testGroup)) {
+		if !old.Current(third.host.LeaderProof(testGroup)) {
 			t.Fatal("a follower does not vouch for its leader")
 		}
 
@@ -33,7 +33,7 @@ func TestAWitnessDoesNotVouchForALeaderItHasReplaced(t *testing.T) {
 		if !old.Status().Leading {
 			t.Fatal("the old leader has heard of the election")
 		}
-		if old.Current(third.host.Witness(testGroup)) {
+		if old.Current(third.host.LeaderProof(testGroup)) {
 			t.Error("the old leader would answer a read without the latest record")
 		}
 	})

@@ -3,19 +3,8 @@ package tlog
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 )
-
-// FormatVersion is the version of everything in a data directory.
-const FormatVersion = 1
-
-// ErrVersion reports stored data in a format this release does not know.
-var ErrVersion = errors.New("unknown format version")
-
-func versionError(what string, version uint32) error {
-	return fmt.Errorf("%w: %s has version %d, and this release reads version %d", ErrVersion, what, version, FormatVersion)
-}
 
 // A segment file is frames, end to end, then zeros to the end of a block. The
 // first frame is preceded by the segment's header. Numbers are little-endian.

@@ -16,14 +16,14 @@ type HardState struct {
 	Term, Vote, Commit uint64
 }
 
-// Doubt says whether recovery may have cut entries that had been acknowledged.
-type Doubt uint8
+// TailState says whether recovery may have cut entries that had been acknowledged.
+type TailState uint8
 
 // The degrees of doubt, in rising order.
 const (
-	Intact  Doubt = iota
-	Torn          // the last write was cut: most likely it never finished, but it may have rotted since
-	Damaged       // a write that had finished was cut
+	Intact  TailState = iota
+	Torn              // the last write was cut: most likely it never finished, but it may have rotted since
+	Damaged           // a write that had finished was cut
 )
 
 // Segment is a row of the first index level.
@@ -55,7 +55,7 @@ type Log struct {
 	lastBlock []byte     // the live file's unfinished last block, if known
 	linked    bool       // the live file's name is durable
 	cutFiles  []string   // what recoveries have saved, which goes when the log does
-	cut       Doubt      // what recovery found after the last valid frame
+	cut       TailState  // what recovery found after the last valid frame
 	pending   []disk.Row // to be staged with the log's next row
 
 	// These change under both writing and mu, so either is enough to read them.
@@ -71,7 +71,7 @@ type Log struct {
 
 	// These need mu.
 	hard        HardState
-	doubt       Doubt
+	doubt       TailState
 	staged      []disk.Row
 	snapshotter func() *Snapshot
 }
@@ -153,15 +153,15 @@ func (l *Log) SetCommit(index uint64) {
 	l.store.markDirty(l, 0)
 }
 
-// Doubt says whether the log may have lost entries.
-func (l *Log) Doubt() Doubt {
+// Tail says whether the log may have lost entries.
+func (l *Log) Tail() TailState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.doubt
 }
 
-// ClearDoubt records that the log is known to lack nothing it acknowledged.
-func (l *Log) ClearDoubt() {
+// TrustTail records that the log is known to lack nothing it acknowledged.
+func (l *Log) TrustTail() {
 	l.mu.Lock()
 	l.doubt = Intact
 	l.mu.Unlock()

@@ -5,7 +5,7 @@ import "slices"
 // Queue is Write for a caller that has many logs and no goroutine to spare for each. It never waits, and takes only
 // the usual write: a few bytes that carry on the live segment. If it reports false, nothing has happened.
 //
-// The write reaches the disk once the caller has called Store.Sync or Store.ClaimSync, so that it can queue
+// The write reaches the disk once the caller has called Store.Sync or Store.SyncInline, so that it can queue
 // others first. done runs on whichever goroutine wrote the batch, which may be in a Write or Remove of
 // any log. It holds up all small writes, and may call Queue but nothing that waits for a write.
 func (l *Log) Queue(hard HardState, entries []Entry, done func(error)) bool {
@@ -32,12 +32,13 @@ func (s *Store) Sync() {
 	}
 }
 
-// ClaimSync is Sync for a caller that can do the writing itself, by running the result unless that is nil.
-func (s *Store) ClaimSync() (write func()) {
+// SyncInline is Sync on the caller's goroutine, which saves waking a thread. If another goroutine is writing
+// the journal it returns at once. Otherwise it calls beforeWait, and then writes and syncs one batch.
+func (s *Store) SyncInline(beforeWait func()) {
 	if s.journal.claim() {
-		return s.journal.writeOne
+		beforeWait()
+		s.journal.writeOne()
 	}
-	return nil
 }
 
 // AfterSync names a function to call after each round of the done functions given to Queue.

@@ -34,8 +34,7 @@ func (s *Store) recover() error {
 		}
 	}
 	row.Clean = false
-	version := disk.Row{Key: rowKey(versionKey), Value: binary.BigEndian.AppendUint32(nil, FormatVersion)}
-	if err := s.commit(recovered, version, newRow(rowKey(storeKey), row)); err != nil {
+	if err := s.commit(recovered, versionRow(s.Version()), newRow(rowKey(storeKey), row)); err != nil {
 		return err
 	}
 	// Only now that each doubt is on record may its evidence go.
@@ -59,14 +58,14 @@ func (s *Store) loadStoreRow() (row storeRow, err error) {
 		if err == nil && slices.ContainsFunc(names, isSegmentName) {
 			err = fmt.Errorf("%s is missing or empty, but there are segments; move the data directory away to start afresh", disk.TableFile)
 		}
+		s.version.Store(1)
 		return storeRow{Salt: rand.Uint64(), Clean: true}, err
 	}
-	if len(version) != 4 {
-		return row, fmt.Errorf("%w: %x", ErrVersion, version)
+	number, err := parseVersion(version)
+	if err != nil {
+		return row, err
 	}
-	if number := binary.BigEndian.Uint32(version); number != FormatVersion {
-		return row, versionError("the data directory", number)
-	}
+	s.version.Store(number)
 	_, err = s.getRow(rowKey(storeKey), &row)
 	return row, err
 }
@@ -234,7 +233,7 @@ func (l *Log) scanTail(size int64) error {
 //	only zeros                                 Intact
 //	somewhere, a frame written after a sync    Damaged
 //	anything else                              Torn
-func (l *Log) judgeTail(size int64) (Doubt, error) {
+func (l *Log) judgeTail(size int64) (TailState, error) {
 	doubt := Intact
 	for from := l.end.Byte; from < size; from += recoveryChunkBytes {
 		data := make([]byte, min(recoveryChunkBytes+frameHeaderBytes, size-from))

@@ -49,6 +49,7 @@ type Store struct {
 	flusher      sync.WaitGroup
 	failed       chan struct{}
 	shut         atomic.Bool
+	version      atomic.Uint32
 	afterBatch   atomic.Pointer[func()]
 	failOnce     sync.Once
 	err          error // set before failed is closed

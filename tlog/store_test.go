@@ -126,8 +126,8 @@ func (m *model) step(l *Log, random *rand.Rand) error {
 func (m *model) verify(t *testing.T, l *Log) {
 	t.Helper()
 	got := allEntries(t, l)
-	if l.Doubt() == Damaged || l.HardState().Term < m.term {
-		t.Fatalf("doubt %d, term %d; want no damage and term %d", l.Doubt(), l.HardState().Term, m.term)
+	if l.Tail() == Damaged || l.HardState().Term < m.term {
+		t.Fatalf("doubt %d, term %d; want no damage and term %d", l.Tail(), l.HardState().Term, m.term)
 	}
 	for _, want := range m.acked {
 		if len(got) > 0 && want.Index < got[0].Index && got[0].Index <= m.dropFloor {
@@ -294,7 +294,7 @@ func TestAnyFlippedBitIsFoundAndRepaired(t *testing.T) {
 func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
 	for name, c := range map[string]struct {
 		recordBytes, victim int
-		want                Doubt
+		want                TailState
 	}{
 		"journal, last write":    {100, 2, Torn},
 		"journal, earlier write": {100, 1, Damaged},
@@ -322,7 +322,7 @@ func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
 			}
 			for range 2 { // the doubt outlives a restart
 				store = must(Open(d.Mount(), smallOptions))
-				if got, other := store.Log(1).Doubt(), store.Log(2).Doubt(); got != c.want || other != Intact {
+				if got, other := store.Log(1).Tail(), store.Log(2).Tail(); got != c.want || other != Intact {
 					t.Errorf("doubt %d, and %d for the other log; want %d and none", got, other, c.want)
 				}
 				check(t, store.Close())
@@ -398,7 +398,7 @@ func TestFailedSyncIsNeverRetried(t *testing.T) {
 
 func TestUnknownVersionIsRefused(t *testing.T) {
 	d := crashable.New(1 << 30)
-	check(t, d.Mount().Commit([]disk.Row{{Key: rowKey(versionKey), Value: binary.BigEndian.AppendUint32(nil, 2)}}))
+	check(t, d.Mount().Commit([]disk.Row{{Key: rowKey(versionKey), Value: binary.BigEndian.AppendUint32(nil, LatestVersion+1)}}))
 	if _, err := Open(d.Mount(), smallOptions); !errors.Is(err, ErrVersion) || len(must(d.Mount().List())) > 0 {
 		t.Errorf("got %v and files %v", err, must(d.Mount().List()))
 	}

@@ -32,7 +32,7 @@ type storeRow struct {
 type logRow struct {
 	Replica uint64
 	Hard    HardState
-	Doubt   Doubt
+	Doubt   TailState
 	Batch   uint64 // the last journal batch that this row includes
 	Points  []Point
 	End     Point

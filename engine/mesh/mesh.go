@@ -188,7 +188,7 @@ func (m *Mesh) keepLinked(id raftnode.NodeID) {
 
 // dial links to a member and returns when the link ends.
 func (m *Mesh) dial(member catalog.Member) error {
-	var conns [raftnode.Lanes]net.Conn
+	var conns [raftnode.LinkConns]net.Conn
 	var boot uint64
 	for lane, session := 0, rand.Uint64(); lane < len(conns); lane++ {
 		conn, answer, err := m.greet(m.ctx, member.Address, member.Name, hello{Purpose: link, Lane: lane, Session: session})

@@ -90,9 +90,7 @@ func (c *client) onLineage(what string, log engine.ID, call func(context.Context
 // startWrite writes as the mount does, where the answer need not wait for the goroutine that was lent.
 func startWrite(w *engine.Writer, record []byte) error {
 	done := make(chan error, 1)
-	if work := w.Start(engine.Write{Data: record}, func(err error) { done <- err }); work != nil {
-		go work()
-	}
+	go w.Start(engine.Write{Data: record}, func() {}, func(err error) { done <- err })
 	return <-done
 }
 
