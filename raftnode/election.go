@@ -40,9 +40,14 @@ type origin struct {
 }
 
 // Wake makes sure that the group has a leader, and that the leader looks after its followers.
+// A replica with no vote asks the voters to hold the election.
 func (g *Group) Wake() {
 	g.run(func() {
-		if g.needLeader(); g.role == raft.StateLeader {
+		g.needLeader()
+		if g.Leader() == 0 {
+			g.callForElection()
+		}
+		if g.role == raft.StateLeader {
 			g.awakeTicks = max(g.awakeTicks, 2*heartbeatTicks)
 		}
 	})

@@ -62,6 +62,7 @@ type Host struct {
 	groups    map[tlog.ID]*Group
 	awake     map[*Group]struct{}
 	parked    []parkedMessage
+	backlogs  map[tlog.ID][]Proposal
 	repairing map[tlog.ID]bool
 	faultedAt map[tlog.ID]time.Time
 }
@@ -79,6 +80,7 @@ func NewHost(config Config) *Host {
 		Config: config, started: time.Now(),
 		rebuildRate: rate.NewLimiter(rate.Limit(config.RebuildBytesPerSecond), max(config.RebuildBytesPerSecond/4, maxMessageBytes)),
 		wakeTicker:  make(chan struct{}, 1),
+		backlogs:    map[tlog.ID][]Proposal{},
 		groups:      map[tlog.ID]*Group{}, awake: map[*Group]struct{}{}, repairing: map[tlog.ID]bool{}, faultedAt: map[tlog.ID]time.Time{},
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
