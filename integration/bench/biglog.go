@@ -24,7 +24,7 @@ func bigLogRow() row {
 	return row{
 		id: "big", title: "3 nodes, a 10 GiB log: write, read, rebuild a wiped replica, archive; the worst node, in one round",
 		metrics: []metric{peakMemory, writeRate, readRate, rebuildRate, archiveRate, archiveReadRate},
-		targets: []target{atMost(peakMemory, 256)}, once: true,
+		targets: []target{atMost(peakMemory, 256)}, maxRounds: 1,
 		contenders: []contender{{"tlogfs", prepareBigLog}},
 	}
 }

@@ -23,6 +23,7 @@ func contentionRows() []row {
 	return []row{
 		disturbed("beside-bulk", "3 nodes, 1 writer of 128 B while another log takes 512 KiB records", 3, bulkWriter),
 		disturbed("beside-archive", "1 node, 1 writer of 128 B while a 512 MiB log is archived", 1, archiver),
+		rebuildRow(),
 		disturbed("slow-follower", "3 nodes, 1 writer of 128 B while a follower is frozen 90 ms in every 100", 3, slowFollower),
 	}
 }
@@ -36,17 +37,23 @@ func appendBeside(s *stage, c *cluster.Cluster, prepare disturbance) (sample, er
 	if err != nil {
 		return sample{}, err
 	}
-	var over atomic.Bool
-	disturbed := make(chan error, 1)
-	go func() {
-		disturbed <- disturb()
-		over.Store(true)
-	}()
-	result, err := oneSmall.run([]log{f}, func(written int) bool { return written > 0 && over.Load() })
-	if err := errors.Join(err, <-disturbed); err != nil {
+	result, err := appendDuring(f, disturb)
+	if err != nil {
 		return sample{}, err
 	}
 	return result.sample(), errors.Join(oneSmall.check([]log{f}, result.written), f.remove())
+}
+
+// appendDuring has one writer append small records to f for as long as work runs.
+func appendDuring(f log, work func() error) (outcome, error) {
+	var over atomic.Bool
+	worked := make(chan error, 1)
+	go func() {
+		worked <- work()
+		over.Store(true)
+	}()
+	result, err := oneSmall.run([]log{f}, func(written int) bool { return written > 0 && over.Load() })
+	return result, errors.Join(err, <-worked)
 }
 
 func bulkWriter(s *stage, _ *cluster.Cluster, victim *cluster.Node) (func() error, error) {

@@ -14,8 +14,8 @@ type row struct {
 	metrics    []metric
 	contenders []contender
 	targets    []target
-	// once marks work too long to repeat for every round.
-	once bool
+	// maxRounds, if not 0, limits the rounds of a row whose work takes long.
+	maxRounds int
 }
 
 // A contender is one way to do a row's work. Its name starts with its system's,

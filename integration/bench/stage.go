@@ -140,8 +140,8 @@ func (b *bench) measure(r row) (measured rowResults, err error) {
 		measured[c.name] = &result{Run: b.started, Machine: b.machine, TurnSeconds: b.duration.Seconds()}
 	}
 	rounds := b.rounds
-	if r.once {
-		rounds = 1
+	if r.maxRounds != 0 {
+		rounds = min(rounds, r.maxRounds)
 	}
 	for round := range rounds {
 		for offset := range turns {
