@@ -8,10 +8,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/integration/cluster"
-	"github.com/tlogfs/tlogfs/tlog"
 )
+
+// maxRecordBytes is the limit that docs/filesystem.md gives for a record.
+const maxRecordBytes = 1_044_480
 
 func decode[T any](t testing.TB, text string) (value T) {
 	t.Helper()
@@ -40,7 +41,7 @@ func TestCLI(t *testing.T) {
 	})
 
 	t.Run("append alters no byte", func(t *testing.T) {
-		sh, input := shell{t, node}, "\n\x00\xff\r\n"+strings.Repeat("x", 2*tlog.MaxRecordBytes+5)+"\nunfinished"
+		sh, input := shell{t, node}, "\n\x00\xff\r\n"+strings.Repeat("x", 2*maxRecordBytes+5)+"\nunfinished"
 		for _, manner := range []string{"--raw", "--batch", "--lock"} {
 			sh.feed(input, "append", manner, "log"+manner)
 			wantEqual(t, sh.ok("cat", "log"+manner), input)
@@ -122,7 +123,7 @@ func TestCLI(t *testing.T) {
 			return append(append([]string{"consume", "queue", "--pointer", "job"}, flags...), "--", "sh", "-c", script)
 		}
 		wantText(t, sh.fails(10, consume(`[ $TLOGFS_FIRST -lt 4 ] && cat`, "--batch", "4")...), numbered(0, 4), "stays at record 4")
-		wantEqual(t, decode[engine.Status](t, sh.ok("status", "queue", "--json")).Pointers[0], engine.PointerStatus{Name: "job", Record: 4, Lag: 6, HeldBytes: 60})
+		wantEqual(t, decode[cluster.Status](t, sh.ok("status", "queue", "--json")).Pointers[0], cluster.PointerStatus{Name: "job", Record: 4, Lag: 6, HeldBytes: 60})
 		wantText(t, sh.ok("status"), "pointer job at 4: lag 6, holds 60 B")
 		wantEqual(t, sh.ok(consume(`echo $TLOGFS_NEXT $(wc -l)`, "--batch-bytes", "25")...), "7 3\n10 3\n")
 		wantEqual(t, sh.ok(consume("echo nothing to do")...), "")
@@ -188,7 +189,7 @@ func TestNodeCommandsAndLossOfQuorum(t *testing.T) {
 	sh := shell{t, c.Nodes[0]}
 	nodes := func() string {
 		var text string
-		for _, n := range decode[[]engine.Node](t, sh.ok("node", "ls", "--json")) {
+		for _, n := range decode[[]cluster.Member](t, sh.ok("node", "ls", "--json")) {
 			text += fmt.Sprintf("%s:%s:%d ", n.Name, n.State, n.Replicas)
 		}
 		return text

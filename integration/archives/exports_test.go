@@ -10,10 +10,12 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tlogfs/tlogfs/engine/logstate"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 	"github.com/tlogfs/tlogfs/integration/stores"
 )
+
+// maxExports is the limit that docs/filesystem.md gives for the running exports of a log.
+const maxExports = 16
 
 // stallUploads lets destinations pass their check and holds up every job. The
 // channel gets each upload that is held, as far as it has room.
@@ -91,19 +93,19 @@ func TestRunningExportsAreLimited(t *testing.T) {
 	log := n.Path("log")
 	appendLines(t, log, 0, 10)
 	stallUploads(proxy)
-	for range logstate.MaxExports {
+	for range maxExports {
 		cluster.SetAttrs(t, log, "export=default")
 	}
 	cluster.WantError(t, "one export too many", cluster.SetAttr(log, "export", "default"), syscall.EDQUOT)
 	cluster.WantText(t, cluster.Attr(t, log, "error"), "16 exports under way")
 
 	proxy.Inject(stores.Pass)
-	allDone := exportsAre(log, slices.Repeat([]string{"done"}, logstate.MaxExports)...)
+	allDone := exportsAre(log, slices.Repeat([]string{"done"}, maxExports)...)
 	cluster.Eventually(t, allDone)
 	// A new export takes the place of the oldest in the status, but not in the store.
 	cluster.SetAttrs(t, log, "export=default")
 	cluster.Eventually(t, allDone)
-	if listed := s.output(t, n, "archive", "ls", s.root); strings.Count(listed, "s3://") != logstate.MaxExports+1 {
+	if listed := s.output(t, n, "archive", "ls", s.root); strings.Count(listed, "s3://") != maxExports+1 {
 		t.Errorf("the store holds\n%s", listed)
 	}
 }

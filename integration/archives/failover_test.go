@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 	"github.com/tlogfs/tlogfs/integration/stores"
 )
@@ -43,10 +42,10 @@ func TestArchivingGoesOnWhenTheLeaderDies(t *testing.T) {
 		began := time.Now()
 		cluster.SetAttrs(t, n.Path("log"), "archive=")
 		var copied uint64
-		awaitArchive(t, n.Path("log"), func(job engine.CopyStatus) bool { copied = job.CopiedBytes; return copied >= uint64(size/4) })
+		awaitArchive(t, n.Path("log"), func(job cluster.CopyStatus) bool { copied = job.CopiedBytes; return copied >= uint64(size/4) })
 		leader.Kill()
 		cluster.Must(t, s.remove(obstacle))
-		awaitArchive(t, n.Path("log"), func(job engine.CopyStatus) bool {
+		awaitArchive(t, n.Path("log"), func(job cluster.CopyStatus) bool {
 			if job.CopiedBytes < copied {
 				t.Fatalf("the job went back from %d bytes to %d", copied, job.CopiedBytes)
 			}
@@ -112,7 +111,7 @@ func TestAStalledUploadTimesOutSaysWhyAndResumes(t *testing.T) {
 		return stores.Pass
 	})
 	cluster.SetAttrs(t, n.Path("log"), "archive=default")
-	awaitArchive(t, n.Path("log"), func(job engine.CopyStatus) bool { return job.CopiedBytes > 0 && job.Error != "" })
+	awaitArchive(t, n.Path("log"), func(job cluster.CopyStatus) bool { return job.CopiedBytes > 0 && job.Error != "" })
 	cluster.WantText(t, cluster.Attr(t, n.Path("log"), "error"), "did not finish within 3s")
 	_, err = n.CLI("wait", n.Path("log"), "archived", "--timeout=1s")
 	cluster.WantText(t, err, "did not finish within 3s")
@@ -147,7 +146,7 @@ func TestArchivingOutlasts503sAndARestart(t *testing.T) {
 		return stores.Pass
 	})
 	cluster.SetAttrs(t, n.Path("log"), "archive=")
-	awaitArchive(t, n.Path("log"), func(job engine.CopyStatus) bool { return job.Error != "" })
+	awaitArchive(t, n.Path("log"), func(job cluster.CopyStatus) bool { return job.Error != "" })
 	t.Log(cluster.Attr(t, n.Path("log"), "error"))
 	for _, n := range c.Nodes {
 		n.Kill()

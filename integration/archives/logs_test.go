@@ -13,7 +13,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
@@ -75,7 +74,7 @@ func closedLog(t *testing.T, path string, from io.Reader) digest {
 func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
 // awaitArchive waits until a log's archive job is as wanted.
-func awaitArchive(t *testing.T, path string, wanted func(engine.CopyStatus) bool) {
+func awaitArchive(t *testing.T, path string, wanted func(cluster.CopyStatus) bool) {
 	t.Helper()
 	cluster.Eventually(t, func() error {
 		status, err := cluster.StatusOf(path)
@@ -95,7 +94,7 @@ func awaitArchived(t *testing.T, c *cluster.Cluster, via *cluster.Node, name str
 	for _, n := range c.Nodes {
 		cluster.Eventually(t, func() error {
 			// What is left is one segment with no records, and the log's state.
-			files, err := filepath.Glob(filepath.Join(n.Data, "logs", fmt.Sprintf("%016x-*", uint64(status.ID))))
+			files, err := filepath.Glob(filepath.Join(n.Data, "logs", fmt.Sprintf("%016x-*", status.ID)))
 			if n.Running() && err == nil && len(files) > 0 {
 				if info, err := os.Stat(files[0]); err != nil || len(files) > 1 || info.Size() > 1<<20 || filepath.Base(files[0])[17:] == "0000000000000001.tlog" {
 					return fmt.Errorf("%s still has %v", n.Name, files)

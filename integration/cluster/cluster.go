@@ -125,7 +125,7 @@ func (c *Cluster) addNode(setRole func(*Node)) (*Node, error) {
 	name := fmt.Sprintf("n%d", len(c.Nodes)+1)
 	dir := filepath.Join(c.Dir, name)
 	n := &Node{
-		Name: name, Dir: dir, Data: filepath.Join(dir, "data"), Mount: filepath.Join(dir, "mnt"),
+		Name: name, Binary: c.binary, Dir: dir, Data: filepath.Join(dir, "data"), Mount: filepath.Join(dir, "mnt"),
 		Certs: c.Certs, Host: loopback,
 		Args: slices.Clone(c.config.Args), Env: slices.Clone(c.config.Env),
 		cluster: c,
@@ -190,7 +190,8 @@ func (c *Cluster) Leader(path string) (*Node, error) {
 }
 
 // Close kills the nodes, detaches their mounts and removes Dir. It fails if a
-// node had died by itself, unless the caller saw that through Wait or WaitReady.
+// node had died by itself, unless the caller saw that through Wait or WaitReady,
+// or if the race detector has reported.
 func (c *Cluster) Close() error {
 	return errors.Join(c.crashes(), c.group.Close())
 }

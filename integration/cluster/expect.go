@@ -1,14 +1,11 @@
 package cluster
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
-
-	"github.com/tlogfs/tlogfs/engine"
 )
 
 // OpenToAppend opens a log as the shell's >> does.
@@ -24,15 +21,6 @@ func AppendTo(path, text string) error {
 	}
 	_, err = file.WriteString(text)
 	return errors.Join(err, file.Close())
-}
-
-// StatusOf returns the status attribute of a log.
-func StatusOf(path string) (status engine.Status, err error) {
-	text, err := GetAttr(path, "status")
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &status)
-	}
-	return status, err
 }
 
 // Holds returns a condition: that a file has exactly this text.

@@ -54,8 +54,8 @@ func NewGroup(tempDir string) (*Group, error) {
 	}
 	g := &Group{Dir: dir, killer: exec.Command("sh", "-c", killScript), sweeper: exec.Command("sh", "-c", sweepScript, "sh", dir)}
 	// Processes may run as other users.
-	if err := errors.Join(os.Chmod(dir, 0o755), g.startShells()); err != nil {
-		return nil, errors.Join(err, os.Remove(dir))
+	if err := errors.Join(os.Chmod(dir, 0o755), g.makeRaceDir(), g.startShells()); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	return g, nil
 }
@@ -82,7 +82,16 @@ func (g *Group) Command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: g.killer.Process.Pid}
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "TLOGFS_") })
+	cmd.Env = append(cmd.Env, g.raceVariable())
 	return cmd
+}
+
+// run runs a command to its end. The error holds what the command printed.
+func (g *Group) run(name string, args ...string) error {
+	if output, err := g.Command(name, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s %s: %w\n%s", name, strings.Join(args, " "), err, output)
+	}
+	return nil
 }
 
 // DetachAtClose has the FUSE mount at path, if there is one by then, detached
@@ -130,7 +139,8 @@ func canBind(port int) bool {
 		syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }
 
-// Close kills the processes, detaches the mounts and removes Dir.
+// Close kills the processes, detaches the mounts and removes Dir. It fails if
+// the race detector has reported in any of the processes or their children.
 func (g *Group) Close() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -144,6 +154,7 @@ func (g *Group) Close() error {
 	for _, p := range g.processes {
 		<-p.exited
 	}
+	races := g.raceReports()
 	g.mounts.Close()
 	_ = g.killer.Wait() // It always dies of its own signal.
 	err := g.sweeper.Wait()
@@ -151,7 +162,7 @@ func (g *Group) Close() error {
 		port.Close()
 	}
 	if err != nil {
-		return fmt.Errorf("remove %s: %w: %s", g.Dir, err, g.sweepErrors.String())
+		err = fmt.Errorf("remove %s: %w: %s", g.Dir, err, g.sweepErrors.String())
 	}
-	return nil
+	return errors.Join(races, err)
 }

@@ -22,6 +22,8 @@ type Node struct {
 	*Process
 
 	Name string
+	// Binary is the program that serves the node and runs its CLI commands.
+	Binary string
 	// Dir holds Data and Mount by default. With an empty Mount the node only stores.
 	Dir, Data, Mount string
 	Certs            string
@@ -63,7 +65,7 @@ func (n *Node) Socket() string { return filepath.Join(n.Data, "api.sock") }
 func (n *Node) Running() bool { return n.Process != nil && n.Process.Running() }
 
 func (n *Node) commandLine() []string {
-	args := []string{n.cluster.binary, "serve", "--name", n.Name, "--data", n.Data}
+	args := []string{n.Binary, "serve", "--name", n.Name, "--data", n.Data}
 	if n.Mount != "" {
 		args = append(args, "--mount", n.Mount)
 	}
@@ -137,7 +139,7 @@ func (n *Node) RunAs(uid, gid int) error {
 // Command returns the command `tlogfs args...`, pointed at the node's socket.
 // It is killed, at the latest, when the cluster closes.
 func (n *Node) Command(args ...string) *exec.Cmd {
-	cmd := n.cluster.group.Command(n.cluster.binary, args...)
+	cmd := n.cluster.group.Command(n.Binary, args...)
 	cmd.Env = append(cmd.Env, "TLOGFS_SOCKET="+n.Socket())
 	return cmd
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
@@ -33,7 +32,7 @@ func makeLog(t *testing.T, path string, settings ...string) {
 func replicated(path string, count int, notOn ...*cluster.Node) func() error {
 	return func() error {
 		status, err := cluster.StatusOf(path)
-		unwell := slices.ContainsFunc(status.Replicas, func(r engine.ReplicaStatus) bool {
+		unwell := slices.ContainsFunc(status.Replicas, func(r cluster.ReplicaStatus) bool {
 			return !r.Up || r.Lag > 0 || r.Role == "learner" || slices.ContainsFunc(notOn, func(n *cluster.Node) bool { return n.Name == r.Node })
 		})
 		if err == nil && (unwell || len(status.Replicas) != count) {

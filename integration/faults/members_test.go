@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -11,13 +10,13 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-func nodesSeenBy(t *testing.T, n *cluster.Node) (nodes []engine.Node) {
+func nodesSeenBy(t *testing.T, n *cluster.Node) []cluster.Member {
 	t.Helper()
-	cluster.Must(t, json.Unmarshal([]byte(n.MustCLI(t, "node", "ls", "--json")), &nodes))
+	nodes, err := n.Members()
+	cluster.Must(t, err)
 	return nodes
 }
 
@@ -26,7 +25,7 @@ func awaitHealth(t *testing.T, c *cluster.Cluster, health string) {
 	t.Helper()
 	for _, n := range c.Nodes {
 		cluster.Eventually(t, func() error {
-			if nodes := nodesSeenBy(t, n); slices.ContainsFunc(nodes, func(node engine.Node) bool { return node.Health != health }) {
+			if nodes := nodesSeenBy(t, n); slices.ContainsFunc(nodes, func(node cluster.Member) bool { return node.Health != health }) {
 				return fmt.Errorf("%s sees the nodes as %+v", n.Name, nodes)
 			}
 			return nil
@@ -39,7 +38,7 @@ func awaitVoters(t *testing.T, via *cluster.Node, count int) {
 	t.Helper()
 	cluster.Eventually(t, func() error {
 		nodes := nodesSeenBy(t, via)
-		if len(nodes) != count || slices.ContainsFunc(nodes, func(n engine.Node) bool { return n.Health != "up" || n.Catalogue == "learner" }) {
+		if len(nodes) != count || slices.ContainsFunc(nodes, func(n cluster.Member) bool { return n.Health != "up" || n.Catalogue == "learner" }) {
 			return fmt.Errorf("the nodes are %+v", nodes)
 		}
 		return nil

@@ -19,6 +19,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
 const startTimeout = 3 * time.Minute
@@ -30,11 +32,10 @@ var ErrNotInstalled = errors.New("not installed")
 // installed skips the test, unless CI=true.
 func Require(t testing.TB, err error) {
 	t.Helper()
-	if errors.Is(err, ErrNotInstalled) && os.Getenv("CI") != "true" {
-		t.Skip(err)
-	} else if err != nil {
-		t.Fatal(err)
+	if errors.Is(err, ErrNotInstalled) {
+		cluster.SkipUnlessCI(t, err)
 	}
+	cluster.Must(t, err)
 }
 
 // Setenv sets NAME=value pairs for the length of a test.
@@ -47,13 +48,9 @@ func Setenv(t testing.TB, env []string) {
 
 // installed returns the path of a file that scripts/stores.sh puts in the cache.
 func installed(name string) (string, error) {
-	cache := os.Getenv("TLOGFS_TEST_CACHE")
-	if cache == "" {
-		userCache, err := os.UserCacheDir()
-		if err != nil {
-			return "", err
-		}
-		cache = filepath.Join(userCache, "tlogfs")
+	cache, err := cluster.CacheDir()
+	if err != nil {
+		return "", err
 	}
 	path := filepath.Join(cache, name)
 	if _, err := os.Stat(path); err != nil {
