@@ -11,7 +11,10 @@ scripts/stores.sh
 mapfile -t libraries < <(go list ./... | grep -v /integration/)
 go test "$@" "${libraries[@]}"
 # They also build the daemon as they run, which Go's cache of results cannot see.
-go test -count 1 -p 1 "$@" ./integration/...
+mapfile -t clustered < <(go list ./integration/... | grep -v /upgrade)
+go test -count 1 -p 1 "$@" "${clustered[@]}"
+# Only with -v does the upgrade test say that it is skipped, in a checkout without the first release.
+go test -count 1 -v "$@" ./integration/upgrade
 go -C integration/bench test "$@" ./...
 
 go test -race -short -p 1 "$@" ./tlog/... ./raftnode/... ./engine ./integration/sim/...

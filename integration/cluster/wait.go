@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -23,6 +25,31 @@ func WaitFor(timeout time.Duration, condition func() error) error {
 			return fmt.Errorf("after %v: %w", timeout, err)
 		}
 		time.Sleep(pause)
+	}
+}
+
+// Sleep waits for a duration or the end of ctx, and reports whether ctx is still live.
+// It paces loads and faults. To wait for something to happen, use [WaitFor].
+func Sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Replicated returns a condition: that a log has this many replicas, all voting and up to date, and none on the nodes given.
+func Replicated(path string, count int, notOn ...*Node) func() error {
+	unhealthy := func(r ReplicaStatus) bool {
+		misplaced := slices.ContainsFunc(notOn, func(n *Node) bool { return n.Name == r.Node })
+		return misplaced || !r.Up || r.Lag > 0 || r.Role == "learner"
+	}
+	return func() error {
+		status, err := StatusOf(path)
+		if err == nil && (len(status.Replicas) != count || slices.ContainsFunc(status.Replicas, unhealthy)) {
+			return fmt.Errorf("the replicas of %s are %+v", path, status.Replicas)
+		}
+		return err
 	}
 }
 

@@ -54,13 +54,13 @@ func (l *load) stop() {
 
 // write keeps its handle through EIO and ENOSPC, which it should outlive.
 func (l *load) write(path string, h *history) {
-	for pause(l.ctx, writePause) {
+	for cluster.Sleep(l.ctx, writePause) {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 		if err != nil {
 			continue
 		}
 		handle := int(l.handles.Add(1))
-		for (err == nil || errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENOSPC)) && pause(l.ctx, writePause) {
+		for (err == nil || errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENOSPC)) && cluster.Sleep(l.ctx, writePause) {
 			if err = h.write(handle, file.Write); err != nil {
 				l.failedWrites.Add(1)
 			}
@@ -70,7 +70,7 @@ func (l *load) write(path string, h *history) {
 }
 
 func (l *load) read(path string, h *history) {
-	for offset := 0; pause(l.ctx, readPause); {
+	for offset := 0; cluster.Sleep(l.ctx, readPause); {
 		end, failure := l.readFrom(path, h, offset)
 		if offset = end; errors.Is(failure, syscall.ERANGE) {
 			offset, _ = h.seenSoFar()
@@ -93,7 +93,7 @@ func (l *load) readFrom(path string, h *history, offset int) (end int, failure e
 // consume moves a log's pointer "seen" past what has been read, so that retention can trim no more than that.
 func (l *load) consume(nodes []*cluster.Node, name string) {
 	l.workers.Go(func() {
-		for turn := 0; pause(l.ctx, readPause); turn++ {
+		for turn := 0; cluster.Sleep(l.ctx, readPause); turn++ {
 			_, records := l.logs[name].seenSoFar()
 			_ = cluster.SetAttr(nodes[turn%len(nodes)].Path(name), "pointer.seen", strconv.Itoa(records)) // the next turn tries again
 		}

@@ -144,7 +144,7 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 		cluster.Must(t, err)
 	}
 	awaitAllCopies(t, c, first, logs)
-	cluster.Eventually(t, replicated(first.Path("idle0"), 3))
+	cluster.Eventually(t, cluster.Replicated(first.Path("idle0"), 3))
 	awaitVoters(t, first, 3)
 	cluster.Must(t, cluster.Holds(c.Nodes[2].Path("idle0"), archived)())
 	// That is no place for new archives now, and with a shared root it can still be read.

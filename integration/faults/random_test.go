@@ -94,7 +94,7 @@ type injector struct {
 func (in *injector) run(ctx context.Context) {
 	// A fault's turn lasts this long on average. Some outlast the grace and the write timeout.
 	turn := roundDuration / time.Duration(max(len(in.faults), 2))
-	for pause(ctx, time.Duration(in.random.Int64N(int64(turn)))) {
+	for cluster.Sleep(ctx, time.Duration(in.random.Int64N(int64(turn)))) {
 		if len(in.deck) == 0 {
 			in.deck = in.random.Perm(len(in.faults))
 		}
@@ -102,7 +102,7 @@ func (in *injector) run(ctx context.Context) {
 		in.deck = in.deck[1:]
 		victim, other, lasts := in.nodes[order[0]], in.nodes[order[1]], time.Duration(in.random.Int64N(int64(turn)))
 		in.t.Logf("%s %s (%s, %s) for %v", time.Now().Format(time.StampMilli), f.name, victim.Name, other.Name, lasts.Round(time.Millisecond))
-		if err := f.inject(victim, other, func() { pause(ctx, lasts) }); err != nil {
+		if err := f.inject(victim, other, func() { cluster.Sleep(ctx, lasts) }); err != nil {
 			in.t.Errorf("%s: %v", f.name, err)
 			return
 		}
@@ -194,7 +194,7 @@ const (
 )
 
 func liveShortLives(ctx context.Context, nodes []*cluster.Node, dir string) (lives []shortLife) {
-	for pause(ctx, readPause) {
+	for cluster.Sleep(ctx, readPause) {
 		life := shortLife{name: filepath.Join(dir, fmt.Sprint("short", len(lives)))}
 		for _, step := range []func(path string) error{
 			func(path string) error { return cluster.AppendTo(path, life.name) },

@@ -73,7 +73,7 @@ func TestSoak(t *testing.T) {
 	defer cancel()
 	repeat := func(wait time.Duration, work func(turn int, n, next *cluster.Node) error) {
 		workers.Go(func() {
-			for turn := 0; pause(ctx, wait); turn++ {
+			for turn := 0; cluster.Sleep(ctx, wait); turn++ {
 				if err := work(turn, c.Nodes[turn%3], c.Nodes[(turn+1)%3]); err != nil {
 					t.Error(err)
 					cancel()
@@ -89,7 +89,7 @@ func TestSoak(t *testing.T) {
 
 	const samples = 20
 	series := map[string][]float64{}
-	for i := 0; i < samples && pause(ctx, *soakDuration/samples); i++ {
+	for i := 0; i < samples && cluster.Sleep(ctx, *soakDuration/samples); i++ {
 		for _, n := range c.Nodes {
 			values := metrics(t, n)
 			for _, g := range gauges {

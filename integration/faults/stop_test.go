@@ -61,7 +61,7 @@ func TestANodeStopsWhileItsWritersWaitForEver(t *testing.T) {
 	for _, other := range c.Others(n) {
 		other.Kill()
 	}
-	pause(t.Context(), time.Second) // in which the last event falls due
+	cluster.Sleep(t.Context(), time.Second) // in which the last event falls due
 	cluster.Must(t, n.Stop())
 	writers.Wait()
 }
