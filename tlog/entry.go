@@ -5,11 +5,11 @@ import "encoding/binary"
 // Entry is one element of a Raft log.
 type Entry struct {
 	Index, Term uint64
-	Config      bool   // Data is a change of the group's members, and not a payload
+	Config      bool   // Data is a Raft configuration change rather than a payload
 	Data        []byte // a payload, or empty
 }
 
-// The first byte of a payload.
+// The first byte of a payload is one of these tags.
 const (
 	commandTag    = 1 // uvarint length, command, runs
 	checkpointTag = 2 // record, offset and time as 8 bytes each, state
@@ -36,8 +36,8 @@ func SplitPayload(payload []byte) (command, runs []byte, err error) {
 	return rest[:size], rest[size:], nil
 }
 
-// CheckpointPayload is the payload of an entry that begins a segment. It holds
-// all that a replica needs to start there: the place, and its owner's state.
+// CheckpointPayload returns the payload of an entry that begins a segment. It holds all that a replica needs
+// to start from that entry: the position in the log and the owner's state.
 func CheckpointPayload(at Position, timeBefore int64, state []byte) []byte {
 	payload := append(make([]byte, 0, checkpointHeaderBytes+len(state)), checkpointTag)
 	for _, n := range [...]uint64{at.Record, at.Offset, uint64(timeBefore)} {
@@ -69,24 +69,27 @@ type Point struct {
 	Byte   int64 // in the segment's file
 }
 
-// Position is the point's place among the records.
+// Position returns the point's record number and byte offset.
 func (p Point) Position() Position { return Position{p.Record, p.Offset} }
 
-// pass moves the point over an entry, showing its runs to visit if that is not
-// nil. The caller lends run, so that a scan allocates nothing.
+// pass advances the point over an entry, and calls visit, if it is not nil, for each of the entry's runs. The
+// caller supplies run as scratch space, so that a scan allocates nothing.
 func (p *Point) pass(e *Entry, run *Run, visit func(*Run)) error {
 	switch {
 	case e.Config || len(e.Data) == 0:
 	case e.beginsSegment():
-		p.Record, p.Offset = binary.LittleEndian.Uint64(e.Data[1:]), binary.LittleEndian.Uint64(e.Data[9:])
+		p.Record = binary.LittleEndian.Uint64(e.Data[1:])
+		p.Offset = binary.LittleEndian.Uint64(e.Data[9:])
 		p.Time = int64(binary.LittleEndian.Uint64(e.Data[17:]))
 	default:
 		_, runs, err := SplitPayload(e.Data)
 		for err == nil && len(runs) > 0 {
-			run.Start, run.Count, run.Data = p.Position(), 0, nil
+			run.Start = p.Position()
+			run.Count, run.Data = 0, nil
 			if runs, err = run.Decode(runs); err == nil {
 				end := run.End()
-				p.Record, p.Offset, p.Time = end.Record, end.Offset, run.Time
+				p.Record, p.Offset = end.Record, end.Offset
+				p.Time = run.Time
 				if visit != nil {
 					visit(run)
 				}

@@ -41,7 +41,8 @@ func newFileCache(fs disk.FS, limit int) *fileCache {
 	return c
 }
 
-// with lends an open file to use, which must not ask for another.
+// with calls use with an open file. use must not call with again, because that could deadlock at the limit of
+// open files.
 func (c *fileCache) with(name string, mode disk.Mode, use func(disk.File) error) error {
 	file, err := c.acquire(fileKey{name, mode})
 	if err != nil {
@@ -83,7 +84,8 @@ func (c *fileCache) acquire(key fileKey) (*cachedFile, error) {
 func (c *fileCache) release(file *cachedFile) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if file.users--; file.users > 0 {
+	file.users--
+	if file.users > 0 {
 		return
 	}
 	if c.byKey[file.key] == file {
@@ -136,7 +138,8 @@ func (c *fileCache) closeAll() {
 	}
 }
 
-// read fills p from a file, with zeros past its end. With fresh, it asks the device and not the page cache.
+// read fills p from a file, with zeros past its end. If fresh is set, it reads from the device rather than
+// the page cache.
 func (c *fileCache) read(name string, p []byte, offset int64, fresh bool) error {
 	n := 0
 	err := c.with(name, disk.Read, func(file disk.File) (err error) {
@@ -155,7 +158,7 @@ func (c *fileCache) read(name string, p []byte, offset int64, fresh bool) error 
 	return err
 }
 
-// size is a file's length, and 0 if it is missing.
+// size returns a file's length, or 0 if the file is missing.
 func (c *fileCache) size(name string) (size int64, err error) {
 	err = c.with(name, disk.Read, func(file disk.File) (err error) {
 		size, err = file.Size()

@@ -12,16 +12,16 @@ import (
 //	header:  "tlog" | version 4 | log 8 | first index 8 | 0 4 | CRC 4
 //	frame:   header CRC 4 | data CRC 4 | data length 4 | flags 4 | index 8 | term 8 | data
 //
-// The header CRC is mixed with the log's id and the frame's place, so that a
-// record which holds a copy of a segment cannot be mistaken for frames.
+// The header CRC is mixed with the log's id and the frame's file offset, so that a record which holds a copy
+// of a segment cannot be mistaken for frames.
 const (
 	segmentMagic       = "tlog"
 	segmentHeaderBytes = 32
 	frameHeaderBytes   = 32
 
 	configFlag = 1
-	// afterSyncFlag says that all before this frame was durable when it was
-	// written. Recovery uses it to tell damage from a torn write.
+	// afterSyncFlag marks a frame that was written when everything before it was already durable. Recovery
+	// uses it to tell damage from a torn write.
 	afterSyncFlag = 2
 )
 
@@ -38,7 +38,7 @@ func frameSalt(log ID, at int64) uint32 {
 	return uint32(uint64(log)*0x9e3779b97f4a7c15>>32) ^ uint32(at)
 }
 
-// frameBytes is the room an entry takes in its file.
+// frameBytes returns the size of an entry in its segment file.
 func frameBytes(e *Entry) int64 {
 	if e.beginsSegment() {
 		return int64(segmentHeaderBytes + frameHeaderBytes + len(e.Data))
@@ -53,9 +53,11 @@ func framesBytes(entries []Entry) (total int64) {
 	return total
 }
 
-// appendFrames encodes entries that will lie from byte at of their segment.
+// appendFrames appends to dst the frames of entries that will be stored from offset at of their segment.
 func appendFrames(dst []byte, log ID, at int64, entries []Entry) []byte {
-	le, base, flags := binary.LittleEndian, int64(len(dst))-at, uint32(afterSyncFlag)
+	le := binary.LittleEndian
+	base := int64(len(dst)) - at
+	flags := uint32(afterSyncFlag)
 	for i := range entries {
 		e := &entries[i]
 		if e.beginsSegment() {
@@ -72,12 +74,14 @@ func appendFrames(dst []byte, log ID, at int64, entries []Entry) []byte {
 		dst = le.AppendUint32(le.AppendUint32(dst, uint32(len(e.Data))), flags)
 		dst = le.AppendUint64(le.AppendUint64(dst, e.Index), e.Term)
 		le.PutUint32(dst[start:], checksum(dst[start+4:])^frameSalt(log, int64(start)-base))
-		dst, flags = append(dst, e.Data...), 0
+		dst = append(dst, e.Data...)
+		flags = 0
 	}
 	return dst
 }
 
-// frameFlags checks the frame header at the front of data, which lies at byte at.
+// frameFlags verifies the frame header at the front of data, which was read from file offset at, and returns
+// its flags.
 func frameFlags(data []byte, log ID, at int64) (flags uint32, ok bool) {
 	ok = binary.LittleEndian.Uint32(data) == checksum(data[4:frameHeaderBytes])^frameSalt(log, at)
 	return binary.LittleEndian.Uint32(data[12:]), ok
@@ -107,7 +111,8 @@ type scanner struct {
 
 // next decodes one frame. If it fails, the scanner has not moved.
 func (s *scanner) next(visit func(*Run)) error {
-	le, data, at := binary.LittleEndian, s.data, s.at
+	le := binary.LittleEndian
+	data, at := s.data, s.at
 	if at.Byte == 0 {
 		if err := checkSegmentHeader(data); err != nil {
 			return err

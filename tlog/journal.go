@@ -6,29 +6,30 @@ import (
 	"sync"
 
 	"github.com/tlogfs/tlogfs/tlog/disk"
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
 var errJournalFull = errors.New("the journal is full")
 
-// journal lets small writes of all logs share a sync. It is two files, written
-// once with zeros so that a sync changes no metadata, and used in turn.
+// journal is the write-ahead log that lets small writes of all logs share a sync. It alternates between two
+// files, which are filled with zeros beforehand so that a sync changes no metadata.
 //
-// Records gather in the open batch while the one before is written. One
-// goroutine at a time writes batches: a caller that has nothing better to do,
-// which saves waking a thread, or else the journal's own.
+// Records collect in the open batch while the previous batch is being written. Only the goroutine that has
+// claimed the journal writes batches. That is a caller that would otherwise wait, which saves waking a
+// thread, or else the journal's own goroutine.
 type journal struct {
 	store     *Store
 	files     [2]disk.File
 	fileBytes int
-	wake      chan struct{}
+	wake      notify.Signal // hands the claim to the journal's own goroutine
 	stopped   chan struct{}
-	// These belong to whoever set running.
+	// Only the goroutine that has claimed the journal uses these two fields.
 	scratch []byte
 	writing journalBatch
 
 	mu      sync.Mutex
 	open    journalBatch
-	running bool
+	running bool // some goroutine has claimed the journal
 	file    int
 	offset  int
 	lastIn  [2]uint64 // the newest batch in each file
@@ -47,7 +48,10 @@ func journalName(file int) string { return "journal." + strconv.Itoa(file) }
 
 // openJournal starts an empty journal whose first batch follows flushed.
 func openJournal(s *Store, flushed uint64) (*journal, error) {
-	j := &journal{store: s, fileBytes: s.options.JournalBytes, synced: flushed, flushed: flushed, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	j := &journal{
+		store: s, fileBytes: s.options.JournalBytes, synced: flushed, flushed: flushed,
+		wake: notify.NewSignal(), stopped: make(chan struct{}),
+	}
 	j.scratch = disk.Aligned(j.fileBytes / 8)
 	j.open.number = flushed + 1
 	for i := range j.files {
@@ -69,7 +73,8 @@ func (j *journal) openFile(i int) error {
 	}
 	j.files[i] = file
 	size, err := file.Size()
-	for size = disk.RoundDown(size); err == nil && size < int64(j.fileBytes); size += int64(len(j.scratch)) {
+	size = disk.RoundDown(size)
+	for ; err == nil && size < int64(j.fileBytes); size += int64(len(j.scratch)) {
 		_, err = file.WriteAt(j.scratch, size)
 	}
 	return errors.Join(err, file.Sync())
@@ -85,13 +90,15 @@ func (j *journal) close() (err error) {
 	return err
 }
 
-// From this size a write is cheaper in its own segment than written twice through the journal.
+// directBytes is the size from which a write goes straight to its segment. At that size a sync of its own
+// costs less than writing the data twice.
 const directBytes = 128 << 10
 
+// suits reports whether a write of this size should go through the journal.
 func (j *journal) suits(bytes int64) bool { return bytes < min(directBytes, int64(len(j.scratch)/4)) }
 
-// add puts a record in the open batch, which stays unwritten until somebody claims the journal.
-// It never waits for room, because the flush that makes room may be waiting for the caller.
+// add puts a record in the open batch, which stays unwritten until a goroutine claims the journal. It never
+// waits for space, because the flush that frees space may be waiting for the caller.
 func (j *journal) add(record *journalRecord, done func(batch uint64, err error)) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -99,11 +106,14 @@ func (j *journal) add(record *journalRecord, done func(batch uint64, err error))
 	if batchBytes(len(b.logs)+1, len(b.body)+record.maxBytes()) > len(j.scratch) || len(b.logs) == 0 && !j.makeRoom() {
 		return errJournalFull
 	}
-	b.logs, b.body, b.waiting = append(b.logs, record.log), record.append(b.body), append(b.waiting, done)
+	b.logs = append(b.logs, record.log)
+	b.body = record.append(b.body)
+	b.waiting = append(b.waiting, done)
 	return nil
 }
 
-// await has a record added, writes the open batch unless another goroutine is going to, and returns what done is told.
+// await calls add to queue a record, writes the open batch unless another goroutine has claimed the journal,
+// and returns the error that is passed to done.
 func (j *journal) await(add func(done func(error)) error) error {
 	result := make(chan error, 1)
 	if err := add(func(err error) { result <- err }); err != nil {
@@ -115,7 +125,8 @@ func (j *journal) await(add func(done func(error)) error) error {
 	return <-result
 }
 
-// claim reports whether there is a batch that nobody was going to write. The caller must then call writeOne or wakeRunner.
+// claim makes the caller the journal's writer, if there is an open batch and no writer. If it returns true,
+// the caller must call writeOne or wakeRunner.
 func (j *journal) claim() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -126,8 +137,9 @@ func (j *journal) claim() bool {
 	return true
 }
 
-func (j *journal) wakeRunner() { j.wake <- struct{}{} }
+func (j *journal) wakeRunner() { j.wake.Raise() }
 
+// writeOne writes one batch, and leaves any further batches to the journal's own goroutine.
 func (j *journal) writeOne() {
 	if j.writeBatch() {
 		j.wakeRunner()
@@ -151,7 +163,7 @@ func (j *journal) makeRoom() bool {
 	if j.offset+len(j.scratch) <= j.fileBytes {
 		return true
 	}
-	j.store.flushSoon()
+	j.store.flushNow.Raise()
 	if j.lastIn[1-j.file] > j.flushed {
 		return false
 	}
@@ -159,11 +171,15 @@ func (j *journal) makeRoom() bool {
 	return true
 }
 
-// writeBatch writes the open batch and tells its writers. It keeps the claim, and says so, if another has begun.
+// writeBatch writes the open batch and runs its callbacks. If more records have arrived meanwhile, it returns
+// true and the caller keeps its claim on the journal.
 func (j *journal) writeBatch() (more bool) {
 	j.mu.Lock()
-	file, offset, b := j.files[j.file], j.offset, &j.writing
-	*b, j.open = j.open, journalBatch{j.open.number + 1, b.logs[:0], b.body[:0], b.waiting[:0]}
+	file, offset := j.files[j.file], j.offset
+	// The two batches swap places, so that their memory is reused.
+	j.writing, j.open = j.open, j.writing
+	b := &j.writing
+	j.open = journalBatch{b.number + 1, j.open.logs[:0], j.open.body[:0], j.open.waiting[:0]}
 	j.lastIn[j.file] = b.number
 	j.offset += batchBytes(len(b.logs), len(b.body))
 	j.mu.Unlock()
@@ -194,7 +210,7 @@ func (j *journal) lastSynced() uint64 {
 	return j.synced
 }
 
-// release frees the batches up to number.
+// release allows the batches up to number to be overwritten.
 func (j *journal) release(number uint64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

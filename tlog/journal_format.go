@@ -6,8 +6,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// A batch begins on a block and is padded to one. Its header and its list of
-// logs have checksums of their own, so that damage can be pinned on some logs.
+// A batch begins on a block boundary and is padded to the next. Its header and its list of logs have
+// checksums of their own, so that recovery can tell which logs a damaged batch affects.
 //
 //	batch:   header | header again | log ids, 8 each | records
 //	header:  CRC 4 | version 4 | number 8 | logs 4 | logs CRC 4 | records length 4 | records CRC 4
@@ -19,7 +19,8 @@ func batchBytes(logs, bodyBytes int) int {
 }
 
 func (b *journalBatch) encode(scratch []byte, salt uint64) []byte {
-	le, encoded := binary.LittleEndian, scratch[:2*batchHeaderBytes]
+	le := binary.LittleEndian
+	encoded := scratch[:2*batchHeaderBytes]
 	for _, log := range b.logs {
 		encoded = le.AppendUint64(encoded, uint64(log))
 	}
@@ -40,7 +41,7 @@ func padToBlock(data []byte) []byte {
 // journalRecord is one write to one log: bytes for a segment, and Raft's state.
 type journalRecord struct {
 	log     ID
-	removed bool // the log was deleted, which voids its earlier records
+	removed bool // the log was deleted, so recovery ignores its earlier records
 	replica uint64
 	hard    HardState
 	segment uint64

@@ -37,7 +37,8 @@ func findBatches(file []byte, salt, flushed uint64) ([]foundBatch, error) {
 			return nil, versionError("the journal", version)
 		}
 		batch := foundBatch{number: le.Uint64(header[8:])}
-		rest, logsBytes := file[2*batchHeaderBytes:], 8*int(le.Uint32(header[16:]))
+		rest := file[2*batchHeaderBytes:]
+		logsBytes := 8 * int(le.Uint32(header[16:]))
 		if end := logsBytes + int(le.Uint32(header[24:])); end <= len(rest) {
 			if checksum(rest[:logsBytes]) == le.Uint32(header[20:]) {
 				for id := range slices.Chunk(rest[:logsBytes], 8) {
@@ -66,7 +67,8 @@ func decodeJournalRecords(body []byte) (records []journalRecord, ok bool) {
 	return records, true
 }
 
-// readJournal returns the batches after flushed in order, with a blank one in place of any that are missing.
+// readJournal returns the batches after flushed in order. Each gap in their numbers is represented by one
+// batch that is not intact.
 func (s *Store) readJournal(flushed uint64) ([]foundBatch, error) {
 	var found []foundBatch
 	for i := range 2 {
@@ -94,7 +96,8 @@ func (s *Store) readJournal(flushed uint64) ([]foundBatch, error) {
 		if batch.number > flushed+1 {
 			ordered = append(ordered, foundBatch{number: batch.number - 1})
 		}
-		ordered, flushed = append(ordered, batch), batch.number
+		ordered = append(ordered, batch)
+		flushed = batch.number
 	}
 	return ordered, nil
 }

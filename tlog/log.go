@@ -10,23 +10,23 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// HardState is what Raft must remember beside the entries.
+// HardState is the state that Raft persists besides the entries.
 type HardState struct {
 	_                  struct{} `cbor:",toarray"`
 	Term, Vote, Commit uint64
 }
 
-// TailState says whether recovery may have cut entries that had been acknowledged.
+// TailState says whether a log has a suspect tail: whether recovery may have truncated acknowledged entries.
 type TailState uint8
 
-// The degrees of doubt, in rising order.
+// The tail states are ordered from the least suspect to the most.
 const (
-	Intact  TailState = iota
-	Torn              // the last write was cut: most likely it never finished, but it may have rotted since
-	Damaged           // a write that had finished was cut
+	Intact  TailState = iota // recovery truncated nothing
+	Torn                     // the last write was truncated: it probably never completed, but may have been corrupted later
+	Damaged                  // a write that is known to have completed was truncated
 )
 
-// Segment is a row of the first index level.
+// Segment is the range of one segment file. Segments form the first index level.
 type Segment struct {
 	_     struct{} `cbor:",toarray"`
 	Start Point
@@ -44,21 +44,22 @@ type termStart struct {
 	Index, Term uint64
 }
 
-// Log is one replica's entries. Reads may run at any time, beside one writer.
+// Log is one replica's entries. Reads may run concurrently with each other and with one writer.
 type Log struct {
 	store   *Store
 	id      ID
 	replica atomic.Uint64
 
-	writing   gate
+	// writing serialises writers, and guards the fields in this group.
+	writing   chanMutex
 	batch     uint64     // the last journal batch that holds a write of this log
-	lastBlock []byte     // the live file's unfinished last block, if known
-	linked    bool       // the live file's name is durable
-	cutFiles  []string   // what recoveries have saved, which goes when the log does
+	lastBlock []byte     // the live file's partial last block, if it is cached
+	linked    bool       // the live file's directory entry is durable
+	cutFiles  []string   // files of truncated bytes that recovery saved; they are deleted with the log
 	cut       TailState  // what recovery found after the last valid frame
 	pending   []disk.Row // to be staged with the log's next row
 
-	// These change under both writing and mu, so either is enough to read them.
+	// The fields in this group change under both writing and mu, so either lock is enough to read them.
 	mu      sync.Mutex
 	sealed  []Segment
 	points  []Point // of the live segment, from its start
@@ -66,12 +67,12 @@ type Log struct {
 	unsaved []byte // the live segment's last bytes, which only the journal has on disk
 	terms   []termStart
 	removed bool
-	// sealing is the index of the last sealed segment, until the table has it.
+	// sealing holds the index points of the newest sealed segment until they are committed to the table.
 	sealing []Point
 
-	// These need mu.
+	// mu alone guards the fields in this group.
 	hard        HardState
-	doubt       TailState
+	tail        TailState
 	staged      []disk.Row
 	snapshotter func() *Snapshot
 }
@@ -88,7 +89,8 @@ func (l *Log) blank() bool { return len(l.terms) == 0 }
 // ID is the log's id.
 func (l *Log) ID() ID { return l.id }
 
-// Replica is the name this replica was created with, or 0 if damage took all but the log's id.
+// Replica returns the replica id that the log was created with, or 0 if damage destroyed all but the log's
+// id.
 func (l *Log) Replica() uint64 { return l.replica.Load() }
 
 // Bounds returns the points before the first entry and after the last. Both are zero while the log is blank.
@@ -139,7 +141,8 @@ func (l *Log) HardState() HardState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	hard := l.hard
-	if hard.Commit = min(hard.Commit, l.end.Index-1); l.blank() {
+	hard.Commit = min(hard.Commit, l.end.Index-1)
+	if l.blank() {
 		hard.Commit = 0
 	}
 	return hard
@@ -157,19 +160,20 @@ func (l *Log) SetCommit(index uint64) {
 func (l *Log) Tail() TailState {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.doubt
+	return l.tail
 }
 
-// TrustTail records that the log is known to lack nothing it acknowledged.
+// TrustTail clears a suspect tail. The owner calls it once it knows that the log has every entry it
+// acknowledged.
 func (l *Log) TrustTail() {
 	l.mu.Lock()
-	l.doubt = Intact
+	l.tail = Intact
 	l.mu.Unlock()
 	l.store.markDirty(l, 0)
 }
 
-// SetSnapshotter names a function that each flush asks for the owner's state,
-// so that a restart need not apply the whole live segment. It may return nil.
+// SetSnapshotter registers a function that each flush calls for the owner's state, so that a restart need not
+// apply the whole live segment. The function may return nil.
 func (l *Log) SetSnapshotter(snapshotter func() *Snapshot) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -179,12 +183,12 @@ func (l *Log) SetSnapshotter(snapshotter func() *Snapshot) {
 // Snapshot returns the state that was saved last, if the entries after it are still here.
 func (l *Log) Snapshot() (snapshot Snapshot, ok bool) {
 	found, err := l.store.getRow(rowKey(appliedKey, uint64(l.id)), &snapshot)
-	// A damaged row is no loss: every segment begins with a checkpoint.
+	// A damaged row can be ignored, because the owner can start from the segment's checkpoint instead.
 	return snapshot, found && err == nil && l.Term(snapshot.Index) != 0
 }
 
-// take adds an entry, which is on disk, to the live segment's index.
-func (l *Log) take(e *Entry, run *Run) error {
+// indexEntry adds an entry that is already on disk to the live segment's index.
+func (l *Log) indexEntry(e *Entry, run *Run) error {
 	before := l.end
 	if err := l.end.pass(e, run, nil); err != nil {
 		return err

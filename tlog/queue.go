@@ -2,22 +2,27 @@ package tlog
 
 import "slices"
 
-// Queue is Write for a caller that has many logs and no goroutine to spare for each. It never waits, and takes only
-// the usual write: a few bytes that carry on the live segment. If it reports false, nothing has happened.
+// Queue is an asynchronous Write, for a caller that has too many logs to run a goroutine for each. It never
+// blocks, and accepts only the common case: a small append to the live segment. If it returns false, nothing
+// has changed and the caller should use Write.
 //
-// The write reaches the disk once the caller has called Store.Sync or Store.SyncInline, so that it can queue
-// others first. done runs on whichever goroutine wrote the batch, which may be in a Write or Remove of
-// any log. It holds up all small writes, and may call Queue but nothing that waits for a write.
+// The write starts when the caller calls Store.Sync or Store.SyncInline, so several logs can be queued first.
+// done runs on the goroutine that wrote the journal batch, which may be inside a Write or Remove of any log.
+// All small writes wait while done runs. It may call Queue, but nothing that waits for a write.
 func (l *Log) Queue(hard HardState, entries []Entry, done func(error)) bool {
 	size := framesBytes(entries)
 	if len(entries) == 0 || !l.store.journal.suits(size) || !l.writing.tryLock() {
 		return false
 	}
-	usual := !l.removed && !l.store.shut.Load() && l.end.Byte > 0 && entries[0].Index == l.end.Index &&
+	common := !l.removed && !l.store.shut.Load() && l.end.Byte > 0 && entries[0].Index == l.end.Index &&
 		!slices.ContainsFunc(entries, func(e Entry) bool { return e.beginsSegment() })
-	if usual && checkEntries(entries) == nil {
+	if common && checkEntries(entries) == nil {
 		l.store.markDirty(l, size)
-		if l.addToJournal(hard, entries, func(err error) { l.writing.unlock(); done(err) }) == nil {
+		unlockAndReport := func(err error) {
+			l.writing.unlock()
+			done(err)
+		}
+		if l.addToJournal(hard, entries, unlockAndReport) == nil {
 			return true
 		}
 	}
@@ -25,7 +30,7 @@ func (l *Log) Queue(hard HardState, entries []Entry, done func(error)) bool {
 	return false
 }
 
-// Sync sees to it that what has been queued is written. It does not wait.
+// Sync starts writing what has been queued, and does not wait for the result.
 func (s *Store) Sync() {
 	if s.journal.claim() {
 		s.journal.wakeRunner()
@@ -41,5 +46,6 @@ func (s *Store) SyncInline(beforeWait func()) {
 	}
 }
 
-// AfterSync names a function to call after each round of the done functions given to Queue.
+// AfterSync registers a function that runs after each journal batch, once all of the batch's Queue callbacks
+// have run.
 func (s *Store) AfterSync(after func()) { s.afterBatch.Store(&after) }

@@ -13,8 +13,8 @@ var ErrTrimmed = errors.New("the segment has been dropped")
 // DamageError reports stored bytes that cannot be read or fail their checksum.
 type DamageError struct {
 	File       string
-	At         Point  // before the first entry that is unreadable
-	NextRecord uint64 // from here on the index can find records again
+	At         Point  // just before the first unreadable entry
+	NextRecord uint64 // the first record after the damage that the index can locate
 	Cause      error
 }
 
@@ -28,11 +28,11 @@ func (e *DamageError) Error() string {
 
 func (e *DamageError) Unwrap() error { return e.Cause }
 
-// Buffer is memory that one reader uses again and again.
+// Buffer holds the result of a read. A reader reuses one Buffer, so that reads do not allocate.
 type Buffer struct {
 	Runs []Run
-	// Next is where the read ended. Given the same buffer, a read that carries
-	// on from there need not scan from the index's nearest point.
+	// Next is where the read ended. A read that continues from there with the same buffer does not have to
+	// scan from the nearest index point.
 	Next  Point
 	bytes []byte
 }
@@ -45,13 +45,13 @@ type extent struct {
 	unsaved []byte  // the last bytes, if the file may lack them
 }
 
-// pointAfter is the first place after at from which a scan can start.
+// pointAfter returns the first index point after at, which is where a scan can resume.
 func (x extent) pointAfter(at Point) Point {
 	return x.points[sort.Search(len(x.points)-1, func(i int) bool { return x.points[i].Byte > at.Byte })]
 }
 
-// locate uses both index levels to find about maxBytes of frames, starting at
-// the last point that the target lies beyond, or at hint if that is closer.
+// locate uses both index levels to find about maxBytes of frames. beyond reports whether the target lies at
+// or after a point. The extent starts at the last such index point, or at hint if that is closer.
 func (l *Log) locate(beyond func(Point) bool, hint Point, maxBytes int) (extent, error) {
 	l.mu.Lock()
 	if l.removed || l.blank() || !beyond(l.segment(0).Start) {
@@ -59,10 +59,13 @@ func (l *Log) locate(beyond func(Point) bool, hint Point, maxBytes int) (extent,
 		return extent{}, ErrTrimmed
 	}
 	i := sort.Search(len(l.sealed), func(i int) bool { return !beyond(l.sealed[i].End) })
-	segment, live, points, unsaved := l.segment(i), i == len(l.sealed), l.points, l.unsaved
+	segment := l.segment(i)
+	live := i == len(l.sealed)
+	points, unsaved := l.points, l.unsaved
 	l.mu.Unlock()
 	if !live {
-		points, unsaved = l.sealedPoints(segment), nil
+		points = l.sealedPoints(segment)
+		unsaved = nil
 	}
 
 	next := sort.Search(len(points), func(i int) bool { return !beyond(points[i]) })
@@ -86,10 +89,11 @@ func (l *Log) locate(beyond func(Point) bool, hint Point, maxBytes int) (extent,
 	return x, nil
 }
 
-// scan reads an extent into memory and calls step, which takes one frame from
-// the scanner, until it says it has enough or the extent ends.
+// scan reads an extent into memory and calls step, which consumes one frame, until step reports that it has
+// enough or the extent ends. After an error it retries once from the device before it reports damage.
 func (l *Log) scan(x extent, memory *[]byte, fresh bool, step func(*scanner) (enough bool, err error)) (Point, error) {
-	name, size := segmentName(l.id, x.segment), int(x.points[len(x.points)-1].Byte-x.from.Byte)
+	name := segmentName(l.id, x.segment)
+	size := int(x.points[len(x.points)-1].Byte - x.from.Byte)
 	*memory = slices.Grow((*memory)[:0], size)[:size]
 	inFile := size - len(x.unsaved)
 	copy((*memory)[inFile:], x.unsaved)
@@ -115,9 +119,8 @@ func (l *Log) scan(x extent, memory *[]byte, fresh bool, step func(*scanner) (en
 	}
 }
 
-// Read fills b with about maxBytes of runs, from the record sought to at most
-// the one before limit, which must be where a committed entry ends. No runs
-// means that there is no such record.
+// Read fills b with about maxBytes of runs, starting at the record sought and stopping before record limit,
+// which must be the end of a committed entry. b has no runs if there is no such record.
 func (l *Log) Read(seek Seek, limit uint64, maxBytes int, b *Buffer) error {
 	b.Runs = b.Runs[:0]
 	beyond := func(p Point) bool { return seek.Beyond(p.Position(), p.Time) }
@@ -141,7 +144,7 @@ func (l *Log) Read(seek Seek, limit uint64, maxBytes int, b *Buffer) error {
 		return s.at.Record >= limit, err
 	})
 	if len(b.Runs) > 0 {
-		return nil // the next read will meet any damage that this one stopped at
+		return nil // if damage stopped this read, the next read reports it
 	}
 	return err
 }
@@ -150,7 +153,7 @@ func (l *Log) locateEntry(index uint64, maxBytes int) (extent, error) {
 	return l.locate(func(p Point) bool { return index >= p.Index }, Point{}, maxBytes)
 }
 
-// Entries returns entries from lo and before hi: at least one, and about maxBytes.
+// Entries returns about maxBytes of the entries in [lo, hi), and always at least one.
 func (l *Log) Entries(lo, hi uint64, maxBytes int) ([]Entry, error) {
 	x, err := l.locateEntry(lo, maxBytes)
 	if err != nil {

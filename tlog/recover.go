@@ -37,7 +37,8 @@ func (s *Store) recover() error {
 	if err := s.commit(recovered, versionRow(s.Version()), newRow(rowKey(storeKey), row)); err != nil {
 		return err
 	}
-	// Only now that each doubt is on record may its evidence go.
+	// The bad bytes are truncated only after the commit above has recorded each suspect tail. Otherwise a
+	// second crash would make the log look intact.
 	if err := forEach(recovered, (*Log).cutTail); err != nil {
 		return err
 	}
@@ -79,7 +80,10 @@ func (s *Store) loadLogs() error {
 			return err
 		}
 		l := s.Create(ID(binary.BigEndian.Uint64(key[1:])), row.Replica)
-		l.hard, l.doubt, l.batch, l.points, l.end, l.terms = row.Hard, row.Doubt, row.Batch, row.Points, row.End, row.Terms
+		l.hard = row.Hard
+		l.tail = row.Tail
+		l.batch = row.Batch
+		l.points, l.end, l.terms = row.Points, row.End, row.Terms
 		l.linked = l.end.Byte > 0
 		return nil
 	})
@@ -115,7 +119,8 @@ func (s *Store) replayJournal(flushed uint64) (uint64, error) {
 	records := map[*Log][]journalRecord{}
 	for _, batch := range batches {
 		for _, record := range batch.records {
-			if l := s.Create(record.log, record.replica); batch.number > l.batch {
+			l := s.Create(record.log, record.replica)
+			if batch.number > l.batch {
 				records[l] = append(records[l], record)
 				if record.removed {
 					delete(records, l)
@@ -129,16 +134,16 @@ func (s *Store) replayJournal(flushed uint64) (uint64, error) {
 		if batch.intact {
 			continue
 		}
-		doubt := Damaged
+		tail := Damaged
 		if i == len(batches)-1 {
-			doubt = Torn
+			tail = Torn
 		}
 		for _, id := range batch.logs {
 			s.Create(id, 0)
 		}
 		for _, l := range s.logs {
 			if batch.number > l.batch && (batch.logs == nil || slices.Contains(batch.logs, l.id)) {
-				l.doubt = max(l.doubt, doubt)
+				l.tail = max(l.tail, tail)
 			}
 		}
 	}
@@ -147,7 +152,8 @@ func (s *Store) replayJournal(flushed uint64) (uint64, error) {
 
 func (l *Log) replay(records []journalRecord) error {
 	for len(records) > 0 {
-		first, frames := records[0], []byte(nil)
+		first := records[0]
+		var frames []byte
 		for ; len(records) > 0 && records[0].byte == first.byte+int64(len(frames)); records = records[1:] {
 			r := records[0]
 			if len(r.frames) > 0 && l.blank() {
@@ -186,12 +192,14 @@ func (l *Log) recoverTail() error {
 	if err := l.scanTail(size); err != nil {
 		return err
 	}
-	doubt, err := l.judgeTail(size)
+	tail, err := l.classifyTail(size)
 	if err != nil {
 		return err
 	}
-	l.doubt, l.cut = max(l.doubt, doubt), doubt
-	// A dead process's last write, or its cutting of the file, can be seen before it is durable.
+	l.tail = max(l.tail, tail)
+	l.cut = tail
+	// A killed process's last write or truncation can be visible in the file without being durable, so sync
+	// it.
 	if l.end != known || size > 0 && size == l.end.Byte {
 		if err := l.store.files.with(l.liveName(), disk.Write, disk.File.Sync); err != nil {
 			return err
@@ -203,7 +211,8 @@ func (l *Log) recoverTail() error {
 
 func (l *Log) scanTail(size int64) error {
 	var run Run
-	for chunk := int64(recoveryChunkBytes); l.end.Byte < size; {
+	chunk := int64(recoveryChunkBytes)
+	for l.end.Byte < size {
 		from := l.end.Byte
 		s := scanner{log: l.id, at: l.end, data: make([]byte, min(chunk, size-from))}
 		whole := from+int64(len(s.data)) == size
@@ -212,7 +221,7 @@ func (l *Log) scanTail(size int64) error {
 			return err
 		}
 		for err = s.next(nil); err == nil; err = s.next(nil) {
-			if err := l.take(&s.entry, &run); err != nil {
+			if err := l.indexEntry(&s.entry, &run); err != nil {
 				return err
 			}
 		}
@@ -228,22 +237,22 @@ func (l *Log) scanTail(size int64) error {
 	return nil
 }
 
-// judgeTail explains the bytes that follow the last valid frame.
+// classifyTail derives the tail state from the bytes that follow the last valid frame.
 //
 //	only zeros                                 Intact
 //	somewhere, a frame written after a sync    Damaged
 //	anything else                              Torn
-func (l *Log) judgeTail(size int64) (TailState, error) {
-	doubt := Intact
+func (l *Log) classifyTail(size int64) (TailState, error) {
+	tail := Intact
 	for from := l.end.Byte; from < size; from += recoveryChunkBytes {
 		data := make([]byte, min(recoveryChunkBytes+frameHeaderBytes, size-from))
 		if err := l.store.files.read(l.liveName(), data, from, true); err != nil {
-			return doubt, err
+			return tail, err
 		}
 		if slices.ContainsFunc(data, func(b byte) bool { return b != 0 }) {
-			doubt = Torn
+			tail = Torn
 		}
-		for i := 0; doubt == Torn && i+frameHeaderBytes <= len(data); i++ {
+		for i := 0; tail == Torn && i+frameHeaderBytes <= len(data); i++ {
 			if index := binary.LittleEndian.Uint64(data[i+16:]); index <= l.end.Index || index-l.end.Index > uint64(size) {
 				continue
 			}
@@ -252,10 +261,11 @@ func (l *Log) judgeTail(size int64) (TailState, error) {
 			}
 		}
 	}
-	return doubt, nil
+	return tail, nil
 }
 
-// cutTail removes what recoverTail could not use. Acknowledged bytes are kept in a file beside the segment.
+// cutTail truncates the bytes that recoverTail could not use. If they may have been acknowledged, it first
+// saves them in a file beside the segment.
 func (l *Log) cutTail() error {
 	if l.cut == Intact {
 		return nil
@@ -274,7 +284,7 @@ func (l *Log) cutTail() error {
 	return l.cutFile()
 }
 
-// removeOrphans deletes the segment files that a crash left behind after their rows had gone.
+// removeOrphans deletes segment files whose rows were removed just before a crash.
 func (s *Store) removeOrphans() error {
 	names, err := s.fs.List()
 	if err != nil {

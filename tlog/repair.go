@@ -6,8 +6,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// Verify checks on the device about maxBytes of entries, from the one at index
-// or a little before. It returns the index to go on from and how much it read.
+// Verify reads about maxBytes of entries from the device and checks them, starting at index or a little
+// before. It returns the index to continue from and the number of bytes read.
 func (l *Log) Verify(index uint64, maxBytes int, b *Buffer) (next uint64, bytes int, err error) {
 	x, err := l.locateEntry(index, maxBytes)
 	if err != nil {
@@ -20,9 +20,8 @@ func (l *Log) Verify(index uint64, maxBytes int, b *Buffer) (next uint64, bytes 
 	return at.Index, len(b.bytes), err
 }
 
-// Repair writes another replica's entries over damaged ones, starting at a
-// DamageError's point. Entries with the same index and term are the same, and
-// lie at the same bytes, so nothing that was readable changes.
+// Repair overwrites damaged entries with another replica's, starting at a DamageError's point. Entries with
+// the same index and term have the same bytes at the same file offset, so no readable data changes.
 func (l *Log) Repair(at Point, entries []Entry) error {
 	l.writing.lock()
 	defer l.writing.unlock()
@@ -35,7 +34,8 @@ func (l *Log) Repair(at Point, entries []Entry) error {
 	}
 	n, end := 0, at.Byte
 	for ; n < len(entries) && entries[n].Index == at.Index+uint64(n) && entries[n].Term == l.Term(entries[n].Index); n++ {
-		if end += frameBytes(&entries[n]); end > x.points[len(x.points)-1].Byte {
+		end += frameBytes(&entries[n])
+		if end > x.points[len(x.points)-1].Byte {
 			break
 		}
 	}
@@ -43,7 +43,7 @@ func (l *Log) Repair(at Point, entries []Entry) error {
 		return fmt.Errorf("the other replica does not have entry %d of term %d", at.Index, l.Term(at.Index))
 	}
 	name := segmentName(l.id, x.segment)
-	l.store.files.drop(name, disk.Read, disk.Write) // the file may have been deleted behind our back
+	l.store.files.drop(name, disk.Read, disk.Write) // another program may have deleted the file
 	defer l.store.files.drop(name, disk.Write)
 	if err := l.overwrite(name, appendFrames(nil, l.id, at.Byte, entries[:n]), at.Byte); err != nil {
 		return err

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"iter"
 	"math"
+
+	"github.com/tlogfs/tlogfs/tlog/packed"
 )
 
-// MaxRecordBytes is the largest record: what the kernel passes to FUSE in one
-// request however the writer's buffer is aligned.
-const MaxRecordBytes = 1_044_480
+// MaxRecordBytes is the size of the largest record.
+const MaxRecordBytes = packed.MaxRecordBytes
 
 // ErrMalformed reports bytes that are not in the format they were read as.
 var ErrMalformed = errors.New("malformed data")
@@ -29,11 +30,10 @@ type Record struct {
 	Data []byte
 }
 
-// Run is consecutive records that share a commit time and a writer. It is the
-// unit in which records are stored, sent and read, so that a byte reader never
-// pays for each record.
+// Run is consecutive records that share a commit time and a writer. Records are stored, sent and read in
+// runs, so that reading a log as a byte stream has no cost per record.
 type Run struct {
-	Start Position // follows from where the run lies, and is not encoded
+	Start Position // derived from the run's place in the log, and not encoded
 	Time  int64    // commit time, in Unix nanoseconds
 	Node  string
 	UID   uint32
@@ -45,8 +45,7 @@ type Run struct {
 // Add copies one more record into the run.
 func (r *Run) Add(record []byte) {
 	r.Count++
-	r.Sizes = binary.AppendUvarint(r.Sizes, uint64(len(record)))
-	r.Data = append(r.Data, record...)
+	r.Sizes, r.Data = packed.Append(r.Sizes, r.Data, record)
 }
 
 // End is the position after the run's last record.
@@ -63,7 +62,8 @@ func (r *Run) Check() error {
 		if n <= 0 || size > MaxRecordBytes {
 			return ErrMalformed
 		}
-		sizes, total = sizes[n:], total+size
+		sizes = sizes[n:]
+		total += size
 	}
 	if count == 0 || count != r.Count || total != uint64(len(r.Data)) {
 		return ErrMalformed
@@ -71,19 +71,26 @@ func (r *Run) Check() error {
 	return nil
 }
 
-// Pop removes the run's first record and returns it, sharing the run's memory.
+// Pop removes the run's first record and returns it, sharing the run's memory. The run must pass Check.
 func (r *Run) Pop() Record {
-	size, n := binary.Uvarint(r.Sizes)
-	record := Record{r.Start, r.Time, r.Node, r.UID, r.Data[:size:size]}
-	r.Start = Position{r.Start.Record + 1, r.Start.Offset + size}
-	r.Count, r.Sizes, r.Data = r.Count-1, r.Sizes[n:], r.Data[size:]
+	data, sizes, ok := packed.Cut(r.Sizes, r.Data)
+	if !ok {
+		panic(ErrMalformed)
+	}
+	record := Record{r.Start, r.Time, r.Node, r.UID, data}
+	r.Start = Position{r.Start.Record + 1, r.Start.Offset + uint64(len(data))}
+	r.Count--
+	r.Sizes, r.Data = sizes, r.Data[len(data):]
 	return record
 }
 
 // Records visits the run's records in order.
 func (r *Run) Records() iter.Seq[Record] {
 	return func(yield func(Record) bool) {
-		for rest := *r; rest.Count > 0 && yield(rest.Pop()); {
+		for rest := *r; rest.Count > 0; {
+			if !yield(rest.Pop()) {
+				return
+			}
 		}
 	}
 }
@@ -95,7 +102,8 @@ func (r *Run) Cut(n uint64) (head, tail Run) {
 		tail.Pop()
 	}
 	sizes, data := len(r.Sizes)-len(tail.Sizes), len(r.Data)-len(tail.Data)
-	head.Count, head.Sizes, head.Data = r.Count-tail.Count, r.Sizes[:sizes:sizes], r.Data[:data:data]
+	head.Count -= tail.Count
+	head.Sizes, head.Data = r.Sizes[:sizes:sizes], r.Data[:data:data]
 	return head, tail
 }
 
@@ -135,8 +143,10 @@ func (r *Run) Decode(encoded []byte) (rest []byte, err error) {
 		return nil, ErrMalformed
 	}
 	r.Start = r.End()
-	r.Time, r.UID, r.Count = int64(binary.LittleEndian.Uint64(encoded)), uint32(fields[0]), fields[1]
-	if r.Node != string(rest[:nodeEnd]) { // neighbours mostly share a writer, which saves the allocation
+	r.Time = int64(binary.LittleEndian.Uint64(encoded))
+	r.UID = uint32(fields[0])
+	r.Count = fields[1]
+	if r.Node != string(rest[:nodeEnd]) { // consecutive runs mostly share a node, so the comparison saves an allocation
 		r.Node = string(rest[:nodeEnd])
 	}
 	r.Sizes, r.Data = rest[nodeEnd:sizesEnd:sizesEnd], rest[sizesEnd:dataEnd:dataEnd]
@@ -146,7 +156,8 @@ func (r *Run) Decode(encoded []byte) (rest []byte, err error) {
 // DecodeRuns decodes and checks consecutive runs, the first of which is at start.
 func DecodeRuns(encoded []byte, start Position) ([]Run, error) {
 	var runs []Run
-	for run := (Run{Start: start}); len(encoded) > 0; runs = append(runs, run) {
+	run := Run{Start: start}
+	for len(encoded) > 0 {
 		var err error
 		if encoded, err = run.Decode(encoded); err != nil {
 			return nil, err
@@ -154,13 +165,15 @@ func DecodeRuns(encoded []byte, start Position) ([]Run, error) {
 		if err := run.Check(); err != nil {
 			return nil, err
 		}
+		runs = append(runs, run)
 	}
 	return runs, nil
 }
 
 // StampRuns sets, in place, the time of each of the encoded runs.
 func StampRuns(encoded []byte, time int64) error {
-	for run := (Run{}); len(encoded) > 0; {
+	var run Run
+	for len(encoded) > 0 {
 		rest, err := run.Decode(encoded)
 		if err != nil {
 			return err

@@ -43,7 +43,8 @@ func (s Seek) Beyond(end Position, timeBefore int64) bool {
 func (s Seek) Skip(r *Run) {
 	for r.Count > 0 {
 		rest := *r
-		if rest.Pop(); !s.Beyond(rest.Start, r.Time) {
+		rest.Pop()
+		if !s.Beyond(rest.Start, r.Time) {
 			return
 		}
 		*r = rest

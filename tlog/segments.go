@@ -9,7 +9,7 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// chooseSegment makes the live segment the one that an entry belongs in.
+// chooseSegment seals or unseals a segment as needed, so that e belongs in the live segment.
 func (l *Log) chooseSegment(e *Entry) error {
 	switch begins := e.beginsSegment(); {
 	case begins && l.end.Byte > 0:
@@ -31,7 +31,10 @@ func (l *Log) restartAt(start Point) {
 
 func (l *Log) restartLocked(start Point) {
 	start.Byte = 0
-	l.points, l.end, l.unsaved, l.lastBlock, l.linked = []Point{start}, start, nil, nil, false
+	l.points, l.end = []Point{start}, start
+	l.unsaved = nil
+	l.lastBlock = nil
+	l.linked = false
 }
 
 func (l *Log) segmentKeys(s Segment) (segment, points []byte) {
@@ -47,7 +50,8 @@ func (l *Log) seal() error {
 	segmentKey, pointsKey := l.segmentKeys(segment)
 	l.pending = append(l.pending, newRow(segmentKey, segment), newRow(pointsKey, l.points))
 	l.mu.Lock()
-	l.sealed, l.sealing = append(l.sealed, segment), l.points
+	l.sealed = append(l.sealed, segment)
+	l.sealing = l.points
 	l.restartLocked(l.end)
 	l.mu.Unlock()
 	err := l.save()
@@ -57,17 +61,20 @@ func (l *Log) seal() error {
 	return err
 }
 
-// unseal takes back a seal whose checkpoint entry was never committed.
+// unseal makes the last sealed segment live again, because the checkpoint entry after it was never committed.
 func (l *Log) unseal() error {
 	if len(l.sealed) == 0 {
 		return errors.New("a log must begin with a checkpoint")
 	}
-	empty, last := l.liveName(), l.sealed[len(l.sealed)-1]
+	empty := l.liveName()
+	last := l.sealed[len(l.sealed)-1]
 	points := l.sealedPoints(last)
 	l.forgetRows(last)
 	l.mu.Lock()
-	l.sealed, l.points, l.end = slices.Clip(l.sealed[:len(l.sealed)-1]), points, last.End
-	l.lastBlock, l.linked = nil, true
+	l.sealed = slices.Clip(l.sealed[:len(l.sealed)-1])
+	l.points, l.end = points, last.End
+	l.lastBlock = nil
+	l.linked = true
 	l.mu.Unlock()
 	if err := l.save(); err != nil {
 		return err
@@ -75,7 +82,8 @@ func (l *Log) unseal() error {
 	return l.store.failIf(l.store.files.remove(empty))
 }
 
-// sealedPoints returns a sealed segment's index. Without it the segment is still readable, from its start.
+// sealedPoints returns a sealed segment's index points. If their row is missing or damaged it returns only
+// the segment's start, from which the whole segment can still be scanned.
 func (l *Log) sealedPoints(s Segment) (points []Point) {
 	l.mu.Lock()
 	sealing := l.sealing
@@ -106,8 +114,8 @@ func (l *Log) removeFiles(segments []Segment) error {
 	return nil
 }
 
-// truncate durably cuts the entries from index on. A leader proposes a
-// checkpoint only when all before it is committed, so they are all live.
+// truncate durably removes the entries from index on. They are all in the live segment, because a leader
+// proposes a checkpoint only when every earlier entry is committed.
 func (l *Log) truncate(index uint64) error {
 	if index < l.points[0].Index {
 		return fmt.Errorf("entry %d is in a sealed segment and cannot be replaced", index)
@@ -121,17 +129,21 @@ func (l *Log) truncate(index uint64) error {
 	}
 	l.mu.Lock()
 	kept := sort.Search(len(l.points), func(i int) bool { return l.points[i].Index > index })
-	l.points, l.end, l.terms = slices.Clip(l.points[:kept]), end, l.terms[:l.termsUpTo(index-1)]
+	l.points = slices.Clip(l.points[:kept])
+	l.end = end
+	l.terms = l.terms[:l.termsUpTo(index-1)]
 	l.lastBlock = nil
 	l.mu.Unlock()
-	// The row first: it voids the journal's copies. A crash now finds the old entries in the file, which is harmless.
+	// The row is saved before the file is truncated, because the row makes recovery ignore the journal's
+	// copies of the old entries. After a crash in between, recovery finds them in the file, which is
+	// harmless.
 	if err := l.save(); err != nil {
 		return err
 	}
 	return l.cutFile()
 }
 
-// cutFile removes from the live file all that follows the log's end.
+// cutFile truncates the live file at the log's end.
 func (l *Log) cutFile() error {
 	return l.store.durably(func() error {
 		return l.store.files.with(l.liveName(), disk.Write, func(file disk.File) error {
@@ -161,13 +173,14 @@ func (l *Log) Reset(hard HardState, checkpoint Entry) error {
 			return err
 		}
 	}
-	// The row may not name the new file before it is durable, nor the old ones after they are gone.
+	// The order is: sync the new file, save the row, remove the old files. The row thus never names a missing
+	// file.
 	fresh := Log{store: l.store, id: l.id}
 	fresh.restartAt(Point{Index: checkpoint.Index})
 	if err := fresh.writeSegment([]Entry{checkpoint}); err != nil {
 		return err
 	}
-	if err := fresh.take(&checkpoint, &Run{}); err != nil {
+	if err := fresh.indexEntry(&checkpoint, &Run{}); err != nil {
 		return err
 	}
 	old := slices.Clone(l.sealed)
@@ -176,8 +189,12 @@ func (l *Log) Reset(hard HardState, checkpoint Entry) error {
 		old = append(old, l.segment(len(l.sealed)))
 	}
 	l.mu.Lock()
-	l.sealed, l.unsaved, l.lastBlock, l.linked = nil, nil, nil, true
-	l.points, l.end, l.terms, l.hard = fresh.points, fresh.end, fresh.terms, hard
+	l.sealed = nil
+	l.unsaved = nil
+	l.lastBlock = nil
+	l.linked = true
+	l.points, l.end, l.terms = fresh.points, fresh.end, fresh.terms
+	l.hard = hard
 	l.mu.Unlock()
 	if err := l.save(); err != nil {
 		return err
@@ -196,7 +213,8 @@ func (l *Log) DropBefore(index uint64) error {
 	old := l.sealed[:n]
 	l.forgetRows(old...)
 	l.mu.Lock()
-	l.sealed, l.terms = l.sealed[n:], l.terms[l.termsUpTo(old[n-1].End.Index)-1:]
+	l.sealed = l.sealed[n:]
+	l.terms = l.terms[l.termsUpTo(old[n-1].End.Index)-1:]
 	l.mu.Unlock()
 	if err := l.save(); err != nil {
 		return err
@@ -214,7 +232,7 @@ func (l *Log) Remove() error {
 	if l.store.shut.Load() {
 		return ErrClosed
 	}
-	// Recovery must not rebuild the log from its records in the journal.
+	// The removal goes in the journal, or recovery would rebuild the log from its earlier journal records.
 	l.store.markDirty(l, 0)
 	err := l.store.journal.await(func(done func(error)) error {
 		return l.store.journal.add(&journalRecord{log: l.id, removed: true}, func(_ uint64, err error) { done(err) })
@@ -232,7 +250,9 @@ func (l *Log) erase() error {
 		segments = append(segments, l.segment(len(l.sealed)))
 	}
 	l.mu.Lock()
-	l.removed, l.unsaved, l.snapshotter = true, nil, nil
+	l.removed = true
+	l.unsaved = nil
+	l.snapshotter = nil
 	l.staged = append(append(l.staged, l.pending...), disk.Row{Key: rowKey(logKey, uint64(l.id))}, disk.Row{Key: rowKey(appliedKey, uint64(l.id))})
 	l.mu.Unlock()
 	if err := l.store.commit([]*Log{l}); err != nil {
@@ -246,7 +266,7 @@ func (l *Log) erase() error {
 			return err
 		}
 	}
-	// A later replica of this log will use the same file names.
+	// The removals must be durable, because a later replica of this log will use the same file names.
 	if err := l.store.failIf(l.store.fs.SyncDir()); err != nil {
 		return err
 	}

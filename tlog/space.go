@@ -6,18 +6,19 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// The reserve is a file that is given up when the disk fills, so that what the
-// journal has promised can be flushed and logs can still be closed and deleted.
+// The reserve is a file that is deleted when the disk fills. That frees enough space to flush the writes that
+// the journal has acknowledged, and to close and delete logs.
 const reserveName = "reserve"
 
 const spaceInterval = 100 * time.Millisecond
 
 func (s *Store) reserveBytes() int64 { return 3 * int64(s.options.JournalBytes) }
 
-// Space returns the room left for records, and the size of the disk.
+// Space returns the space left for records, and the size of the disk.
 func (s *Store) Space() (freeBytes, totalBytes uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -48,7 +49,10 @@ func (s *Store) measureSpace() {
 	if !s.reserved {
 		free = 0
 	}
-	s.freeBytes, s.totalBytes, s.writtenBytes, s.measured = free-min(free, margin), total, 0, time.Now()
+	s.freeBytes = free - min(free, margin)
+	s.totalBytes = total
+	s.writtenBytes = 0
+	s.measured = time.Now()
 }
 
 func (s *Store) claimReserve() error {
@@ -57,13 +61,13 @@ func (s *Store) claimReserve() error {
 		return err
 	}
 	if err = file.Allocate(s.reserveBytes()); errors.Is(err, errors.ErrUnsupported) {
-		err = nil // where space cannot be claimed, the margin is all there is
+		err = nil // without fallocate, only the margin protects against a full disk
 	}
 	return errors.Join(err, file.Close())
 }
 
-// untilRoom repeats a write for as long as the disk is full.
-func (s *Store) untilRoom(write func() error) error {
+// retryWhileFull retries a write for as long as it fails with ENOSPC.
+func (s *Store) retryWhileFull(write func() error) error {
 	for {
 		if err := s.Err(); err != nil {
 			return err
@@ -78,17 +82,15 @@ func (s *Store) untilRoom(write func() error) error {
 		if s.fs.Remove(reserveName) == nil {
 			continue
 		}
-		select {
-		case <-time.After(spaceInterval):
-		case <-s.impatient.Done():
+		if !backoff.Sleep(s.spaceWait, spaceInterval) {
 			return ErrGaveUp
 		}
 	}
 }
 
-// ErrGaveUp ends a write that was waiting for room when the store was told to stop.
-// Nothing acknowledged is lost by it: the next Open recovers as after a crash.
+// ErrGaveUp is the error of a write that was waiting for disk space when the store was told to stop. No
+// acknowledged write is lost: the next Open recovers as it does after a crash.
 var ErrGaveUp = errors.New("stopped while waiting for room on the disk")
 
-// StopWaitingForRoom makes writes to a full disk fail, for an owner that is about to Close.
-func (s *Store) StopWaitingForRoom() { s.losePatience() }
+// StopWaitingForRoom makes writes to a full disk fail instead of waiting. The owner calls it before Close.
+func (s *Store) StopWaitingForRoom() { s.cancelSpaceWait() }

@@ -14,9 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tlogfs/tlogfs/tlog/disk"
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
-// ID names a log for good: it is never used again.
+// ID identifies a log. An ID is never reused.
 type ID uint64
 
 // ErrClosed reports use of a store that was closed, or of a log that was removed.
@@ -27,7 +28,7 @@ type Options struct {
 	MaxOpenFiles int // 128
 	JournalBytes int // of each of its two files: 16 MiB; a multiple of 32 KiB
 	IndexBytes   int // between the points of a segment's index: 256 KiB
-	// OnSync is told how long each write and its sync took.
+	// OnSync is called with the duration of each write and its sync.
 	OnSync func(time.Duration)
 }
 
@@ -36,23 +37,27 @@ type Options struct {
 // The first write or sync that fails stops the store for good: after a failed
 // sync the kernel may have dropped the data, and a retry would report success.
 type Store struct {
-	fs           disk.FS
-	options      Options
-	salt         uint64
-	files        *fileCache
-	journal      *journal
-	committing   gate
-	flushNow     chan struct{}
-	closing      chan struct{}
-	impatient    context.Context
-	losePatience func()
-	flusher      sync.WaitGroup
-	failed       chan struct{}
-	shut         atomic.Bool
-	version      atomic.Uint32
-	afterBatch   atomic.Pointer[func()]
-	failOnce     sync.Once
-	err          error // set before failed is closed
+	fs         disk.FS
+	options    Options
+	salt       uint64
+	files      *fileCache
+	journal    *journal
+	committing chanMutex // serialises commits to the table
+	version    atomic.Uint32
+	afterBatch atomic.Pointer[func()]
+
+	flusher  sync.WaitGroup
+	flushNow notify.Signal
+	closing  chan struct{} // closed to stop the flusher
+	shut     atomic.Bool   // new writes are refused
+
+	// Writes to a full disk wait for space until spaceWait is cancelled.
+	spaceWait       context.Context
+	cancelSpaceWait context.CancelFunc
+
+	failOnce sync.Once
+	failed   chan struct{}
+	err      error // set before failed is closed
 
 	mu           sync.Mutex
 	logs         map[ID]*Log
@@ -70,11 +75,11 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 	options.JournalBytes = cmp.Or(options.JournalBytes, 16<<20)
 	options.IndexBytes = cmp.Or(options.IndexBytes, 256<<10)
 	s := &Store{
-		fs: fs, options: options, files: newFileCache(fs, options.MaxOpenFiles), committing: newGate(),
-		flushNow: make(chan struct{}, 1), closing: make(chan struct{}), failed: make(chan struct{}),
+		fs: fs, options: options, files: newFileCache(fs, options.MaxOpenFiles), committing: newChanMutex(),
+		flushNow: notify.NewSignal(), closing: make(chan struct{}), failed: make(chan struct{}),
 		logs: map[ID]*Log{}, dirty: map[*Log]struct{}{},
 	}
-	s.impatient, s.losePatience = context.WithCancel(context.Background())
+	s.spaceWait, s.cancelSpaceWait = context.WithCancel(context.Background())
 	if err := s.recover(); err != nil {
 		s.files.closeAll()
 		return nil, errors.Join(err, fs.Close())
@@ -88,7 +93,8 @@ func (s *Store) Close() error {
 	close(s.closing)
 	s.StopWaitingForRoom()
 	s.flusher.Wait()
-	// A clean start reads neither the journal nor the segments' ends, so no write may overtake the last flush.
+	// Open reads neither the journal nor the segments' tails after a clean shutdown, so no write may follow
+	// the last flush.
 	s.shut.Store(true)
 	for _, l := range s.Logs() {
 		l.writing.lock()
@@ -98,7 +104,7 @@ func (s *Store) Close() error {
 	if errors.Is(err, ErrGaveUp) {
 		err = nil
 	}
-	s.failOnce.Do(func() { s.err = ErrClosed; close(s.failed) })
+	s.stop(ErrClosed)
 	s.files.closeAll()
 	return errors.Join(err, s.journal.close(), s.fs.Close())
 }
@@ -116,16 +122,26 @@ func (s *Store) Err() error {
 	}
 }
 
-func (s *Store) failIf(err error) error {
-	if err != nil {
-		s.failOnce.Do(func() { s.err = fmt.Errorf("the disk failed: %w", err); close(s.failed) })
-		return s.err
-	}
-	return nil
+// stop records why the store has stopped. Only the first call has an effect.
+func (s *Store) stop(cause error) {
+	s.failOnce.Do(func() {
+		s.err = cause
+		close(s.failed)
+	})
 }
 
-// durably runs a change to the disk that must not be lost.
-func (s *Store) durably(change func() error) error { return s.failIf(s.untilRoom(change)) }
+// failIf stops the store if err is not nil, and then returns the error that first stopped it.
+func (s *Store) failIf(err error) error {
+	if err == nil {
+		return nil
+	}
+	s.stop(fmt.Errorf("the disk failed: %w", err))
+	return s.err
+}
+
+// durably runs a change to the disk. It waits for space if the disk is full, and stops the store on any other
+// error.
+func (s *Store) durably(change func() error) error { return s.failIf(s.retryWhileFull(change)) }
 
 func (s *Store) writeAndSync(file disk.File, blocks []byte, offset int64) error {
 	began := time.Now()
@@ -158,17 +174,17 @@ func (s *Store) Logs() []*Log {
 	return logs
 }
 
-// Create returns the log with this id, making a blank one if there is none. It
-// reaches the disk with its first Write. The replica's name is opaque here.
+// Create returns the log with this id, and makes a blank one if there is none. A new log is persisted by its
+// first Write. The store does not interpret the replica id.
 func (s *Store) Create(id ID, replica uint64) *Log {
 	var batch uint64
 	if s.journal != nil {
-		batch = s.journal.lastSynced() // what the journal has so far is about an earlier replica
+		batch = s.journal.lastSynced() // any journal records so far belong to an earlier replica of this log
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.logs[id] == nil {
-		s.logs[id] = &Log{store: s, id: id, batch: batch, writing: newGate()}
+		s.logs[id] = &Log{store: s, id: id, batch: batch, writing: newChanMutex()}
 	}
 	s.logs[id].replica.CompareAndSwap(0, replica)
 	return s.logs[id]
@@ -188,15 +204,9 @@ func (s *Store) markDirty(l *Log, bytes int64) {
 	s.writtenBytes += uint64(bytes)
 }
 
-func (s *Store) flushSoon() {
-	select {
-	case s.flushNow <- struct{}{}:
-	default:
-	}
-}
-
 func (s *Store) flushPeriodically() {
-	for pause := time.Second; ; {
+	pause := time.Second
+	for {
 		select {
 		case <-s.closing:
 			return
@@ -207,7 +217,7 @@ func (s *Store) flushPeriodically() {
 		if s.flush(false) != nil {
 			return
 		}
-		// A flush costs a sync for each log, which is what the journal is there to save.
+		// A flush costs one sync for each dirty log, so flushes are spaced to take about 1% of the time.
 		pause = min(max(time.Second, 100*time.Since(began)), time.Minute)
 	}
 }
@@ -225,7 +235,7 @@ func (s *Store) flush(clean bool) error {
 	err := forEach(logs, func(l *Log) error {
 		l.writing.lock()
 		defer l.writing.unlock()
-		defer func() { l.lastBlock = nil }() // the log may now be idle for long
+		defer func() { l.lastBlock = nil }() // free the cached block, as the log may now stay idle
 		return l.stage()
 	})
 	if err == nil {

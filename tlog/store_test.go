@@ -52,7 +52,8 @@ func allEntries(t testing.TB, l *Log) (all []Entry) {
 	for start, end := l.Bounds(); start.Index < end.Index; {
 		entries, err := l.Entries(start.Index, end.Index, 4096)
 		check(t, err)
-		all, start.Index = append(all, entries...), start.Index+uint64(len(entries))
+		all = append(all, entries...)
+		start.Index += uint64(len(entries))
 	}
 	return all
 }
@@ -69,7 +70,7 @@ func randomBytes(random *rand.Rand, n int) []byte {
 	return data
 }
 
-// model is what one log has acknowledged, and the write it was making.
+// model holds the entries that one log has acknowledged, and those of the write in progress.
 type model struct {
 	acked     []Entry
 	attempt   []Entry
@@ -81,7 +82,8 @@ type model struct {
 func (m *model) step(l *Log, random *rand.Rand) error {
 	_, end := l.Bounds()
 	_, live := l.Segments()
-	term, keep := max(m.term, 1), len(m.acked)
+	term := max(m.term, 1)
+	keep := len(m.acked)
 	var entries []Entry
 	switch choice := random.IntN(20); {
 	case keep == 0 || choice == 0 && end.Byte > 0:
@@ -109,7 +111,8 @@ func (m *model) step(l *Log, random *rand.Rand) error {
 			entries = append(entries, recordEntry(end.Index+i, term, end.Time+1, randomBytes(random, size), []byte("x")))
 		}
 	}
-	m.acked, m.attempt = m.acked[:keep], append(slices.Clone(m.acked[:keep]), entries...)
+	m.acked = m.acked[:keep]
+	m.attempt = append(slices.Clone(m.acked[:keep]), entries...)
 	done := make(chan error, 1)
 	if random.IntN(2) == 0 && l.Queue(HardState{Term: term}, entries, func(err error) { done <- err }) {
 		l.store.Sync()
@@ -127,7 +130,7 @@ func (m *model) verify(t *testing.T, l *Log) {
 	t.Helper()
 	got := allEntries(t, l)
 	if l.Tail() == Damaged || l.HardState().Term < m.term {
-		t.Fatalf("doubt %d, term %d; want no damage and term %d", l.Tail(), l.HardState().Term, m.term)
+		t.Fatalf("tail state %d, term %d; want no damage and term %d", l.Tail(), l.HardState().Term, m.term)
 	}
 	for _, want := range m.acked {
 		if len(got) > 0 && want.Index < got[0].Index && got[0].Index <= m.dropFloor {
@@ -142,13 +145,17 @@ func (m *model) verify(t *testing.T, l *Log) {
 			t.Fatalf("entry %d has term %d after term %d, and the index says %d", got[i].Index, got[i].Term, got[i-1].Term, l.Term(got[i].Index))
 		}
 	}
-	m.acked, m.term, m.dropFloor = got, l.HardState().Term, 0
+	m.acked = got
+	m.term = l.HardState().Term
+	m.dropFloor = 0
 }
 
 func TestPowerLossAtEverySyncPoint(t *testing.T) {
 	for seed := range uint64(6) {
-		for point, crashed := int64(1), true; crashed; point++ {
-			d, models := crashable.New(1<<30), []*model{{}, {}, {}}
+		crashed := true
+		for point := int64(1); crashed; point++ {
+			d := crashable.New(1 << 30)
+			models := []*model{{}, {}, {}}
 			// The second crash may fall in the recovery from the first.
 			crashed = runUntilCrash(t, d, models, seed, point)
 			runUntilCrash(t, d, models, seed+100, point%13+1)
@@ -198,7 +205,8 @@ func filledLog(t testing.TB, fs disk.FS) (*Store, *Log) {
 	store := must(Open(fs, smallOptions))
 	l := store.Create(7, 1)
 	for i := range 100 {
-		if _, end := l.Bounds(); i%20 == 0 {
+		if i%20 == 0 {
+			_, end := l.Bounds()
 			check(t, l.Write(HardState{Term: 1}, []Entry{checkpointAt(end, 1)}))
 		}
 		_, end := l.Bounds()
@@ -320,10 +328,10 @@ func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
 					return content
 				})
 			}
-			for range 2 { // the doubt outlives a restart
+			for range 2 { // the suspect tail survives a restart
 				store = must(Open(d.Mount(), smallOptions))
 				if got, other := store.Log(1).Tail(), store.Log(2).Tail(); got != c.want || other != Intact {
-					t.Errorf("doubt %d, and %d for the other log; want %d and none", got, other, c.want)
+					t.Errorf("tail state %d, and %d for the other log; want %d and intact", got, other, c.want)
 				}
 				check(t, store.Close())
 			}
@@ -404,10 +412,11 @@ func TestUnknownVersionIsRefused(t *testing.T) {
 	}
 }
 
-// Every move of the leadership is a term, and writers on two nodes can cause two a second.
+// Each leadership transfer starts a term, and writers on two nodes can cause two transfers a second.
 func TestALogOfVeryManyTermsOpensAgain(t *testing.T) {
 	const terms = 140_000
-	d, entries := crashable.New(1<<30), []Entry{checkpointAt(Point{}, 1)}
+	d := crashable.New(1 << 30)
+	entries := []Entry{checkpointAt(Point{}, 1)}
 	for n := uint64(2); n <= terms; n++ {
 		entries = append(entries, Entry{Index: n, Term: n})
 	}
@@ -436,5 +445,15 @@ func TestASegmentOrBatchOfAnUnknownVersionIsRefused(t *testing.T) {
 	le.PutUint32(batch, checksum(batch[4:batchHeaderBytes])^salt)
 	if _, err := findBatches(batch, salt, 0); !errors.Is(err, ErrVersion) {
 		t.Errorf("a batch gives %v", err)
+	}
+}
+
+// A row stores its field names, so a suspect tail that an earlier release recorded must still be read as one.
+func TestTailStateKeepsItsStoredKey(t *testing.T) {
+	key := rowKey(logKey, 1)
+	var row logRow
+	check(t, decodeRow(key, newRow(key, map[string]TailState{"Doubt": Damaged}).Value, &row))
+	if row.Tail != Damaged {
+		t.Errorf("the tail state is %d, want %d", row.Tail, Damaged)
 	}
 }

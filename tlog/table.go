@@ -10,8 +10,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-// The first byte of a key in the table. The log's id and the segment's first
-// index follow where they apply, big-endian so that rows sort in log order.
+// The first byte of a key in the table is one of these. The log's id and the segment's first index follow
+// where they apply, big-endian so that rows sort in log order.
 const (
 	versionKey = 'v' // the format version, as 4 bytes
 	storeKey   = 'j' // storeRow
@@ -23,7 +23,7 @@ const (
 )
 
 type storeRow struct {
-	Salt    uint64 // tells this store's journal batches from look-alikes inside records
+	Salt    uint64 // tells this store's journal batches from copies of batches inside records
 	Flushed uint64 // no journal batch up to this one is needed
 	Clean   bool   // the last process closed the store
 }
@@ -32,8 +32,8 @@ type storeRow struct {
 type logRow struct {
 	Replica uint64
 	Hard    HardState
-	Doubt   TailState
-	Batch   uint64 // the last journal batch that this row includes
+	Tail    TailState `cbor:"Doubt"` // the key is fixed by the disk format
+	Batch   uint64    // the last journal batch that this row includes
 	Points  []Point
 	End     Point
 	Terms   []termStart
@@ -47,7 +47,7 @@ func rowKey(kind byte, ids ...uint64) []byte {
 	return key
 }
 
-// newRow encodes a value as CBOR and a checksum, as bbolt keeps none of its own.
+// newRow encodes a value as CBOR followed by a checksum, because bbolt does not checksum its data.
 func newRow(key []byte, value any) disk.Row {
 	encoded, err := cbor.Marshal(value)
 	if err != nil {
@@ -96,7 +96,8 @@ func (s *Store) commit(logs []*Log, rows ...disk.Row) error {
 	// Taking the rows under the commit lock keeps an older row from overwriting a newer one.
 	for _, l := range logs {
 		l.mu.Lock()
-		rows, l.staged = append(rows, l.staged...), nil
+		rows = append(rows, l.staged...)
+		l.staged = nil
 		l.mu.Unlock()
 	}
 	if len(rows) == 0 {

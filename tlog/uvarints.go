@@ -2,7 +2,7 @@ package tlog
 
 import "encoding/binary"
 
-// AppendUvarints appends a row of numbers.
+// AppendUvarints appends each field to dst as a uvarint.
 func AppendUvarints(dst []byte, fields ...uint64) []byte {
 	for _, field := range fields {
 		dst = binary.AppendUvarint(dst, field)
@@ -17,7 +17,8 @@ func ReadUvarints(data []byte, fields []uint64) (rest []byte, ok bool) {
 		if n <= 0 {
 			return nil, false
 		}
-		fields[i], data = value, data[n:]
+		fields[i] = value
+		data = data[n:]
 	}
 	return data, true
 }

@@ -24,13 +24,14 @@ func (l *Log) Write(hard HardState, entries []Entry) error {
 		if err := l.append(hard, entries[:n]); err != nil {
 			return err
 		}
-		if entries = entries[n:]; len(entries) == 0 {
+		entries = entries[n:]
+		if len(entries) == 0 {
 			return nil
 		}
 	}
 }
 
-// prepare checks entries, before anything reaches the disk, and cuts those they replace.
+// prepare validates entries before anything reaches the disk, and truncates the entries that they replace.
 func (l *Log) prepare(entries []Entry) error {
 	if l.removed || l.store.shut.Load() {
 		return ErrClosed
@@ -77,9 +78,10 @@ func (l *Log) append(hard HardState, entries []Entry) error {
 			return err
 		}
 	}
-	// The term goes before its entries. So does the commit index before a change
-	// of members, or a restart could go back by two configurations. A log that
-	// was blank has no row yet to tell recovery that its segment exists.
+	// The log's row is saved before the entries are written in three cases. A new term or vote must be
+	// durable before its entries. The commit index must be durable before a configuration change, or a
+	// restart could go back by two configurations. And a blank log has no row yet to tell recovery that its
+	// segment exists.
 	old := l.HardState()
 	if hard.Term != old.Term || hard.Vote != old.Vote || l.blank() || slices.ContainsFunc(entries, func(e Entry) bool { return e.Config }) {
 		_ = l.publish(hard, nil, nil)
@@ -93,9 +95,10 @@ func (l *Log) append(hard HardState, entries []Entry) error {
 	return l.publish(hard, entries, nil)
 }
 
-// addToJournal calls done later, unless it fails. Log.writing must be held until then.
+// addToJournal queues entries in the journal. Unless it returns an error, done is called once their batch has
+// been written, and Log.writing must be held until then.
 func (l *Log) addToJournal(hard HardState, entries []Entry, done func(error)) error {
-	// Readers see no further than len(l.unsaved), so its spare room is free to use.
+	// Readers see no further than len(l.unsaved), so appending into its unused capacity is safe.
 	unsaved := appendFrames(l.unsaved, l.id, l.end.Byte, entries)
 	record := journalRecord{log: l.id, replica: l.Replica(), hard: hard, byte: l.end.Byte, frames: unsaved[len(l.unsaved):]}
 	if len(entries) > 0 {
@@ -103,13 +106,14 @@ func (l *Log) addToJournal(hard HardState, entries []Entry, done func(error)) er
 	}
 	return l.store.journal.add(&record, func(batch uint64, err error) {
 		if err == nil {
-			l.batch, err = batch, l.publish(hard, entries, unsaved)
+			l.batch = batch
+			err = l.publish(hard, entries, unsaved)
 		}
 		done(err)
 	})
 }
 
-// publish shows readers what has become durable.
+// publish makes durable state and entries visible to readers.
 func (l *Log) publish(hard HardState, entries []Entry, unsaved []byte) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -120,14 +124,15 @@ func (l *Log) publish(hard HardState, entries []Entry, unsaved []byte) error {
 	}
 	var run Run
 	for i := range entries {
-		if err := l.take(&entries[i], &run); err != nil {
+		if err := l.indexEntry(&entries[i], &run); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// writeSegment syncs to the live file all that it lacks, and then entries.
+// writeSegment writes to the live file the bytes that only the journal holds, followed by entries, and syncs
+// it.
 func (l *Log) writeSegment(entries []Entry) error {
 	if len(l.unsaved) == 0 && len(entries) == 0 {
 		return nil
@@ -151,15 +156,16 @@ func (l *Log) writeSegment(entries []Entry) error {
 			return err
 		}
 	}
-	l.linked, l.lastBlock = true, append(l.lastBlock[:0], data[disk.RoundDown(len(data)):]...)
+	l.linked = true
+	l.lastBlock = append(l.lastBlock[:0], data[disk.RoundDown(len(data)):]...)
 	l.mu.Lock()
 	l.unsaved = nil
 	l.mu.Unlock()
 	return nil
 }
 
-// readForRewrite reads the part of a block that a write must preserve. What is
-// missing reads as zeros, which checksums will show up as damage.
+// readForRewrite reads the part of a block that a write must preserve. Missing bytes read as zeros, which the
+// frame checksums later report as damage.
 func (l *Log) readForRewrite(name string, p []byte, offset int64) error {
 	if err := l.store.files.read(name, p, offset, true); !errors.Is(err, fs.ErrNotExist) {
 		return l.store.failIf(err)
@@ -175,7 +181,7 @@ func (l *Log) writeBlocks(name string, blocks []byte, offset int64) error {
 	})
 }
 
-// overwrite durably puts bytes at any place in a segment's file.
+// overwrite durably writes bytes at any offset of a segment's file, aligned or not.
 func (l *Log) overwrite(name string, data []byte, offset int64) error {
 	start, end := disk.RoundDown(offset), offset+int64(len(data))
 	blocks := disk.Aligned(int(disk.RoundUp(end) - start))
@@ -189,7 +195,7 @@ func (l *Log) overwrite(name string, data []byte, offset int64) error {
 	return l.writeBlocks(name, blocks, start)
 }
 
-// stage syncs the live file and hands the log's rows to the table's next commit.
+// stage syncs the live file and queues the log's rows for the table's next commit.
 func (l *Log) stage() error {
 	if l.removed {
 		return nil
@@ -207,12 +213,13 @@ func (l *Log) stage() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	row := newRow(rowKey(logKey, uint64(l.id)), logRow{l.Replica(), l.hard, l.doubt, l.batch, l.points, l.end, l.terms})
-	l.staged, l.pending = append(append(l.staged, l.pending...), row), nil
+	row := newRow(rowKey(logKey, uint64(l.id)), logRow{l.Replica(), l.hard, l.tail, l.batch, l.points, l.end, l.terms})
+	l.staged = append(append(l.staged, l.pending...), row)
+	l.pending = nil
 	return nil
 }
 
-// save makes the log as it is now the one that recovery starts from.
+// save commits the log's present state to the table, so that recovery starts from it.
 func (l *Log) save() error {
 	if err := l.stage(); err != nil {
 		return err

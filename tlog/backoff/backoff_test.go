@@ -9,14 +9,14 @@ import (
 func TestDelaysDoubleUpToMax(t *testing.T) {
 	for _, tc := range []struct {
 		backoff Backoff
-		millis  []time.Duration
+		millis  []int
 	}{
-		{Backoff{}, []time.Duration{1, 2, 4, 8, 16, 32, 64, 100, 100}},
-		{Backoff{Min: 300 * time.Millisecond, Max: time.Second}, []time.Duration{300, 600, 1000, 1000}},
+		{Backoff{}, []int{1, 2, 4, 8, 16, 32, 64, 100, 100}},
+		{Backoff{Min: 300 * time.Millisecond, Max: time.Second}, []int{300, 600, 1000, 1000}},
 	} {
 		for range 2 {
 			for i, millis := range tc.millis {
-				if got, want := tc.backoff.Next(), millis*time.Millisecond; got != want {
+				if got, want := tc.backoff.Next(), time.Duration(millis)*time.Millisecond; got != want {
 					t.Errorf("delay %d is %v, want %v", i, got, want)
 				}
 			}

@@ -1,5 +1,5 @@
-// Package disk is the little that tlogfs needs from a file system, so that the
-// same storage code runs on a real directory and on one that can lose power.
+// Package disk is the small file-system interface that tlogfs needs. The same storage code runs through it on
+// a real directory and on a simulated disk that can lose power.
 package disk
 
 // BlockBytes is the alignment of every write: its offset, length and memory.
@@ -8,7 +8,7 @@ const BlockBytes = 4096
 // Mode is how a file is opened.
 type Mode uint8
 
-// The two modes. A file opened in one cannot be used for the other.
+// A file is opened either for reading or for writing, never for both.
 const (
 	Read  Mode = iota
 	Write      // creates the file if it is missing, and bypasses the page cache
@@ -33,7 +33,7 @@ type File interface {
 	// WriteAt takes whole blocks, in memory from Aligned.
 	WriteAt(p []byte, offset int64) (int, error)
 	Truncate(size int64) error
-	// Allocate claims disk space without writing it.
+	// Allocate reserves disk space without writing it.
 	Allocate(size int64) error
 	Sync() error
 	Size() (int64, error)

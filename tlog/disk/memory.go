@@ -14,7 +14,7 @@ func Aligned(size int) []byte {
 	return memory[skip : skip+size : skip+size]
 }
 
-// Blocks is borrowed memory that WriteAt accepts.
+// Blocks is a pooled buffer that WriteAt accepts.
 type Blocks struct {
 	Bytes []byte
 	huge  bool
@@ -24,11 +24,12 @@ const hugePageBytes = 2 << 20
 
 var (
 	ordinaryBlocks sync.Pool
-	// The device takes a large write from one huge page a sixth faster than from a hundred scattered ones.
+	// hugeBlocks is a free list of huge pages. A large direct write from one huge page is a sixth faster than
+	// one from a hundred scattered pages.
 	hugeBlocks = mapHugePages(2)
 )
 
-// mapHugePages takes no memory until the pages are used.
+// mapHugePages maps up to count huge pages. They take no memory until they are used.
 func mapHugePages(count int) chan *Blocks {
 	pages := make(chan *Blocks, count)
 	for range count {
@@ -40,7 +41,7 @@ func mapHugePages(count int) chan *Blocks {
 	return pages
 }
 
-// Borrow returns room for size bytes, with any contents.
+// Borrow takes a buffer of at least size bytes from the pool. The buffer is not zeroed.
 func Borrow(size int) *Blocks {
 	if size >= hugePageBytes/16 && size <= hugePageBytes {
 		select {
@@ -55,7 +56,7 @@ func Borrow(size int) *Blocks {
 	return &Blocks{Bytes: Aligned(RoundUp(size + size/4))}
 }
 
-// Return ends the loan.
+// Return puts the buffer back in the pool.
 func (b *Blocks) Return() {
 	if b.huge {
 		hugeBlocks <- b

@@ -33,7 +33,7 @@ func OpenDir(path string) (FS, error) {
 		return nil, err
 	}
 	db, err := bolt.Open(filepath.Join(path, TableFile), 0o600, &bolt.Options{
-		Timeout:      time.Second, // long enough for a killed daemon to finish dying
+		Timeout:      time.Second, // long enough for a killed daemon to exit and release the lock
 		FreelistType: bolt.FreelistMapType,
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
@@ -47,7 +47,7 @@ func OpenDir(path string) (FS, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	f := &osFS{dir, db}
-	// The directories themselves must outlive a power loss, or all below them is lost.
+	// The new directories must be durable, or a power loss would take every file in them.
 	if err := unix.Syncfs(int(dir.Fd())); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
@@ -150,7 +150,8 @@ func (f osFile) Size() (int64, error) {
 }
 
 func (f osFile) Evict(offset, length int64) error {
-	// The kernel keeps pages that the range covers only in part.
+	// The range is widened to whole blocks, because the kernel does not evict a page that it covers only in
+	// part.
 	start := RoundDown(offset)
 	return unix.Fadvise(f.fd, start, RoundUp(offset+length)-start, unix.FADV_DONTNEED)
 }

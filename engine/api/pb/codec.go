@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Codec is gRPC's protobuf codec with another pool of buffers. gRPC's own takes
-// a whole megabyte for any message over 32 KiB, and clears it at every use.
+// Codec is gRPC's protobuf codec with a different buffer pool. gRPC's own pool uses a whole megabyte for any
+// message over 32 KiB, and clears it at every use.
 type Codec struct{}
 
 // Name implements encoding.CodecV2.
@@ -46,8 +46,8 @@ func (Codec) Unmarshal(data mem.BufferSlice, value any) error {
 	return proto.Unmarshal(encoded, message)
 }
 
-// cutBatch ends an AppendRequest at its first entry too many, which is enough to
-// have it refused. Millions of empty entries would take a gigabyte once decoded.
+// cutBatch truncates an encoded AppendRequest after MaxBatchEntries+1 entries, which is enough for the server
+// to refuse it. Decoding millions of empty entries would take a gigabyte.
 func cutBatch(encoded []byte) []byte {
 	const firstEntryField, lastEntryField = 5, 7 // texts, records and runs
 	rest := encoded
@@ -56,7 +56,8 @@ func cutBatch(encoded []byte) []byte {
 		if n < 0 {
 			return encoded
 		}
-		if rest = rest[n:]; kind == protowire.BytesType && firstEntryField <= field && field <= lastEntryField {
+		rest = rest[n:]
+		if kind == protowire.BytesType && firstEntryField <= field && field <= lastEntryField {
 			entries++
 		}
 	}
@@ -66,7 +67,8 @@ func cutBatch(encoded []byte) []byte {
 // Entries counts the request's texts, records and runs.
 func (r *AppendRequest) Entries() int { return len(r.Texts) + len(r.Records) + len(r.Runs) }
 
-// bufferPool has a pool for each power of two. Its buffers are not cleared: both users fill them whole.
+// bufferPool has a pool for each power of two. Buffers are not cleared, because Marshal and Unmarshal
+// overwrite them.
 type bufferPool [bits.UintSize]sync.Pool
 
 var buffers bufferPool

@@ -42,7 +42,8 @@ var errorTable = map[errcode.Code]struct {
 	errcode.OutOfOrder:   {"OUT_OF_ORDER", codes.Aborted},
 }
 
-// ToStatus turns an error into a gRPC status that carries its errcode. One that is a status already stays so.
+// ToStatus turns an error into a gRPC status that carries its errcode. An error that is already a status is
+// returned as it is.
 func ToStatus(err error) error {
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
@@ -56,8 +57,8 @@ func ToStatus(err error) error {
 	return s.Err()
 }
 
-// FromStatus gives back the error that ToStatus was given, and says that a node answered so.
-// Any other status is gRPC's own, and says nothing of what became of the request.
+// FromStatus recovers the error that was given to ToStatus, in which case answered is true. Any other status
+// comes from gRPC itself, and leaves the outcome of the request unknown.
 func FromStatus(err error) (known *errcode.Error, answered bool) {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {

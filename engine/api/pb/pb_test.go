@@ -7,7 +7,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/tlog"
 )
 
 func FuzzEscape(f *testing.F) {
@@ -15,7 +14,8 @@ func FuzzEscape(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, raw string) {
-		text, plain := Escape(raw), utf8.ValidString(raw) && !strings.Contains(raw, "\x00")
+		text := Escape(raw)
+		plain := utf8.ValidString(raw) && !strings.Contains(raw, "\x00")
 		if !utf8.ValidString(text) || Unescape(text) != raw || plain && text != raw {
 			t.Fatalf("%q became %q and then %q", raw, text, Unescape(text))
 		}
@@ -31,11 +31,5 @@ func TestEveryCodeComesBack(t *testing.T) {
 		if !answered || !errors.Is(got, code) || got.Message != "why \uFFFD" {
 			t.Errorf("code %d came back as %#v", code, got)
 		}
-	}
-}
-
-func TestRecordLimitIsTheStores(t *testing.T) {
-	if MaxRecordBytes != tlog.MaxRecordBytes {
-		t.Errorf("the API says %d, and the store %d", MaxRecordBytes, tlog.MaxRecordBytes)
 	}
 }

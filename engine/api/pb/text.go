@@ -6,9 +6,8 @@ import (
 	"unicode/utf8"
 )
 
-// Escape makes any bytes fit a protobuf string: NUL, and each byte that is not
-// valid UTF-8, becomes NUL and two hex digits. No name holds a NUL, so every
-// name that is text stands for itself.
+// Escape makes any bytes a valid protobuf string: NUL, and each byte that is not valid UTF-8, becomes NUL and
+// two hex digits. File names contain no NUL, so a name that is valid UTF-8 is unchanged.
 func Escape(raw string) string {
 	if utf8.ValidString(raw) && !strings.Contains(raw, "\x00") {
 		return raw
@@ -33,9 +32,11 @@ func Unescape(text string) string {
 	}
 	var raw []byte
 	for i := 0; i < len(text); i++ {
-		if raw = append(raw, text[i]); text[i] == 0 && i+2 < len(text) {
+		raw = append(raw, text[i])
+		if text[i] == 0 && i+2 < len(text) {
 			if decoded, err := hex.DecodeString(text[i+1 : i+3]); err == nil {
-				raw[len(raw)-1], i = decoded[0], i+2
+				raw[len(raw)-1] = decoded[0]
+				i += 2
 			}
 		}
 	}

@@ -1,5 +1,5 @@
-// Package crashable is an in-memory disk for tests. It can lose power, tear
-// writes, fail or stall syncs, fill up and rot.
+// Package crashable is an in-memory disk for tests. It can lose power, tear writes, fail or stall syncs, fill
+// up and corrupt data.
 package crashable
 
 import (
@@ -23,7 +23,7 @@ const sectorBytes = 512
 // ErrPowerLost is what every call returns once the power has gone.
 var ErrPowerLost = errors.New("the disk lost power")
 
-// Disk outlives the file systems mounted on it.
+// Disk is a simulated device. Its contents persist from one Mount to the next.
 type Disk struct {
 	mu         sync.Mutex
 	boot       int
@@ -69,7 +69,8 @@ func (d *Disk) Resize(capacityBytes uint64) {
 	d.capacity = capacityBytes
 }
 
-// Kill ends the mounted file system as the death of its process would: what was written stays, synced or not.
+// Kill invalidates the mounted file system as the death of its process would. All writes survive, synced or
+// not.
 func (d *Disk) Kill() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -98,7 +99,7 @@ func (d *Disk) Crash(random *rand.Rand, survival float64) {
 	d.files, d.durable = after, maps.Clone(after)
 }
 
-// Alter changes a file's bytes behind the back of whoever has it open.
+// Alter changes a file's bytes in place, as corruption would, even while the file is open.
 func (d *Disk) Alter(name string, change func(content []byte) []byte) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -116,7 +117,12 @@ func (n *inode) crash(survives func() bool) {
 			copy(n.data[offset:], n.synced[offset])
 		}
 	}
-	n.synced, n.syncedSize = nil, int64(len(n.data))
+	n.markSynced()
+}
+
+func (n *inode) markSynced() {
+	n.synced = nil
+	n.syncedSize = int64(len(n.data))
 }
 
 func (n *inode) resize(size int64) {
@@ -243,7 +249,8 @@ type file struct {
 
 func (f *file) ReadAt(p []byte, offset int64) (n int, err error) {
 	err = f.mount.locked(func(*Disk) error {
-		if n = copy(p, f.node.data[min(offset, int64(len(f.node.data))):]); n < len(p) {
+		n = copy(p, f.node.data[min(offset, int64(len(f.node.data))):])
+		if n < len(p) {
 			return io.EOF
 		}
 		return nil
@@ -253,7 +260,8 @@ func (f *file) ReadAt(p []byte, offset int64) (n int, err error) {
 
 func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 	err = f.mount.locked(func(d *Disk) error {
-		end, size := offset+int64(len(p)), int64(len(f.node.data))
+		end := offset + int64(len(p))
+		size := int64(len(f.node.data))
 		if offset%disk.BlockBytes != 0 || end%disk.BlockBytes != 0 {
 			return syscall.EINVAL
 		}
@@ -287,7 +295,7 @@ func (f *file) Allocate(size int64) error {
 }
 
 func (f *file) Sync() error {
-	return f.mount.sync(func(*Disk) { f.node.synced, f.node.syncedSize = nil, int64(len(f.node.data)) })
+	return f.mount.sync(func(*Disk) { f.node.markSynced() })
 }
 
 func (f *file) Size() (size int64, err error) {
