@@ -28,8 +28,7 @@ type address struct {
 	access           access
 }
 
-// access is the options that only the operator may give, and that are not part
-// of a place's name.
+// access is the options that only the operator may give. They are not part of a location's canonical URL.
 type access struct {
 	timeout             time.Duration
 	formerEndpoint      string
@@ -42,8 +41,8 @@ var optionsByScheme = map[string][]string{
 	"s3":   {"endpoint", "region", "former-endpoint", "credentials", "timeout"},
 }
 
-// parseAddress never quotes its input in an error: a URL that is refused may
-// hold a secret anywhere.
+// parseAddress parses an archive URL. Its errors never quote the input, because a malformed URL may hold a
+// secret anywhere.
 func parseAddress(text string) (address, error) {
 	a, err := parseURL(text)
 	if err != nil {
@@ -104,11 +103,13 @@ func (a *address) setOption(name, value string) (err error) {
 	case "former-endpoint":
 		a.access.formerEndpoint, err = parseEndpoint(value)
 	case "region":
-		if a.region = value; !consistsOf(value, "-_") {
+		a.region = value
+		if !consistsOf(value, "-_") {
 			return errors.New("region wants a name such as eu-west-1")
 		}
 	case "credentials":
-		if a.access.instanceCredentials = true; value != "instance" {
+		a.access.instanceCredentials = true
+		if value != "instance" {
 			return errors.New("the only value of credentials is instance; keys come from the environment")
 		}
 	case "timeout":

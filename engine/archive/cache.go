@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-// aheadLifetime is how long a chunk that was read ahead waits for its reader
-// before it has to compete for room like any other.
+// aheadLifetime is how long an unused read-ahead chunk is protected from eviction. After that it joins the
+// LRU list.
 const aheadLifetime = 5 * time.Second
 
-// itemOverheadBytes is about what the cache spends to keep an item.
+// itemOverheadBytes is the approximate memory cost of an item besides its value.
 const itemOverheadBytes = 512
 
-// Cache holds what the readers of a node have fetched. Half of it is for what
-// was used most recently. The other half is for chunks read ahead, from the
-// request until their first use, so that readers cannot evict each other's.
+// Cache holds what the readers of a node have fetched. Half of it is an LRU cache. The other half is reserved
+// for read-ahead chunks, from their request until their first use, so that readers cannot evict each other's
+// read-ahead.
 type Cache struct {
 	halfBytes int64
 
@@ -38,23 +38,23 @@ type cacheKey struct {
 	at      int64
 }
 
-// item is a page, a head or a chunk, fetched or on its way.
+// item is a page, a head or a chunk that has been fetched or is being fetched.
 type item struct {
 	key  cacheKey
-	done chan struct{} // closed once the next three are set
+	done chan struct{} // closed once value, err and abandoned are set
 
 	value     any
 	err       error
-	abandoned bool // err came from the context of whoever fetched it
+	abandoned bool // the fetching caller's context ended, so other waiters should fetch again
 
-	// Guarded by Cache.mu.
+	// Cache.mu guards these fields.
 	bytes      int64
 	aheadBytes int64         // its share of Cache.aheadBytes
 	place      *list.Element // in Cache.recent
 }
 
-// cached returns the value under key. Only one caller at a time runs fetch,
-// which also says how much memory the value takes. Errors are not kept.
+// cached returns the value under key, and calls fetch if it is absent. Concurrent callers share one fetch,
+// which also returns how much memory the value takes. Errors are not cached.
 func cached[T any](ctx context.Context, c *Cache, key cacheKey, fetch func() (T, int64, error)) (T, error) {
 	for {
 		it, ours := c.findOrAdd(key)
@@ -88,15 +88,15 @@ func (c *Cache) findOrAdd(key cacheKey) (it *item, ours bool) {
 	return c.items[key], true
 }
 
-// claim asks for room for something that is to be read ahead.
+// claim is a request for read-ahead space in the cache.
 type claim struct {
 	key   cacheKey
 	bytes int64
 }
 
-// claimAhead finds the first stretch of claims whose keys are absent, and grants
-// as much of it as there is room for; with whole set, all of it or nothing. The
-// caller must complete the items, which are for the claims from first on.
+// claimAhead finds the first consecutive claims whose keys are not cached, and grants as many of them as fit.
+// If whole is set it grants all of them or none. The items correspond to the claims from index first on, and
+// the caller must complete each.
 func (c *Cache) claimAhead(claims []claim, whole bool) (first int, items []*item) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -104,18 +104,21 @@ func (c *Cache) claimAhead(claims []claim, whole bool) (first int, items []*item
 		first++
 	}
 	end := first
-	for room := c.halfBytes - c.aheadBytes; end < len(claims) && c.items[claims[end].key] == nil; end++ {
-		if room -= claims[end].bytes; room < 0 && whole {
+	room := c.halfBytes - c.aheadBytes
+	for ; end < len(claims) && c.items[claims[end].key] == nil; end++ {
+		room -= claims[end].bytes
+		if room < 0 && whole {
 			return first, nil
-		} else if room < 0 {
+		}
+		if room < 0 {
 			break
 		}
 	}
 	return first, c.grant(claims[first:end])
 }
 
-// passRoom grants claims in place of the one that an unfinished item has.
-func (c *Cache) passRoom(from *item, claims []claim) []*item {
+// replaceClaim releases the read-ahead space of an unfinished item, and grants claims in its place.
+func (c *Cache) replaceClaim(from *item, claims []claim) []*item {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.aheadBytes -= from.aheadBytes
@@ -139,7 +142,8 @@ func (c *Cache) grant(claims []claim) []*item {
 func (c *Cache) complete(it *item, value any, bytes int64, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	it.value, it.bytes, it.err = value, bytes+itemOverheadBytes, err
+	it.value, it.err = value, err
+	it.bytes = bytes + itemOverheadBytes
 	close(it.done)
 	switch {
 	case err != nil:
@@ -178,7 +182,8 @@ func (c *Cache) makeRecent(it *item) {
 	}
 	c.aheadBytes -= it.aheadBytes
 	c.recentBytes += it.bytes
-	it.aheadBytes, it.place = 0, c.recent.PushFront(it)
+	it.aheadBytes = 0
+	it.place = c.recent.PushFront(it)
 	for c.recentBytes > c.halfBytes {
 		oldest, _ := c.recent.Remove(c.recent.Back()).(*item)
 		c.recentBytes -= oldest.bytes

@@ -10,11 +10,12 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/packed"
 )
 
-// A chunk ends with the record that brings its weight to chunkWeight. Weight is
-// about the memory that records take once decoded, so a chunk of empty records
-// is no dearer to read than one of large ones. These numbers are part of the format.
+// A chunk ends with the record that brings its weight to chunkWeight. Weight approximates the memory that
+// records take once decoded, so a chunk of empty records costs no more to read than one of large records.
+// These numbers are part of the format.
 const (
 	chunkWeight  = 1 << 20
 	runWeight    = 128 // plus the node's name; a record weighs its data and its encoded size
@@ -24,7 +25,7 @@ const (
 	maxChunkBytes  = maxChunkWeight + 64<<10 // as stored, if nothing compresses
 )
 
-// zstd passes over a frame that begins with skippableMagic and a 32-bit length.
+// zstd skips a frame that begins with skippableMagic and a 32-bit length.
 const (
 	skippableMagic       = 0x184D2A5A
 	skippableHeaderBytes = 8
@@ -32,8 +33,8 @@ const (
 
 var errBadChunk = errors.New("a chunk's record table does not match its data")
 
-// chunkBuilder gathers records into a chunk. Neighbours that share a time and a
-// writer become one run, so the result does not depend on how they arrived.
+// chunkBuilder collects records into a chunk. Consecutive records that share a time and a writer become one
+// run, so the result does not depend on how the source grouped them.
 type chunkBuilder struct {
 	encoder *zstd.Encoder
 	weight  int
@@ -57,8 +58,7 @@ func (b *chunkBuilder) add(record tlog.Record) {
 	}
 	before := len(b.run.Sizes)
 	b.run.Count++
-	b.run.Sizes = binary.AppendUvarint(b.run.Sizes, uint64(len(record.Data)))
-	b.data = append(b.data, record.Data...)
+	b.run.Sizes, b.data = packed.Append(b.run.Sizes, b.data, record.Data)
 	b.weight += len(b.run.Sizes) - before + len(record.Data)
 }
 
@@ -70,7 +70,9 @@ func (b *chunkBuilder) finishRun() {
 	b.table = binary.AppendUvarint(b.table, uint64(b.run.UID))
 	b.table = append(binary.AppendUvarint(b.table, uint64(len(b.run.Node))), b.run.Node...)
 	b.table = append(binary.AppendUvarint(b.table, b.run.Count), b.run.Sizes...)
-	b.time, b.run.Count, b.run.Sizes = b.run.Time, 0, b.run.Sizes[:0]
+	b.time = b.run.Time
+	b.run.Count = 0
+	b.run.Sizes = b.run.Sizes[:0]
 }
 
 // finish appends the chunk to part, and makes the builder ready for the next.
@@ -82,15 +84,18 @@ func (b *chunkBuilder) finish(part []byte, start, end tlog.Position) ([]byte, sp
 	le.PutUint32(part[at+4:], uint32(len(part)-at-skippableHeaderBytes))
 	part = b.encoder.EncodeAll(b.data, part)
 	s := span{start, end, b.time, int64(at), uint32(len(part) - at), checksum(part[at:])}
-	b.weight, b.data, b.table, b.time = 0, b.data[:0], b.table[:0], 0
+	b.weight = 0
+	b.data = b.data[:0]
+	b.table = b.table[:0]
+	b.time = 0
 	return part, s
 }
 
-// decoder is shared, and serves as many calls at once as there are processors.
+// decoder returns a shared zstd decoder, which serves as many calls at once as there are processors.
 type decoder func() (*zstd.Decoder, error)
 
-// The CRC of a chunk covers its frames, so readers save the time that zstd's
-// own checksum takes. That one also catches a fault in compressing.
+// A chunk's CRC covers its compressed frames, so ordinary reads skip zstd's own checksum to save time.
+// Verification checks it too, because it also catches a fault during compression.
 var readingDecoder, verifyingDecoder = newDecoder(false), newDecoder(true)
 
 func newDecoder(checkFrames bool) decoder {
@@ -110,7 +115,8 @@ func decodeChunk(decoder decoder, stored []byte, s span) (runs []tlog.Run, memor
 	if len(stored) < skippableHeaderBytes || le.Uint32(stored) != skippableMagic || dataBytes > maxChunkWeight {
 		return nil, 0, errBadChunk
 	}
-	tableBytes, frames := int64(le.Uint32(stored[4:])), stored[skippableHeaderBytes:]
+	tableBytes := int64(le.Uint32(stored[4:]))
+	frames := stored[skippableHeaderBytes:]
 	if tableBytes > int64(len(frames)) {
 		return nil, 0, errBadChunk
 	}
@@ -133,7 +139,7 @@ func decodeChunk(decoder decoder, stored []byte, s span) (runs []tlog.Run, memor
 	return runs, int64(cap(data) + cap(table) + cap(runs)*runWeight), nil
 }
 
-// decodeTable cuts data into one run or more, as table says.
+// decodeTable splits data into the runs that a chunk's record table describes. There must be at least one.
 func decodeTable(table, data []byte, start tlog.Position) (runs []tlog.Run, ok bool) {
 	ok = true
 	number := func(limit uint64) uint64 {
@@ -145,7 +151,8 @@ func decodeTable(table, data []byte, start tlog.Position) (runs []tlog.Run, ok b
 		table = table[n:]
 		return value
 	}
-	for run := (tlog.Run{Start: start}); len(table) > 0; runs = append(runs, run) {
+	run := tlog.Run{Start: start}
+	for len(table) > 0 {
 		run.Start = run.End()
 		run.Time += int64(number(math.MaxUint64))
 		run.UID = uint32(number(math.MaxUint32))
@@ -158,7 +165,8 @@ func decodeTable(table, data []byte, start tlog.Position) (runs []tlog.Run, ok b
 		}
 		table = table[nodeBytes:]
 		run.Count = number(uint64(len(table)))
-		sizes, dataBytes := table, uint64(0)
+		sizes := table
+		var dataBytes uint64
 		for range run.Count {
 			dataBytes += number(tlog.MaxRecordBytes)
 		}
@@ -166,7 +174,9 @@ func decodeTable(table, data []byte, start tlog.Position) (runs []tlog.Run, ok b
 			return nil, false
 		}
 		sizesBytes := len(sizes) - len(table)
-		run.Sizes, run.Data, data = sizes[:sizesBytes:sizesBytes], data[:dataBytes:dataBytes], data[dataBytes:]
+		run.Sizes, run.Data = sizes[:sizesBytes:sizesBytes], data[:dataBytes:dataBytes]
+		data = data[dataBytes:]
+		runs = append(runs, run)
 	}
 	return runs, len(runs) > 0 && len(data) == 0
 }

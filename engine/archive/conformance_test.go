@@ -133,7 +133,7 @@ func TestArchiveInEachStore(t *testing.T) {
 		hash := large.copyTo(t, first)
 		small.copyTo(t, second)
 
-		// An attempt that stopped is no archive, until another finishes it.
+		// An interrupted attempt does not count as an archive until another attempt finishes it.
 		var saved archive.Progress
 		_, err = archive.Copy(t.Context(), unfinished, large.description(), saved, large.source(1), func(p archive.Progress) error {
 			saved = p

@@ -26,8 +26,8 @@ type Progress struct {
 	Next  tlog.Position
 }
 
-// Source returns some runs that begin exactly at record. They may go on past
-// the end of the archive, and need be valid only until the next call.
+// Source returns some runs that begin exactly at record. They may extend past the end of the archive, and
+// need to stay valid only until the next call.
 type Source func(ctx context.Context, record uint64) ([]tlog.Run, error)
 
 // Copy writes the records that d describes to a location of their own, and
@@ -52,8 +52,9 @@ func Copy(ctx context.Context, to Location, d Description, from Progress, read S
 	if err != nil {
 		return nil, err
 	}
-	// This comes last so that a job that keeps failing does not pay for it each time.
-	earlier, err := c.recall(ctx, from)
+	// The earlier parts are checked last, so that a job that keeps failing does not repeat that work at each
+	// retry.
+	earlier, err := c.earlierParts(ctx, from)
 	if err != nil {
 		return nil, err
 	}
@@ -83,20 +84,23 @@ func (c *copier) copyRest(ctx context.Context, from Progress, save func(Progress
 			<-u.done
 		}
 	}()
-	var spare [][]byte
+	var freeBuffers [][]byte
 	c.builder.seek(from.Next)
-	for number := from.Parts; ; {
-		more := number == 0 || !c.builder.done() // an empty log has one empty part, for *.zst to match
+	number := from.Parts
+	for {
+		more := number == 0 || !c.builder.done() // an empty log still has one part, so that *.zst matches a file
 		if !more && len(uploads) == 0 {
 			return parts, nil
 		}
 		if !more || len(uploads) == partsInFlight {
 			<-uploads[0].done
 		}
-		// One save covers all that have finished, because a save may be slow.
+		// One call of save covers all the uploads that have finished, because it may be slow.
 		saved := len(parts)
-		for ; len(uploads) > 0 && isClosed(uploads[0].done) && uploads[0].err == nil; uploads = uploads[1:] {
-			parts, spare = append(parts, uploads[0].part), append(spare, uploads[0].buffer)
+		for len(uploads) > 0 && isClosed(uploads[0].done) && uploads[0].err == nil {
+			parts = append(parts, uploads[0].part)
+			freeBuffers = append(freeBuffers, uploads[0].buffer)
+			uploads = uploads[1:]
 		}
 		if len(parts) > saved {
 			if err := save(Progress{from.Parts + len(parts), parts[len(parts)-1].end}); err != nil {
@@ -110,14 +114,15 @@ func (c *copier) copyRest(ctx context.Context, from Progress, save func(Progress
 			continue
 		}
 		var buffer []byte
-		if last := len(spare) - 1; last >= 0 {
-			buffer, spare = spare[last], spare[:last]
+		if last := len(freeBuffers) - 1; last >= 0 {
+			buffer, freeBuffers = freeBuffers[last], freeBuffers[:last]
 		}
 		u, err := c.startUpload(ctx, number, buffer)
 		if err != nil {
 			return nil, err
 		}
-		uploads, number = append(uploads, u), number+1
+		uploads = append(uploads, u)
+		number++
 	}
 }
 
@@ -142,7 +147,8 @@ func (c *copier) startUpload(ctx context.Context, number int, buffer []byte) (*u
 	u := &upload{done: make(chan struct{}), buffer: data, part: h.span}
 	go func() {
 		defer close(u.done)
-		if u.err = c.to.part(number).put(ctx, data); errors.Is(u.err, store.ErrExists) {
+		u.err = c.to.part(number).put(ctx, data)
+		if errors.Is(u.err, store.ErrExists) {
 			// The refused request may still be reading data, so it is not reused.
 			u.buffer = nil
 			u.part, u.err = adopt(ctx, c.to.part(number), data, h)
@@ -151,8 +157,8 @@ func (c *copier) startUpload(ctx context.Context, number int, buffer []byte) (*u
 	return u, nil
 }
 
-// adopt accepts the part that another attempt stored, if it has the records of
-// ours. Its bytes may differ, if another release of the compressor made them.
+// adopt accepts a part that another attempt stored, if it holds the same records as ours. It compares records
+// rather than bytes, because another release of the compressor may produce different bytes.
 func adopt(ctx context.Context, o object, data []byte, ours head) (span, error) {
 	theirs, err := o.readWholeHead(ctx, ours.span)
 	if err != nil {
@@ -175,16 +181,17 @@ func adopt(ctx context.Context, o object, data []byte, ours head) (span, error) 
 	return theirs.span, err
 }
 
-// recall returns the parts that earlier attempts stored. It copies any that are
-// missing, as they are where a file:// root is not shared between nodes.
-func (c *copier) recall(ctx context.Context, from Progress) ([]span, error) {
+// earlierParts returns the parts that earlier attempts stored. It copies again any that are missing, which
+// happens when a file:// root is not shared between nodes.
+func (c *copier) earlierParts(ctx context.Context, from Progress) ([]span, error) {
 	parts := make([]span, from.Parts)
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(headsInFlight)
 	for number := 0; number < len(parts) && groupCtx.Err() == nil; number++ {
 		group.Go(func() error {
 			h, err := c.to.part(number).readWholeHead(groupCtx, span{})
-			if parts[number] = h.span; errors.Is(err, store.ErrNoObject) {
+			parts[number] = h.span
+			if errors.Is(err, store.ErrNoObject) {
 				return nil
 			}
 			return err
@@ -202,7 +209,8 @@ func (c *copier) recall(ctx context.Context, from Progress) ([]span, error) {
 			if err != nil {
 				return nil, err
 			}
-			if <-u.done; u.err != nil {
+			<-u.done
+			if u.err != nil {
 				return nil, u.err
 			}
 			parts[number], buffer = u.part, u.buffer
@@ -236,8 +244,8 @@ func (c *copier) finish(ctx context.Context, parts []span) ([]byte, error) {
 	return c.putManifest(ctx, pages)
 }
 
-// putManifest returns the hash of the manifest that stands. That may be another
-// attempt's, in which the log has another name or owner.
+// putManifest stores the manifest, and returns the hash of the one that ends up in the store. That may be
+// another attempt's, which can give the log a different name or owner.
 func (c *copier) putManifest(ctx context.Context, pages []span) ([]byte, error) {
 	d := c.description
 	encoded, err := encodeManifest(d, pages)
@@ -250,7 +258,8 @@ func (c *copier) putManifest(ctx context.Context, pages []span) ([]byte, error) 
 	if err := c.to.root.store.Sweep(ctx, c.to.dir); err != nil {
 		return nil, fmt.Errorf("remove unfinished uploads from %v: %w", c.to, err)
 	}
-	// Until the sweep, an upload to HDFS that was under way could replace ours.
+	// The manifest is read only after the sweep, because until then a concurrent upload to HDFS could replace
+	// it.
 	m, err := c.to.readManifest(ctx)
 	if err != nil {
 		return nil, err

@@ -57,7 +57,8 @@ func TestResumingDoesNotBeginAgain(t *testing.T) {
 	var saved archive.Progress
 	var hash []byte
 	for attempt := uint64(0); hash == nil; attempt++ {
-		from, source := saved, l.source(attempt)
+		from := saved
+		source := l.source(attempt)
 		read := func(ctx context.Context, record uint64) ([]tlog.Run, error) {
 			if record < from.Next.Record {
 				t.Errorf("resumed from %+v, but read record %d", from, record)
@@ -138,17 +139,17 @@ func TestFirstManifestStands(t *testing.T) {
 	l.expectAt(t, at, want)
 }
 
-// overtaken is a store in which a rival's upload lands just before the sweep.
+// overtaken is a store in which a rival's upload completes just before the sweep.
 type overtaken struct {
 	store.Store
-	land func() error
+	finishRival func() error
 }
 
 func (o overtaken) Sweep(ctx context.Context, dir string) error {
-	return errors.Join(o.land(), o.Store.Sweep(ctx, dir))
+	return errors.Join(o.finishRival(), o.Store.Sweep(ctx, dir))
 }
 
-// A rename in HDFS replaces, so there the last of two manifests can win.
+// A rename in HDFS overwrites its target, so there the later of two manifests can win.
 func TestTheHashIsOfTheManifestThatStays(t *testing.T) {
 	l := mixedLog(8, 1000)
 	rival, rivalDir := tempLocation(t)
@@ -200,7 +201,9 @@ func generated(recordBytes, count uint64) (archive.Description, archive.Source) 
 		for i := range runs {
 			start := position(n + uint64(i))
 			at := min(start.Offset%uint64(len(noise)), uint64(len(noise))-recordBytes)
-			runs[i].Start, runs[i].Time, runs[i].Data = start, timeOf(start.Record), noise[at:][:recordBytes]
+			runs[i].Start = start
+			runs[i].Time = timeOf(start.Record)
+			runs[i].Data = noise[at:][:recordBytes]
 		}
 		return runs, nil
 	}
@@ -219,13 +222,15 @@ func TestMemoryIsBounded(t *testing.T) {
 	d, source := generated(tlog.MaxRecordBytes, 150)
 	at, _ := tempLocation(t)
 	runtime.GC() // pools take two collections to empty
-	before, peak := liveBytes(), int64(0)
+	before := liveBytes()
+	var peak int64
 	hash, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, func(archive.Progress) error {
 		peak = max(peak, liveBytes()-before)
 		return nil
 	})
 	check(t, err)
-	if t.Logf("Copy held %d MiB", peak/mib); peak > 64*mib {
+	t.Logf("Copy held %d MiB", peak/mib)
+	if peak > 64*mib {
 		t.Error("that is too much")
 	}
 
@@ -233,11 +238,13 @@ func TestMemoryIsBounded(t *testing.T) {
 	peak = 0
 	for n := range d.End.Record {
 		_, err := r.Read(t.Context(), tlog.AtRecord(n), mib)
-		if check(t, err); n%10 == 0 {
+		check(t, err)
+		if n%10 == 0 {
 			peak = max(peak, liveBytes()-before)
 		}
 	}
-	if t.Logf("reading with a cache of 48 MiB held %d MiB", peak/mib); peak > 64*mib {
+	t.Logf("reading with a cache of 48 MiB held %d MiB", peak/mib)
+	if peak > 64*mib {
 		t.Error("that is too much")
 	}
 }

@@ -9,11 +9,14 @@
 //	0000000000.zst    a part: a head that lists its chunks, then the chunks
 //	0000000001.zst    ...
 //
-// A chunk is about 1 MiB of whole records and is the unit of compression,
-// checking and caching. Each of the three lists is made of spans, which say
-// where a stretch of the log ends and where its bytes are stored. Where chunks
-// and parts end depends on the records alone, so any number of nodes may write
-// one archive at once. docs/archive-format.md gives the bytes.
+// A chunk is about 1 MiB of whole records and is the unit of compression, checking and caching. Each of the
+// three lists is made of spans, which say where a range of the log ends and where its bytes are stored. Chunk
+// and part boundaries depend only on the records, so any number of nodes may write one archive at once.
+// docs/archive-format.md specifies the format.
+//
+// # Lock order
+//
+// Cache.mu and streams.mu are both leaves: no other lock is taken, and no I/O is done, while either is held.
 package archive
 
 import (
@@ -22,7 +25,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 )
 
-// The failures that callers tell apart. They come wrapped, with their cause.
+// Callers can test for these errors with errors.Is. They are returned wrapped, with their cause.
 var (
 	ErrBadURL       = errors.New("bad archive URL")
 	ErrOutsideRoots = store.ErrEscapes

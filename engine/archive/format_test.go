@@ -14,7 +14,7 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// The fuzz targets mend the checksums, or no input would get past them.
+// The fuzz targets recompute the checksums, or no mutated input would get past them.
 
 func fixture(t testing.TB, name string) []byte {
 	t.Helper()

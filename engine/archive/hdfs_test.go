@@ -26,7 +26,8 @@ func TestHDFSRefusalsNameTheCause(t *testing.T) {
 
 func TestHDFSDataNodeDies(t *testing.T) {
 	server := useHDFS(t)
-	at, l := locate(t, server.URL(rand.Text())), mixedLog(1, 50*mib)
+	at := locate(t, server.URL(rand.Text()))
+	l := mixedLog(1, 50*mib)
 	killed := false
 	hash, err := archive.Copy(t.Context(), at, l.description(), archive.Progress{}, l.source(0), func(archive.Progress) error {
 		if killed {
@@ -43,7 +44,8 @@ func TestHDFSDataNodeDies(t *testing.T) {
 
 func TestHDFSDataNodeHangs(t *testing.T) {
 	server := useHDFS(t)
-	at, l := locate(t, server.URL(rand.Text())), mixedLog(1, 30*mib)
+	at := locate(t, server.URL(rand.Text()))
+	l := mixedLog(1, 30*mib)
 	hash := l.copyTo(t, at)
 	address, err := server.KillDataNode()
 	check(t, err)
@@ -66,7 +68,8 @@ func TestHDFSWithHAAndKerberos(t *testing.T) {
 	stores.Require(t, err)
 	defer server.Stop()
 	stores.Setenv(t, server.Env())
-	at, l := locate(t, server.URL("logs")), mixedLog(2, 10*mib)
+	at := locate(t, server.URL("logs"))
+	l := mixedLog(2, 10*mib)
 	check(t, at.Check(t.Context()))
 	hash := l.copyTo(t, at.Child("before"))
 	check(t, server.FailOver())

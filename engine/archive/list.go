@@ -14,12 +14,12 @@ import (
 type Listing struct {
 	URL         string
 	Description Description
-	// Location lasts as long as the one that was listed.
+	// Location is valid until the location that was given to List is closed.
 	Location Location
 }
 
-// List returns the finished archives at or below a location, in name order.
-// What it cannot read does not hide the rest: it returns those with the error.
+// List returns the finished archives at or below a location, in name order. If some cannot be read, it
+// returns the others together with the error.
 func List(ctx context.Context, at Location) (found []Listing, err error) {
 	entries, err := at.root.store.List(ctx, at.dir)
 	if err != nil {
@@ -40,7 +40,8 @@ func List(ctx context.Context, at Location) (found []Listing, err error) {
 		}
 		if entry.IsDir {
 			below, failure := List(ctx, Location{root: at.root, dir: at.key(entry.Name)})
-			found, err = append(found, below...), errors.Join(err, failure)
+			found = append(found, below...)
+			err = errors.Join(err, failure)
 		}
 	}
 	return found, err

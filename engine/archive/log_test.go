@@ -58,8 +58,8 @@ func (l *testLog) bytes() (all []byte) {
 	return all
 }
 
-// source slices the log in a way that depends on seed, and spoils what it
-// returned last, as a real source may.
+// source splits the log into runs in a way that depends on seed. Each call overwrites the runs that the
+// previous call returned, as a real source may.
 func (l *testLog) source(seed uint64) archive.Source {
 	random := rand.New(rand.NewPCG(seed, 0))
 	var runs []tlog.Run
@@ -91,7 +91,8 @@ func (l *testLog) copyTo(t testing.TB, to archive.Location) []byte {
 
 // compare reads the archive from its start until an error, the end or a wrong record.
 func (l *testLog) compare(ctx context.Context, r *archive.Reader) error {
-	for want := l.records; ; {
+	want := l.records
+	for {
 		runs, err := r.Read(ctx, tlog.AtRecord(l.end.Record-uint64(len(want))), 300_000)
 		if err != nil || len(runs) == 0 && len(want) == 0 {
 			return err

@@ -37,16 +37,16 @@ type manifest struct {
 	hash  [sha256.Size]byte // of the stored bytes
 }
 
-// manifestEnvelope is what every version of the manifest has.
+// manifestEnvelope holds the fields that are common to every version of the manifest.
 type manifestEnvelope struct {
 	Format  string          `json:"format"`
 	Version int             `json:"version"`
-	CRC     uint32          `json:"crc32c"` // of Archive, for readers that know no hash
+	CRC     uint32          `json:"crc32c"` // of Archive, for readers that were not given the manifest's hash
 	Archive json.RawMessage `json:"archive"`
 }
 
 type manifestBody struct {
-	Cluster     string `json:"cluster"` // percent-encoded, as is Path: JSON cannot hold any bytes
+	Cluster     string `json:"cluster"` // percent-encoded, like Path, because JSON cannot hold arbitrary bytes
 	Log         uint64 `json:"log"`
 	Path        string `json:"path"`
 	Mode        uint32 `json:"mode"`

@@ -11,8 +11,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// object is one stored object of an archive. Its methods tell damage, which
-// they report with the records that it costs, from a store that is failing.
+// object is one stored object of an archive. Its methods distinguish damage from a failure of the store, and
+// report damage with the range of records that it makes unreadable.
 type object struct {
 	in   Location
 	name string
@@ -38,7 +38,7 @@ func (o object) put(ctx context.Context, data []byte) error {
 	return nil
 }
 
-// download is a range of an object, on its way from the store.
+// download is an open read of a range of an object.
 type download struct {
 	object
 	io.ReadCloser
@@ -113,7 +113,7 @@ func (d download) nextHead(records span) (head, error) {
 	return h, nil
 }
 
-// checkListed refuses a head that is sound but is not the one that the index lists.
+// checkListed refuses a head that is valid but is not the one that the index lists.
 func (o object) checkListed(h head, listed span) error {
 	if h.span != listed {
 		return o.damaged(listed, errors.New("it is not the part that the index lists"))
@@ -121,8 +121,8 @@ func (o object) checkListed(h head, listed span) error {
 	return nil
 }
 
-// readWholeHead is readHead for callers that also care about the part's size.
-// Bytes after the last chunk cost no record, but zstd would trip over them.
+// readWholeHead is like readHead, but also checks the part's size. Bytes after the last chunk lose no record,
+// but would make the zstd command fail.
 func (o object) readWholeHead(ctx context.Context, records span) (head, error) {
 	h, size, err := o.readHead(ctx, records)
 	if err == nil && size != h.objectBytes() {
@@ -140,7 +140,7 @@ type chunk struct {
 var storedChunks = sync.Pool{New: func() any { return new([maxChunkBytes]byte) }}
 
 // readChunks fetches consecutive chunks of a part with one request, and calls
-// deliver once for each, in order. A damaged chunk does not spoil the next.
+// deliver once for each, in order. A damaged chunk does not affect the next.
 func (o object) readChunks(ctx context.Context, decoder decoder, chunks []span, deliver func(i int, c chunk, err error)) {
 	if len(chunks) == 0 {
 		return
@@ -173,7 +173,7 @@ func (d download) nextChunks(decoder decoder, chunks []span, deliver func(i int,
 			deliver(i, chunk{runs, memoryBytes}, nil)
 		}
 	}
-	if err == nil { // or else an abandoned read may yet write to it
+	if err == nil { // after an error, an abandoned read may still write to the buffer
 		storedChunks.Put(buffer)
 	}
 }

@@ -90,13 +90,17 @@ func decodeHead(b []byte) (head, error) {
 type partBuilder struct {
 	read      Source
 	next, end tlog.Position
-	runs      []tlog.Run // read and not yet begun
-	run       tlog.Run   // what is left of the one begun
+	runs      []tlog.Run // runs that have been read but not started
+	run       tlog.Run   // the remainder of the current run
 	chunk     *chunkBuilder
 }
 
 // seek makes the next part begin at start.
-func (b *partBuilder) seek(start tlog.Position) { b.next, b.runs, b.run = start, nil, tlog.Run{} }
+func (b *partBuilder) seek(start tlog.Position) {
+	b.next = start
+	b.runs = nil
+	b.run = tlog.Run{}
+}
 
 func (b *partBuilder) done() bool { return b.next.Record >= b.end.Record }
 
@@ -105,7 +109,8 @@ func (b *partBuilder) build(ctx context.Context, buffer []byte) ([]byte, head, e
 	if buffer == nil {
 		buffer = make([]byte, headBytes, min(maxPartBytes, min(b.end.Offset-b.next.Offset, partWeight)*5/4+4096))
 	}
-	part, start := buffer[:headBytes], b.next
+	part := buffer[:headBytes]
+	start := b.next
 	var chunks []span
 	for weight := 0; weight < partWeight && !b.done(); {
 		chunkStart := b.next

@@ -7,11 +7,11 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// A streak counts the steps from one chunk to the next. A lookup that happens
-// to cross a boundary makes one, so it fetches only what it needs.
+// A streak is the number of consecutive times that a reader has moved from one chunk to the next. Read-ahead
+// starts at a streak of two, because a single lookup that crosses a chunk boundary has a streak of one.
 const (
-	streakToReadAhead = 2 // the rest of the part
-	streakPerPart     = 4 // each buys one more part
+	streakToReadAhead = 2 // from this streak on, the rest of the part is read ahead
+	streakPerPart     = 4 // each further streak of this length reads one more part ahead
 	maxPartsAhead     = 2
 )
 
@@ -27,8 +27,8 @@ type stream struct {
 	streak int
 }
 
-// enter notes a read in a chunk. It returns the streak if that was a step from
-// the chunk before, and otherwise 0.
+// enter records a read in a chunk. It returns the reader's streak if the reader has just moved on from the
+// previous chunk, and otherwise 0.
 func (s *streams) enter(chunk span) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -42,15 +42,16 @@ func (s *streams) enter(chunk span) int {
 		}
 	}
 	if previous == nil {
-		s.recent[s.oldest], s.oldest = stream{end: chunk.end.Record}, (s.oldest+1)%len(s.recent)
+		s.recent[s.oldest] = stream{end: chunk.end.Record}
+		s.oldest = (s.oldest + 1) % len(s.recent)
 		return 0
 	}
 	*previous = stream{chunk.end.Record, previous.streak + 1}
 	return previous.streak
 }
 
-// readAhead starts to fetch the chunks from next on, with a request for each
-// part, as far as the cache has room. Failures are left for a read to meet.
+// readAhead starts to fetch the chunks from next on, with one request for each part, as far as the cache has
+// room. It ignores errors, which the read that needs the chunk will report.
 func (r *Reader) readAhead(ctx context.Context, next tlog.Position, streak int) {
 	for ahead := 0; ahead <= min(streak/streakPerPart, maxPartsAhead) && next != r.manifest.End; ahead++ {
 		seek := tlog.AtRecord(next.Record)
@@ -60,7 +61,8 @@ func (r *Reader) readAhead(ctx context.Context, next tlog.Position, streak int) 
 		}
 		next = listed.end
 		if seek.Value == listed.start.Record {
-			// The head stands in for the chunks, until it has told what they are.
+			// The part's chunks are unknown until its head arrives, so the head claims the space for all of
+			// them.
 			known, claimed := r.cache.claimAhead([]claim{{r.key(part, listed), partWeight}}, true)
 			if len(claimed) > 0 {
 				go r.fetchPart(ctx, part, listed, claimed[0])
@@ -74,15 +76,15 @@ func (r *Reader) readAhead(ctx context.Context, next tlog.Position, streak int) 
 		if err != nil {
 			return
 		}
-		// Later parts can wait for room, and then need only one request.
+		// A later part is claimed whole or not at all. It can wait for room, and then needs only one request.
 		if first, items := r.cache.claimAhead(r.claims(part, chunks), ahead > 0); len(items) > 0 {
 			go part.readChunks(ctx, readingDecoder, chunks[first:][:len(items)], r.completing(items))
 		}
 	}
 }
 
-// fetchPart fills the cache with a whole part. A request for the head alone
-// would cost a round trip, and MinIO as much work as one for a chunk.
+// fetchPart reads a whole part into the cache with one request. A separate request for the head would add a
+// round trip, and costs MinIO as much work as a request for a chunk.
 func (r *Reader) fetchPart(ctx context.Context, part object, listed span, headItem *item) {
 	var h head
 	d, err := part.open(ctx, listed, 0, int64(headBytes)+chunksPerPart*maxChunkBytes)
@@ -97,13 +99,13 @@ func (r *Reader) fetchPart(ctx context.Context, part object, listed span, headIt
 		r.cache.complete(headItem, nil, 0, err)
 		return
 	}
-	items := r.cache.passRoom(headItem, r.claims(part, h.chunks))
+	items := r.cache.replaceClaim(headItem, r.claims(part, h.chunks))
 	chunks, memoryBytes, _ := weigh(h.chunks, nil)
 	r.cache.complete(headItem, chunks, memoryBytes, nil)
 	d.nextChunks(readingDecoder, chunks, r.completing(items))
 }
 
-// claims guesses how much memory chunks will take.
+// claims returns a claim for each chunk, with an estimate of its decoded size.
 func (r *Reader) claims(part object, chunks []span) []claim {
 	claims := make([]claim, len(chunks))
 	for i, s := range chunks {

@@ -41,9 +41,9 @@ func Open(ctx context.Context, at Location, manifestSHA256 []byte, cache *Cache)
 // Description says what the archive holds.
 func (r *Reader) Description() Description { return r.manifest.Description }
 
-// Read returns runs from the record sought on: at least that record, at most
-// maxBytes of data otherwise, and often less. It returns none if the seek is at
-// or past the end. The runs stay valid, and their bytes must not be changed.
+// Read returns runs starting at the record sought. It always returns that record, and beyond it at most
+// maxBytes of data, often less. It returns no runs if the seek is at or past the end. The runs stay valid
+// after later calls, and their bytes must not be changed.
 func (r *Reader) Read(ctx context.Context, seek tlog.Seek, maxBytes int) ([]tlog.Run, error) {
 	if d := r.manifest.Description; d.First == d.End || find(r.manifest.pages, seek) == len(r.manifest.pages) {
 		return nil, nil
@@ -74,12 +74,12 @@ func (r *Reader) Read(ctx context.Context, seek tlog.Seek, maxBytes int) ([]tlog
 
 func (r *Reader) key(o object, s span) cacheKey { return cacheKey{r.cacheID, o.name, s.at} }
 
-// findPart returns the part that holds the record sought, which must exist, and
-// its span. Each list was checked to end where the span above it does, so
-// searches below the manifest cannot miss.
+// findPart returns the part that holds the record sought, which must exist, and its span. Each list has been
+// checked to end where its enclosing span ends, so a search below the manifest always finds an entry.
 func (r *Reader) findPart(ctx context.Context, seek tlog.Seek) (object, span, error) {
 	p := find(r.manifest.pages, seek)
-	index, page := r.at.index(), r.manifest.pages[p]
+	index := r.at.index()
+	page := r.manifest.pages[p]
 	parts, err := cached(ctx, r.cache, r.key(index, page), func() ([]span, int64, error) {
 		return weigh(index.readPage(ctx, page))
 	})
@@ -102,7 +102,8 @@ func (r *Reader) findChunks(ctx context.Context, part object, listed span, seek 
 	if err != nil {
 		return nil, err
 	}
-	if chunks = chunks[find(chunks, seek):]; len(chunks) == 0 {
+	chunks = chunks[find(chunks, seek):]
+	if len(chunks) == 0 {
 		return nil, part.damaged(listed, errors.New("it has no chunks"))
 	}
 	return chunks, nil
@@ -124,7 +125,8 @@ func take(runs []tlog.Run, seek tlog.Seek, maxBytes int) []tlog.Run {
 	if whole == len(runs) {
 		return taken
 	}
-	last, rest := &taken[whole], taken[whole]
+	last := &taken[whole]
+	rest := taken[whole]
 	tlog.AtOffset(limit).Skip(&rest)
 	fitting := last.Count - rest.Count
 	if fitting == 0 && whole > 0 {

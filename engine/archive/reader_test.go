@@ -41,7 +41,8 @@ func (l *testLog) expectSeek(t *testing.T, r *archive.Reader, seek tlog.Seek, ma
 			if count == len(want) || !sameRecord(got, want[count]) {
 				t.Fatalf("Read(%+v, %d) has a wrong record %d", seek, maxBytes, got.Record)
 			}
-			count, dataBytes = count+1, dataBytes+len(got.Data)
+			count++
+			dataBytes += len(got.Data)
 		}
 	}
 	if count == 0 && len(want) > 0 || count > 1 && dataBytes > maxBytes {
@@ -98,7 +99,8 @@ func TestIndexOfSeveralPages(t *testing.T) {
 	r := open(t, at, hash)
 	for n := uint64(0); n < d.End.Record; n += 499_999 {
 		runs, err := r.Read(t.Context(), tlog.AtTime(timeOf(n)), 0)
-		if check(t, err); runs[0].Start.Record != n {
+		check(t, err)
+		if runs[0].Start.Record != n {
 			t.Fatalf("the time of record %d led to record %d", n, runs[0].Start.Record)
 		}
 	}
@@ -156,7 +158,7 @@ func TestDamageIsNeverAShortRead(t *testing.T) {
 	}
 }
 
-// A reader that has come this far fetches parts whole, with their heads.
+// By the damaged part, a sequential reader is fetching whole parts together with their heads.
 func TestDamageMetWhileReadingAhead(t *testing.T) {
 	l := mixedLog(15, 36*mib)
 	at, dir := tempLocation(t)
@@ -194,7 +196,8 @@ func TestVerifySeesWhatReadsDoNot(t *testing.T) {
 
 func TestManifestsThatAreRefused(t *testing.T) {
 	root, dir := tempLocation(t)
-	l, at := mixedLog(14, 1000), root.Child("bad")
+	l := mixedLog(14, 1000)
+	at := root.Child("bad")
 	l.copyTo(t, at)
 	l.copyTo(t, root.Child("good"))
 	_, err := archive.Open(t.Context(), at, make([]byte, 32), archive.NewCache(0))
@@ -211,7 +214,8 @@ func TestManifestsThatAreRefused(t *testing.T) {
 		_, err = archive.Open(t.Context(), at, nil, archive.NewCache(0))
 		expectError(t, err, c.want)
 		found, err := archive.List(t.Context(), root)
-		if expectError(t, err, c.want); len(found) != 1 {
+		expectError(t, err, c.want)
+		if len(found) != 1 {
 			t.Errorf("List = %v, want the good archive", found)
 		}
 	}
@@ -243,7 +247,8 @@ func TestFixture(t *testing.T) {
 	l.expectAt(t, locate(t, "file://"+fixture), nil)
 	l.expectZstd(t, fixture)
 
-	// Today's code must cut the log where the fixture's did, to finish its jobs.
+	// The present code must choose the same chunk and part boundaries as the fixture, or it could not resume
+	// an older release's jobs.
 	at, dir := tempLocation(t)
 	check(t, os.CopyFS(dir, os.DirFS(fixture)))
 	l.expectAt(t, at, l.copyTo(t, at))

@@ -78,9 +78,8 @@ func (r *Roots) LocalDirs() (dirs []string) {
 	return dirs
 }
 
-// Resolve finds a URL at or below one of the roots, without I/O. The empty
-// string and "default" name the first root. The URL only chooses among the
-// roots: how to reach the store always comes from the root.
+// Resolve finds a URL at or below one of the roots, without I/O. The empty string and "default" name the
+// first root. The URL only selects a root: the options for reaching the store always come from the root.
 func (r *Roots) Resolve(text string) (Location, error) {
 	if len(r.roots) == 0 {
 		return Location{}, fmt.Errorf("%w: this node was started without --archive-root", ErrOutsideRoots)
@@ -97,7 +96,7 @@ func (r *Roots) Resolve(text string) (Location, error) {
 		if a.access != (access{}) && a.access != root.address.access {
 			continue
 		}
-		// The innermost root wins: it may be a link out of an outer one.
+		// The innermost root wins, because it may be a symlink that leads out of an outer root.
 		if dir, ok := a.below(root.address); ok && (best.root == nil || len(root.address.path) > len(best.root.address.path)) {
 			best = Location{root: root, dir: dir}
 		}
@@ -149,14 +148,15 @@ func (l Location) String() string {
 // Child returns the location one level down. Characters of name that could lead
 // anywhere else, or that some store refuses, are percent-encoded.
 func (l Location) Child(name string) Location {
-	if name = url.QueryEscape(name); strings.Trim(name, ".") == "" {
+	name = url.QueryEscape(name)
+	if strings.Trim(name, ".") == "" {
 		name = "%2E" + name
 	}
 	return Location{root: l.root, dir: l.key(name)}
 }
 
-// Check proves that an archive can be written here, and leaves nothing behind
-// but a file:// root that was missing.
+// Check verifies that an archive can be written here. It leaves nothing behind, except that it creates a
+// missing file:// root.
 func (l Location) Check(ctx context.Context) error {
 	if err := l.root.store.Probe(ctx, l.dir); err != nil {
 		return fmt.Errorf("cannot write to %v: %w", l, err)

@@ -20,7 +20,7 @@ func newRoots(t testing.TB, urls ...string) *archive.Roots {
 	return roots
 }
 
-// exampleRoots are only ever resolved against, which contacts nothing.
+// exampleRoots are used only for Resolve, which makes no connection.
 func exampleRoots(t testing.TB) *archive.Roots {
 	return newRoots(t, "file:///srv/archive/", "hdfs://127.0.0.1:8020/",
 		"s3://bucket/logs"+s3Options+"&timeout=1m&former-endpoint=http://127.0.0.1:8000")
@@ -66,7 +66,8 @@ func TestBadURLsAreNotQuoted(t *testing.T) {
 		"hdfs:///secret", "hdfs://127.0.0.1/a:secret",
 	} {
 		_, err := archive.NewRoots([]string{url})
-		if expectError(t, err, archive.ErrBadURL); strings.Contains(err.Error(), "secret") {
+		expectError(t, err, archive.ErrBadURL)
+		if strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q is refused with %q", url, err)
 		}
 	}
@@ -76,7 +77,8 @@ func TestSymlinksDoNotLeadOut(t *testing.T) {
 	dir, outside := t.TempDir(), t.TempDir()
 	check(t, os.Symlink(outside, filepath.Join(dir, "absolute")))
 	check(t, os.Symlink("../"+filepath.Base(outside), filepath.Join(dir, "relative")))
-	roots, l := newRoots(t, "file://"+dir), mixedLog(1, 10)
+	roots := newRoots(t, "file://"+dir)
+	l := mixedLog(1, 10)
 	for _, name := range []string{"absolute", "relative/below"} {
 		at, err := roots.Resolve("file://" + dir + "/" + name)
 		check(t, err)

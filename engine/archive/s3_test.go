@@ -43,7 +43,7 @@ func TestS3RefusalsNameTheCause(t *testing.T) {
 		}
 	}
 
-	// Mending the file is enough, with no restart.
+	// Correcting the file takes effect without a restart.
 	stores.Setenv(t, []string{"AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY="})
 	at := locate(t, server.URL("x"))
 	expectError(t, at.Check(t.Context()), archive.ErrDenied)
@@ -72,7 +72,8 @@ func TestS3OverHTTPS(t *testing.T) {
 	authorities := filepath.Join(t.TempDir(), "ca.pem")
 	check(t, os.WriteFile(authorities, proxy.CertificatePEM(), 0o600))
 	t.Setenv("SSL_CERT_FILE", authorities)
-	at, l := locate(t, url), mixedLog(4, 20*mib)
+	at := locate(t, url)
+	l := mixedLog(4, 20*mib)
 	check(t, at.Check(t.Context()))
 	l.expectAt(t, at, l.copyTo(t, at))
 
@@ -81,18 +82,20 @@ func TestS3OverHTTPS(t *testing.T) {
 }
 
 func TestS3Outages(t *testing.T) {
-	proxy, prefix := useProxy(t), rand.Text()
-	patient, impatient := locate(t, proxy.URL(prefix)), locate(t, proxy.URL(prefix)+"&timeout=300ms")
+	proxy := useProxy(t)
+	prefix := rand.Text()
+	defaultTimeout := locate(t, proxy.URL(prefix))
+	shortTimeout := locate(t, proxy.URL(prefix)+"&timeout=300ms")
 	l := mixedLog(2, 10*mib)
 	copyTo := func(to archive.Location) error {
 		_, err := archive.Copy(t.Context(), to, l.description(), archive.Progress{}, l.source(0), ignoreProgress)
 		return err
 	}
 	proxy.Inject(stores.Stall)
-	expectError(t, impatient.Check(t.Context()), archive.ErrTimeout)
-	expectError(t, copyTo(impatient), archive.ErrTimeout, "0000000000.zst", "within 300ms")
+	expectError(t, shortTimeout.Check(t.Context()), archive.ErrTimeout)
+	expectError(t, copyTo(shortTimeout), archive.ErrTimeout, "0000000000.zst", "within 300ms")
 	proxy.Inject(stores.Unavailable)
-	expectError(t, copyTo(patient), nil, "503")
+	expectError(t, copyTo(defaultTimeout), nil, "503")
 
 	var requests atomic.Int64
 	proxy.InjectFunc(func(*http.Request) stores.Fault {
@@ -101,9 +104,9 @@ func TestS3Outages(t *testing.T) {
 		}
 		return stores.Pass
 	})
-	check(t, copyTo(patient))
+	check(t, copyTo(defaultTimeout))
 
-	// An outage is not damage, and is not remembered.
+	// An outage is not reported as damage, and its error is not cached.
 	for _, fault := range []stores.Fault{stores.Stall, stores.StallBody, stores.CutBody} {
 		proxy.Inject(stores.Pass)
 		cache := archive.NewCache(48 * mib)
@@ -123,7 +126,8 @@ func TestS3Outages(t *testing.T) {
 }
 
 func TestLookupsFetchLittle(t *testing.T) {
-	proxy, prefix := useProxy(t), rand.Text()
+	proxy := useProxy(t)
+	prefix := rand.Text()
 	large, largeSource := generated(tlog.MaxRecordBytes, 40)
 	tiny, tinySource := generated(108, *tinyRecords)
 	for name, log := range map[string]struct {
@@ -132,7 +136,8 @@ func TestLookupsFetchLittle(t *testing.T) {
 	}{"large": {large, largeSource}, "tiny": {tiny, tinySource}} {
 		_, err := archive.Copy(t.Context(), locate(t, useMinIO(t).URL(prefix)).Child(name), log.Description, archive.Progress{}, log.Source, ignoreProgress)
 		check(t, err)
-		at, middle := locate(t, proxy.URL(prefix)).Child(name), log.End.Record/2
+		at := locate(t, proxy.URL(prefix)).Child(name)
+		middle := log.End.Record / 2
 		var tail []tlog.Seek // backwards across a few chunks, and then forwards
 		for back := uint64(8192); back <= 3*mib; back += 8192 {
 			tail = append(tail, tlog.AtOffset(log.End.Offset-back), tlog.AtOffset(log.End.Offset-back+8191))
@@ -145,7 +150,8 @@ func TestLookupsFetchLittle(t *testing.T) {
 			r := open(t, at, nil)
 			for _, seek := range seeks {
 				runs, err := r.Read(t.Context(), seek, 8192)
-				if check(t, err); len(runs) == 0 || what != "tail" && runs[0].Start.Record != middle {
+				check(t, err)
+				if len(runs) == 0 || what != "tail" && runs[0].Start.Record != middle {
 					t.Fatalf("%s records: %+v found the wrong record", name, seek)
 				}
 			}
@@ -166,7 +172,8 @@ func TestSequentialReadsFetchAhead(t *testing.T) {
 	bytesBefore, requestsBefore := proxy.FetchedBytes(), proxy.Requests()
 	check(t, l.compare(t.Context(), open(t, at, hash)))
 	fetched, requests := proxy.FetchedBytes()-bytesBefore, proxy.Requests()-requestsBefore
-	if t.Logf("%d bytes in %d requests", fetched, requests); fetched > int64(len(l.bytes())) || requests > 20 {
+	t.Logf("%d bytes in %d requests", fetched, requests)
+	if fetched > int64(len(l.bytes())) || requests > 20 {
 		t.Error("want each byte fetched once, and most parts with one request")
 	}
 }

@@ -23,8 +23,8 @@ var (
 
 func checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
-// span is a stretch of the log, and the stored bytes that hold it or list its
-// pieces: a chunk, the head of a part, or a page.
+// span is a range of the log, together with the stored bytes that hold it or index it: a chunk, the head of a
+// part, or a page.
 type span struct {
 	start, end tlog.Position // start is not stored: it is the previous span's end
 	lastTime   int64
@@ -69,7 +69,8 @@ func decodeSpans(encoded []byte, start tlog.Position, maxBytes uint32) ([]span, 
 		if !inOrder(s.start, s.end) || s.at < 0 || s.at > maxIndexBytes || s.bytes == 0 || s.bytes > maxBytes {
 			return nil, errors.New("a list has an impossible entry")
 		}
-		spans[i], start = s, s.end
+		spans[i] = s
+		start = s.end
 	}
 	return spans, nil
 }
@@ -78,7 +79,7 @@ func inOrder(start, end tlog.Position) bool {
 	return start == end || start.Record < end.Record && start.Offset <= end.Offset
 }
 
-// decodePage decodes the list of parts that outer stands for.
+// decodePage decodes the list of parts in the page that outer describes.
 func decodePage(encoded []byte, outer span) ([]span, error) {
 	parts, err := decodeSpans(encoded, outer.start, headListBytes)
 	if err == nil && enclose(outer.start, parts, outer.at, encoded) != outer {

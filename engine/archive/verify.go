@@ -5,9 +5,8 @@ import (
 	"context"
 )
 
-// Verify fetches and checks every stored byte, past the cache, and returns the
-// first damage that it finds. If progress is not nil it is told how many of
-// the log's bytes have been checked.
+// Verify fetches and checks every stored byte, bypassing the cache, and returns the first damage that it
+// finds. If progress is not nil, it is called with the number of the log's bytes checked so far.
 func (r *Reader) Verify(ctx context.Context, progress func(doneBytes uint64)) error {
 	if _, err := Open(ctx, r.at, r.manifest.hash[:], r.cache); err != nil {
 		return err

@@ -5,8 +5,8 @@
 // each name. Only [Issue] needs ca.key. ca.crt may hold several certificates,
 // which is how a CA is replaced without downtime.
 //
-// A certificate's common name is its holder's name. Its role is both its
-// organisational unit and its key usages: only nodes may serve.
+// A certificate's common name is its holder's name. The role is stored twice, as the organisational unit and
+// in the extended key usages: only a node's certificate allows server authentication.
 package certs
 
 import (
@@ -48,7 +48,7 @@ func (r Role) keyUsages() []x509.ExtKeyUsage {
 	return []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
 }
 
-// roleOf demands that the unit and the key usages agree.
+// roleOf returns a certificate's role. The organisational unit and the key usages must agree on it.
 func roleOf(cert *x509.Certificate) (Role, error) {
 	serves := slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
 	switch units := cert.Subject.OrganizationalUnit; {
@@ -81,7 +81,7 @@ const (
 	maxNameBytes = 63
 )
 
-// CheckName says why name cannot name a node or a client, or returns nil.
+// CheckName returns an error if name cannot be the name of a node or a client.
 // Names become file names and appear in lists such as n1=HOST:PORT,n2=..., so
 // they hold only ASCII letters, digits, '_', and '-' or '.' after the first.
 func CheckName(name string) error {

@@ -187,7 +187,8 @@ func TestReloadKeepsTheLastGoodCertificate(t *testing.T) {
 		server, client := connect(t, serverConfig, clientConfig)
 		return [2]string{client.PeerCertificates[0].SerialNumber.String(), server.PeerCertificates[0].SerialNumber.String()}
 	}
-	first, firstExpiry := serials(), node.Expiry()
+	first := serials()
+	firstExpiry := node.Expiry()
 	check(t, issueAt(time.Now().Add(time.Hour), dir, Node, []string{"n1", "n2"}))
 	renewed := serials()
 	if renewed[0] == first[0] || renewed[1] == first[1] || !node.Expiry().After(firstExpiry) {
@@ -243,7 +244,8 @@ func TestIssue(t *testing.T) {
 }
 
 func TestConcurrentIssuersShareOneCA(t *testing.T) {
-	dir, names := t.TempDir(), []string{"a", "b", "c", "d"}
+	dir := t.TempDir()
+	names := []string{"a", "b", "c", "d"}
 	var wg sync.WaitGroup
 	for _, name := range names {
 		wg.Go(func() {

@@ -22,7 +22,7 @@ type Identity struct {
 
 	mu          sync.Mutex
 	good        *credentials
-	lastRefusal string // so that one bad replacement is logged once
+	lastRefusal string // the last reload error, kept so that one bad replacement is logged only once
 }
 
 // credentials are a set of files that were checked against each other.
@@ -45,7 +45,8 @@ func Load(dir, name string) (*Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	id.good, id.role = creds, creds.role
+	id.good = creds
+	id.role = creds.role
 	return id, nil
 }
 
@@ -62,7 +63,7 @@ func (id *Identity) ServerConfig() *tls.Config {
 	return &tls.Config{
 		MinVersion:                  tls.VersionTLS13,
 		DynamicRecordSizingDisabled: true,
-		// A resumed session would carry on under replaced certificates.
+		// Resumption is off because a resumed session would skip the check against replaced certificates.
 		SessionTicketsDisabled: true,
 		// ClientCAs cannot be reloaded, so VerifyConnection checks the chain.
 		ClientAuth: tls.RequireAnyClientCert,
@@ -107,10 +108,10 @@ func (id *Identity) verifyPeer(state tls.ConnectionState) (Role, error) {
 	return role, nil
 }
 
-// UntrustedError is why a handshake refused the other end's certificate.
+// UntrustedError reports that a handshake refused the peer's certificate.
 type UntrustedError struct{ error }
 
-// current returns the credentials on disk, or else the last good ones.
+// current returns the credentials on disk, or the last good ones if those are unusable.
 func (id *Identity) current() *credentials {
 	id.mu.Lock()
 	defer id.mu.Unlock()
@@ -120,7 +121,8 @@ func (id *Identity) current() *credentials {
 	}
 	switch {
 	case err == nil:
-		id.good, id.lastRefusal = creds, ""
+		id.good = creds
+		id.lastRefusal = ""
 	case err.Error() != id.lastRefusal:
 		id.lastRefusal = err.Error()
 		slog.Warn("keeping the previous certificates", "error", err)
@@ -129,7 +131,9 @@ func (id *Identity) current() *credentials {
 }
 
 func (id *Identity) read() (*credentials, error) {
-	caFile, certFile, keyFile := certPath(id.dir, caName), certPath(id.dir, id.name), keyPath(id.dir, id.name)
+	caFile := certPath(id.dir, caName)
+	certFile := certPath(id.dir, id.name)
+	keyFile := keyPath(id.dir, id.name)
 	var texts [3]string
 	for i, path := range []string{caFile, certFile, keyFile} {
 		text, err := os.ReadFile(path)
@@ -158,8 +162,8 @@ func (id *Identity) read() (*credentials, error) {
 	return creds, nil
 }
 
-// parseRoots refuses a bundle that is cut short, where AppendCertsFromPEM would
-// silently stop trusting its last CA.
+// parseRoots parses a bundle of CA certificates. It refuses a truncated bundle, whose last CA
+// x509.CertPool.AppendCertsFromPEM would silently drop.
 func parseRoots(bundle []byte) (*x509.CertPool, error) {
 	roots := x509.NewCertPool()
 	for {
@@ -172,13 +176,14 @@ func parseRoots(bundle []byte) (*x509.CertPool, error) {
 			return nil, err
 		}
 		roots.AddCert(ca)
-		if bundle = bytes.TrimSpace(rest); len(bundle) == 0 {
+		bundle = bytes.TrimSpace(rest)
+		if len(bundle) == 0 {
 			return roots, nil
 		}
 	}
 }
 
-// verify checks that leaf is current, trusted and has a role, and returns that.
+// verify checks that leaf is unexpired and trusted, and returns its role.
 func verify(leaf *x509.Certificate, roots *x509.CertPool) (Role, error) {
 	name := leaf.Subject.CommonName
 	if time.Now().After(leaf.NotAfter) {

@@ -30,10 +30,9 @@ const (
 func certPath(dir, name string) string { return filepath.Join(dir, name+".crt") }
 func keyPath(dir, name string) string  { return filepath.Join(dir, name+".key") }
 
-// Issue writes a certificate and key for each name into dir, making dir and a
-// CA first if there is none. Issuing a name again renews it. A renewal keeps
-// the name's key, so that it is a single rename; remove NAME.key first to get
-// a new one. If any name is refused, nothing is written.
+// Issue writes a certificate and key for each name into dir, and first creates dir and a CA if there is none.
+// Issuing a name again renews it. A renewal keeps the name's key, so that only one file changes, atomically;
+// remove NAME.key first to get a new key. If any name is refused, nothing is written.
 func Issue(dir string, role Role, names ...string) error {
 	return issueAt(time.Now(), dir, role, names)
 }
@@ -55,7 +54,7 @@ func issueAt(now time.Time, dir string, role Role, names []string) error {
 		return err
 	}
 	defer locked.Close()
-	// Two first issuers would otherwise each make a CA.
+	// The lock keeps two concurrent first calls from each creating a CA.
 	if err := unix.Flock(int(locked.Fd()), unix.LOCK_EX); err != nil {
 		return fmt.Errorf("lock %s: %w", dir, err)
 	}
@@ -177,7 +176,7 @@ func createKey(path string) (*ecdsa.PrivateKey, error) {
 	return key, replacePEM(path, "PRIVATE KEY", der, 0o600)
 }
 
-// replacePEM puts a file at path in one step; the caller syncs the directory.
+// replacePEM writes a PEM file atomically. The caller syncs the directory.
 func replacePEM(path, kind string, der []byte, mode fs.FileMode) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".issue-*")
 	if err != nil {

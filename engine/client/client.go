@@ -1,9 +1,8 @@
 // Package client is the Go client of tlogfs. It needs no mount.
 //
-// A [Client] talks to one node at a time and moves to another when that one
-// fails. A [Writer] batches and pipelines records and appends each exactly
-// once; a [Reader] carries on where it was. Every error is an *errcode.Error,
-// so errors.Is(err, errcode.Closed) and the like work.
+// A [Client] talks to one node at a time and fails over to another when that one fails. A [Writer] batches
+// and pipelines records and appends each exactly once. A [Reader] resumes at its position after a failover.
+// Every error is an *errcode.Error, so errors.Is(err, errcode.Closed) and the like work.
 package client
 
 import (
@@ -28,7 +27,7 @@ type Config struct {
 	Addresses []string
 	// Certs is a directory with ca.crt, NAME.crt and NAME.key. Name is the user to act as.
 	Certs, Name string
-	// Timeout is how long to keep trying without progress: 30 s if 0, and for ever if negative.
+	// Timeout is how long to retry without progress. Zero means 30 s, and a negative value means no limit.
 	Timeout time.Duration
 }
 
@@ -36,7 +35,7 @@ type Config struct {
 type Client struct {
 	nodes   []*node
 	current atomic.Pointer[node]
-	timeout time.Duration // 0 is for ever
+	timeout time.Duration // 0 means no limit
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -68,7 +67,7 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 	return c, nil
 }
 
-// greet asks every node for its name, and returns the first to answer that is wanted.
+// greet asks every node for its name, and returns the first node that answers and satisfies wanted.
 func (c *Client) greet(ctx context.Context, wanted func(*node) bool) (*node, error) {
 	type answer struct {
 		node *node
@@ -107,7 +106,10 @@ func (c *Client) greet(ctx context.Context, wanted func(*node) bool) (*node, err
 
 // named returns the node with a name, or nil if the client has no address for it.
 func (c *Client) named(ctx context.Context, name string) *node {
-	hasName := func(n *node) bool { known := n.name.Load(); return known != nil && *known == name }
+	hasName := func(n *node) bool {
+		known := n.name.Load()
+		return known != nil && *known == name
+	}
 	unknown := false
 	for _, n := range c.nodes {
 		if hasName(n) {
@@ -124,7 +126,7 @@ func (c *Client) named(ctx context.Context, name string) *node {
 	return n
 }
 
-// Close drops the connections, which fails whatever is under way. Close writers first.
+// Close drops the connections, which fails all calls in progress. Close writers first.
 func (c *Client) Close() (err error) {
 	c.cancel()
 	for _, n := range c.nodes {
@@ -133,7 +135,7 @@ func (c *Client) Close() (err error) {
 	return err
 }
 
-// ClusterStatus is the nodes, as one of them sees them.
+// ClusterStatus describes the nodes as one of them sees them.
 type ClusterStatus = pb.ClusterStatus
 
 // Cluster describes the nodes. It needs no quorum.
@@ -151,7 +153,7 @@ func (c *Client) RemoveNode(ctx context.Context, name string) error {
 	return c.changeNode(ctx, name, pb.ChangeNodeRequest_REMOVE)
 }
 
-// ResumeNode calls off a drain or a removal.
+// ResumeNode cancels a drain or a removal.
 func (c *Client) ResumeNode(ctx context.Context, name string) error {
 	return c.changeNode(ctx, name, pb.ChangeNodeRequest_RESUME)
 }

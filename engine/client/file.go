@@ -14,8 +14,8 @@ import (
 
 // File names a log, a directory or a symlink, which need not exist.
 //
-// Calls that only read, and CloseLog, fail over by themselves. The others go
-// once to a node that has a quorum: after Unavailable they may have taken effect.
+// CloseLog and the calls that only read are retried on other nodes. The other calls are sent once, to a node
+// that has a quorum, and may have taken effect if they return Unavailable.
 type File struct {
 	client *Client
 	path   string // escaped
@@ -25,13 +25,13 @@ type File struct {
 // Path names whatever is at a path from the root of the tree. It may be any bytes.
 func (c *Client) Path(path string) File { return File{client: c, path: pb.Escape(path)} }
 
-// ID names one file for good, whatever it is called. Info has it.
+// ID names a file by its id, which Info holds. An id survives renames and is never reused.
 func (c *Client) ID(id uint64) File { return File{client: c, id: id} }
 
 type (
-	// Info describes a file. Its name and target are the bytes themselves.
+	// Info describes a file. Its name and target are raw bytes, already unescaped.
 	Info = pb.File
-	// Status is all there is to say about a log.
+	// Status describes a log's replicas, pointers, settings and copies.
 	Status = pb.LogStatus
 	// CopyStatus is the progress of an archive or an export.
 	CopyStatus = pb.LogStatus_Copy
@@ -48,7 +48,9 @@ func unescaped(info *Info, err error) (*Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	info.Name, info.Target, info.Error = pb.Unescape(info.Name), pb.Unescape(info.Target), pb.Unescape(info.Error)
+	info.Name = pb.Unescape(info.Name)
+	info.Target = pb.Unescape(info.Target)
+	info.Error = pb.Unescape(info.Error)
 	return info, nil
 }
 
@@ -64,7 +66,7 @@ func (f File) Lstat(ctx context.Context) (*Info, error) {
 	return unescaped(ask(ctx, f.client, pb.TlogfsClient.Stat, &pb.StatRequest{Path: f.path, Id: f.id, NoFollow: true}))
 }
 
-// StatLocal describes the file as one node last knew it, with no quorum needed.
+// StatLocal describes the file from one node's local state. It needs no quorum, and may be stale.
 func (f File) StatLocal(ctx context.Context) (*Info, error) {
 	return unescaped(ask(ctx, f.client, pb.TlogfsClient.Stat, &pb.StatRequest{Path: f.path, Id: f.id, Local: true}))
 }
@@ -76,22 +78,23 @@ func (f File) List(ctx context.Context) ([]*Info, error) { return f.list(ctx, fa
 func (f File) ListNames(ctx context.Context) ([]*Info, error) { return f.list(ctx, true) }
 
 func (f File) list(ctx context.Context, namesOnly bool) (files []*Info, err error) {
-	for t := f.client.newTrial(); ; {
-		if files, err = f.listOnce(ctx, &t, namesOnly); err == nil {
+	r := f.client.newRetrier()
+	for {
+		if files, err = f.listOnce(ctx, &r, namesOnly); err == nil {
 			return files, nil
 		}
-		if err := t.failed(ctx, err); err != nil {
+		if err := r.failed(ctx, err); err != nil {
 			return nil, err
 		}
 	}
 }
 
-func (f File) listOnce(ctx context.Context, t *trial, namesOnly bool) (files []*Info, err error) {
+func (f File) listOnce(ctx context.Context, r *retrier, namesOnly bool) (files []*Info, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	watchdog := time.AfterFunc(t.patience(), cancel)
+	watchdog := time.AfterFunc(r.timeout(), cancel)
 	defer watchdog.Stop()
-	stream, err := t.node.rpc.List(ctx, &pb.ListRequest{Path: f.path, Id: f.id, NamesOnly: namesOnly})
+	stream, err := r.node.rpc.List(ctx, &pb.ListRequest{Path: f.path, Id: f.id, NamesOnly: namesOnly})
 	for err == nil {
 		var page *pb.ListResponse
 		if page, err = stream.Recv(); errors.Is(err, io.EOF) {
@@ -101,7 +104,7 @@ func (f File) listOnce(ctx context.Context, t *trial, namesOnly bool) (files []*
 			info, _ = unescaped(info, nil)
 			files = append(files, info)
 		}
-		watchdog.Reset(t.patience())
+		watchdog.Reset(r.timeout())
 	}
 	return nil, err
 }
@@ -156,7 +159,7 @@ func (f File) Rename(ctx context.Context, newPath string, replace bool) error {
 	return err
 }
 
-// Attrs are changes to a file. What is nil or zero stays as it is.
+// Attrs are changes to a file's attributes. A nil or zero field leaves its attribute unchanged.
 type Attrs struct {
 	Mode, UID, GID *uint32
 	Atime, Mtime   time.Time
@@ -209,18 +212,21 @@ func (f File) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	status.ArchivedTo, status.Error = pb.Unescape(status.ArchivedTo), pb.Unescape(status.Error)
+	status.ArchivedTo = pb.Unescape(status.ArchivedTo)
+	status.Error = pb.Unescape(status.Error)
 	for _, job := range append([]*CopyStatus{status.Archive}, status.Exports...) {
 		if job != nil {
-			job.Destination, job.Url, job.Error = pb.Unescape(job.Destination), pb.Unescape(job.Url), pb.Unescape(job.Error)
+			job.Destination = pb.Unescape(job.Destination)
+			job.Url = pb.Unescape(job.Url)
+			job.Error = pb.Unescape(job.Error)
 		}
 	}
 	return status, nil
 }
 
-// CloseLog closes the log for good.
+// CloseLog closes the log permanently, so that it takes no more records.
 func (f File) CloseLog(ctx context.Context) error {
-	if f.id == 0 { // a repeat must not close a successor
+	if f.id == 0 { // resolve the path once, so that a retry after a rotation cannot close the successor
 		info, err := f.Stat(ctx)
 		if err != nil {
 			return err
@@ -241,8 +247,8 @@ func (f File) Archive(ctx context.Context, url string) error {
 	return f.SetXattr(ctx, "user.tlog.archive", url)
 }
 
-// Export starts copying the records that the log has now, from the first kept
-// if from is nil. It returns the id under which Status shows the export.
+// Export starts copying the log's present records to a URL, starting at from or, if from is nil, at the first
+// retained record. It returns the id under which Status shows the export.
 func (f File) Export(ctx context.Context, url string, from *uint64) (uint64, error) {
 	response, err := askOnce(ctx, f.client, pb.TlogfsClient.Export, &pb.ExportRequest{Path: f.path, Id: f.id, Url: pb.Escape(url), From: from})
 	return response.GetExport(), err

@@ -14,10 +14,12 @@ type Lock struct {
 	done       chan struct{}
 }
 
-// LockOptions say how a lock is taken. By default it is exclusive, and fails with Conflict if another has it.
+// LockOptions say how a lock is taken. By default it is exclusive, and fails with Conflict if someone else
+// holds it.
 type LockOptions struct{ Shared, Wait bool }
 
-// Lock takes a lock. Give it to a Writer, whose appends are then refused once it is lost.
+// Lock takes a lock. Pass it in WriterOptions to fence a Writer, whose appends are refused once the lock is
+// lost.
 func (f File) Lock(ctx context.Context, options LockOptions) (*Lock, error) {
 	n, err := f.client.healthy(ctx)
 	if err != nil {
@@ -40,13 +42,13 @@ func (f File) Lock(ctx context.Context, options LockOptions) (*Lock, error) {
 	l := &Lock{n, granted.Id, granted.Lock, release, make(chan struct{})}
 	go func() {
 		defer close(l.done)
-		_, _ = stream.Recv() // nothing comes but the end
+		_, _ = stream.Recv() // the server sends nothing more, so this returns when the stream ends
 	}()
 	return l, nil
 }
 
 // Done is closed when the lock has been released, or its connection lost.
-// The cluster may have given it to another sooner: only appends are fenced.
+// The cluster may grant the lock to someone else before that, so only appends are fenced.
 func (l *Lock) Done() <-chan struct{} { return l.done }
 
 func (l *Lock) held() bool {

@@ -40,10 +40,11 @@ func TestImportsNoServerCode(t *testing.T) {
 	}
 }
 
-// The count includes the node's, which runs in this process.
+// The allocation count includes those of the node, which runs in this process.
 func TestSendAllocatesForBatchesAndNotForRecords(t *testing.T) {
 	const records = 100_000
-	ctx, record := t.Context(), make([]byte, 100)
+	ctx := t.Context()
+	record := make([]byte, 100)
 	c := connect(ctx)
 	defer c.Close()
 	writer, err := c.Path(t.Name()).OpenWriter(ctx, client.WriterOptions{Create: true})
@@ -54,7 +55,8 @@ func TestSendAllocatesForBatchesAndNotForRecords(t *testing.T) {
 		}
 		check(writer.Flush(ctx))
 	})
-	if check(writer.Close(ctx)); allocations > records/4 {
+	check(writer.Close(ctx))
+	if allocations > records/4 {
 		t.Errorf("%.0f allocations for %d records", allocations, records)
 	}
 }

@@ -20,13 +20,13 @@ import (
 	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
 )
 
-// node is the connection to one address, which gRPC makes again whenever it breaks.
+// node is the connection to one address. gRPC reconnects whenever it breaks.
 type node struct {
 	address   string
 	next      *node // in a ring
 	conn      *grpc.ClientConn
 	rpc       pb.TlogfsClient
-	name      atomic.Pointer[string] // once it has said
+	name      atomic.Pointer[string] // nil until the node has reported it
 	dialError atomic.Pointer[error]  // of the last attempt to connect
 }
 
@@ -58,7 +58,8 @@ func (config Config) transport() (addresses []string, dial dialer, err error) {
 
 func newNode(address string, dial dialer) (n *node, err error) {
 	n = &node{address: address}
-	// The dialer sees to the address, which need not be a valid URL, and to TLS.
+	// The target is a placeholder, because the address need not be a valid URL. The dialer knows the address
+	// and does TLS.
 	n.conn, err = grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			conn, err := dial(ctx, address)
@@ -81,7 +82,7 @@ func newNode(address string, dial dialer) (n *node, err error) {
 	return n, err
 }
 
-// explain is pb.FromStatus, with the plain cause where the node could not be dialled.
+// explain is pb.FromStatus, but reports the dial error if the node could not be reached.
 func (n *node) explain(rpcError error) (known *errcode.Error, answered bool) {
 	known, answered = pb.FromStatus(rpcError)
 	last := n.dialError.Load()
@@ -92,7 +93,8 @@ func (n *node) explain(rpcError error) (known *errcode.Error, answered bool) {
 	if op, ok := errors.AsType[*net.OpError](cause); ok {
 		cause = op.Err // without the address, which the caller gives
 	}
-	// With other nodes, or once this one has served, a request may be in doubt, and only Unavailable says that.
+	// Denied promises that the request had no effect. That is certain only if this is the only node and it
+	// has never answered.
 	if errors.Is(cause, syscall.EACCES) && n.next == n && n.name.Load() == nil {
 		known.Code = errcode.Denied
 	}

@@ -20,12 +20,13 @@ func (f File) Pointer(ctx context.Context, name string) (uint64, error) {
 	return strconv.ParseUint(value, 10, 64)
 }
 
-// SetPointer makes or moves a named pointer. Retention keeps the records from it on.
+// SetPointer creates or moves a named pointer. Retention keeps the record at the pointer and all later ones.
 func (f File) SetPointer(ctx context.Context, name string, record uint64) error {
 	return f.SetXattr(ctx, pointerPrefix+name, strconv.FormatUint(record, 10))
 }
 
-// MovePointer moves a named pointer only if it is at from, and else fails with Conflict. It fails over by itself.
+// MovePointer moves a named pointer only if it is at from, and otherwise fails with Conflict. It retries on
+// other nodes.
 func (f File) MovePointer(ctx context.Context, name string, from, to uint64) error {
 	request := &pb.SetXattrRequest{
 		Path: f.path, Id: f.id, Name: pb.Escape(pointerPrefix + name), Value: strconv.FormatUint(from, 10) + ":" + strconv.FormatUint(to, 10),
@@ -36,6 +37,7 @@ func (f File) MovePointer(ctx context.Context, name string, from, to uint64) err
 		_, err = n.rpc.SetXattr(ctx, request)
 		return err
 	})
+	// A retry conflicts with an earlier attempt that succeeded without an answer.
 	if attempts > 1 && errors.Is(err, errcode.Conflict) {
 		if at, failure := f.Pointer(ctx, name); failure != nil || at == to {
 			return failure

@@ -10,7 +10,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
-// View is a range of a log and a way to read it. The zero View is all that is kept.
+// View is a range of a log and a way to read it. The zero View is every retained record.
 type View struct {
 	// At most one of these says where to start.
 	Record  *uint64
@@ -24,7 +24,7 @@ type View struct {
 
 	// Follow waits at the end for more, until the log closes.
 	Follow bool
-	// Local reads what one node holds, with no quorum. It may be behind.
+	// Local reads one node's replica without a quorum, so it may miss the newest records.
 	Local bool
 }
 
@@ -32,19 +32,24 @@ func (v View) request(f File) (*pb.ReadRequest, error) {
 	r := &pb.ReadRequest{Path: f.path, Id: f.id, Before: v.Before, Follow: v.Follow, Local: v.Local, Packed: true}
 	starts := 0
 	if v.Record != nil {
-		r.Start, starts = &pb.ReadRequest_Record{Record: *v.Record}, starts+1
+		r.Start = &pb.ReadRequest_Record{Record: *v.Record}
+		starts++
 	}
 	if v.Offset != nil {
-		r.Start, starts = &pb.ReadRequest_Offset{Offset: *v.Offset}, starts+1
+		r.Start = &pb.ReadRequest_Offset{Offset: *v.Offset}
+		starts++
 	}
 	if !v.Since.IsZero() {
-		r.Start, starts = &pb.ReadRequest_Since{Since: v.Since.UTC().Format(time.RFC3339Nano)}, starts+1
+		r.Start = &pb.ReadRequest_Since{Since: v.Since.UTC().Format(time.RFC3339Nano)}
+		starts++
 	}
 	if v.Pointer != "" {
-		r.Start, starts = &pb.ReadRequest_Pointer{Pointer: pb.Escape(v.Pointer)}, starts+1
+		r.Start = &pb.ReadRequest_Pointer{Pointer: pb.Escape(v.Pointer)}
+		starts++
 	}
 	if v.End {
-		r.Start, starts = &pb.ReadRequest_End{End: true}, starts+1
+		r.Start = &pb.ReadRequest_End{End: true}
+		starts++
 	}
 	if !v.Until.IsZero() {
 		r.Until = v.Until.UTC().Format(time.RFC3339Nano)
@@ -68,12 +73,11 @@ type Record struct {
 // Run is consecutive records that share a commit time and a writer, packed.
 type Run = pb.Run
 
-// Reader reads one log in order, and carries on through another node if its own
-// fails. While it is connected, retention keeps what it has yet to be sent.
-// It is not safe for concurrent use.
+// Reader reads one log in order, and resumes on another node if its node fails. While it is connected,
+// retention keeps the records that have not been sent to it yet. It is not safe for concurrent use.
 type Reader struct {
 	ctx     context.Context
-	trial   trial
+	retry   retrier
 	request *pb.ReadRequest // what is left to read
 	stream  pb.Tlogfs_ReadClient
 	cancel  context.CancelFunc
@@ -88,7 +92,7 @@ func (f File) Read(ctx context.Context, view View) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Reader{ctx: ctx, trial: f.client.newTrial(), request: request}
+	r := &Reader{ctx: ctx, retry: f.client.newRetrier(), request: request}
 	if err := r.open(); err != nil {
 		return nil, err
 	}
@@ -98,27 +102,30 @@ func (f File) Read(ctx context.Context, view View) (*Reader, error) {
 func (r *Reader) open() error {
 	for {
 		ctx, cancel := context.WithCancel(r.ctx)
-		watchdog := time.AfterFunc(r.trial.patience(), cancel)
+		watchdog := time.AfterFunc(r.retry.timeout(), cancel)
 		var opened *pb.ReadResponse
-		stream, err := r.trial.node.rpc.Read(ctx, r.request)
+		stream, err := r.retry.node.rpc.Read(ctx, r.request)
 		if err == nil {
 			opened, err = stream.Recv()
 		}
-		if watchdog.Stop(); err == nil {
+		watchdog.Stop()
+		if err == nil {
 			r.stream, r.cancel = stream, cancel
 			r.pin(opened)
 			return nil
 		}
 		cancel()
-		if err := r.trial.failed(r.ctx, err); err != nil {
+		if err := r.retry.failed(r.ctx, err); err != nil {
 			return err
 		}
 	}
 }
 
-// pin fixes what could mean something else on a second opening.
+// pin replaces the request's path and relative start with the log id and record number that they resolved to,
+// so that a reconnection reads the same records.
 func (r *Reader) pin(opened *pb.ReadResponse) {
-	r.request.Path, r.request.Id, r.next = "", opened.Id, opened.Next
+	r.request.Path, r.request.Id = "", opened.Id
+	r.next = opened.Next
 	switch r.request.Start.(type) {
 	case nil, *pb.ReadRequest_Pointer, *pb.ReadRequest_End:
 		r.request.Start = &pb.ReadRequest_Record{Record: opened.Next}
@@ -137,7 +144,8 @@ func (r *Reader) Position() uint64 {
 }
 
 func (r *Reader) fill() error {
-	for reopened := (time.Time{}); len(r.runs) == 0 && r.err == nil; {
+	var reopened time.Time
+	for len(r.runs) == 0 && r.err == nil {
 		response, err := r.stream.Recv()
 		switch {
 		case err == nil:
@@ -146,12 +154,16 @@ func (r *Reader) fill() error {
 		case errors.Is(err, io.EOF):
 			r.err = io.EOF
 		default:
-			// Waiting for records is no failure, but failing again at once is the same one.
-			if r.cancel(); time.Since(reopened) > time.Second && (reopened.IsZero() || r.request.Follow) {
-				r.trial.progressed()
+			r.cancel()
+			// Time spent waiting for records does not count towards the timeout. A stream that fails again
+			// within a second of reopening continues the same series of retries.
+			if time.Since(reopened) > time.Second && (reopened.IsZero() || r.request.Follow) {
+				r.retry.progressed()
 			}
-			if r.err = r.trial.failed(r.ctx, err); r.err == nil {
-				r.err, reopened = r.open(), time.Now()
+			r.err = r.retry.failed(r.ctx, err)
+			if r.err == nil {
+				r.err = r.open()
+				reopened = time.Now()
 			}
 		}
 	}
@@ -161,7 +173,7 @@ func (r *Reader) fill() error {
 	return r.err
 }
 
-// Next returns the next record, or io.EOF at the end of the view. Its data is the caller's to keep.
+// Next returns the next record, or io.EOF at the end of the view. The caller may keep the record's data.
 func (r *Reader) Next() (Record, error) {
 	if err := r.fill(); err != nil {
 		return Record{}, err
@@ -170,7 +182,8 @@ func (r *Reader) Next() (Record, error) {
 	record := Record{Number: run.First, Offset: run.Offset, Time: time.Unix(0, run.TimeUnixNano), Node: run.Node, UID: run.Uid}
 	var ok bool
 	if record.Data, ok = run.Pop(); !ok {
-		r.runs, r.err = nil, errcode.Damaged.New("the node sent malformed records")
+		r.runs = nil
+		r.err = errcode.Damaged.New("the node sent malformed records")
 		return Record{}, r.err
 	}
 	if run.Count == 0 {
@@ -179,7 +192,7 @@ func (r *Reader) Next() (Record, error) {
 	return record, nil
 }
 
-// NextRuns is Next for all the records that are at hand, up to about a megabyte.
+// NextRuns is like Next, but returns all the records that have arrived, up to about a megabyte.
 func (r *Reader) NextRuns() ([]*Run, error) {
 	err := r.fill()
 	runs := r.runs
@@ -190,5 +203,6 @@ func (r *Reader) NextRuns() ([]*Run, error) {
 // Close releases the reader's hold on the log.
 func (r *Reader) Close() {
 	r.cancel()
-	r.runs, r.err = nil, errcode.Invalid.New("the reader is closed")
+	r.runs = nil
+	r.err = errcode.Invalid.New("the reader is closed")
 }

@@ -11,10 +11,11 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/api/pb"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 const (
-	// A node that has not answered for this long is left for another, if there is one.
+	// attemptTimeout is how long the client waits for an answer before it fails over to another node.
 	attemptTimeout = 4 * time.Second
 	maxPause       = 200 * time.Millisecond
 )
@@ -31,50 +32,56 @@ type contextError struct{ coded, cause error }
 func (e contextError) Error() string   { return e.coded.Error() }
 func (e contextError) Unwrap() []error { return []error{e.coded, e.cause} }
 
-// uncertain reports whether an error leaves open what became of the request.
+// uncertain reports whether an error leaves the outcome of the request unknown.
 func uncertain(err error) bool {
 	return errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.Interrupted)
 }
 
-// trial is a series of attempts, from node to node, that has made no progress yet.
-type trial struct {
+// retrier holds the state of a series of attempts, on one node after another, that has made no progress yet.
+type retrier struct {
 	client *Client
 	node   *node
 	began  time.Time
 	pause  time.Duration
-	// timeouts counts the attempts that got no answer in time. When every node has had one, the link may be slow.
+	// timeouts counts the attempts that timed out. Once every node has timed out the network may just be
+	// slow, so the attempt timeout doubles with each such round.
 	timeouts int
-	// gaveUp holds the nodes that have themselves waited for a quorum in vain.
+	// gaveUp holds the nodes that answered that they could not reach a quorum.
 	gaveUp map[*node]bool
 }
 
-func (c *Client) newTrial() trial {
-	return trial{client: c, node: c.current.Load(), began: time.Now()}
+func (c *Client) newRetrier() retrier {
+	return retrier{client: c, node: c.current.Load(), began: time.Now()}
 }
 
-func (t *trial) progressed() {
+// progressed restarts the client's timeout and the backoff.
+func (r *retrier) progressed() {
 	now := time.Now()
-	if now.Sub(t.began) < attemptTimeout {
-		t.timeouts = 0
+	if now.Sub(r.began) < attemptTimeout {
+		r.timeouts = 0
 	}
-	t.began, t.pause, t.gaveUp = now, 0, nil
+	r.began = now
+	r.pause = 0
+	r.gaveUp = nil
 }
 
-// patience is how long to wait for this attempt's answer.
-func (t *trial) patience() time.Duration {
-	patience := time.Duration(1<<63 - 1)
-	if t.client.timeout > 0 {
-		patience = t.client.timeout - time.Since(t.began)
+// timeout returns how long to wait for this attempt's answer.
+func (r *retrier) timeout() time.Duration {
+	timeout := time.Duration(1<<63 - 1)
+	if r.client.timeout > 0 {
+		timeout = r.client.timeout - time.Since(r.began)
 	}
-	if len(t.client.nodes) > 1 {
-		patience = min(patience, attemptTimeout<<min(t.timeouts/len(t.client.nodes), 4))
+	if len(r.client.nodes) > 1 {
+		timeout = min(timeout, attemptTimeout<<min(r.timeouts/len(r.client.nodes), 4))
 	}
-	return patience
+	return timeout
 }
 
-// failed takes gRPC's error for an attempt. It returns nil if another should follow, and else the caller's error.
-func (t *trial) failed(ctx context.Context, rpcError error) error {
-	c, failed := t.client, t.node
+// failed handles the gRPC error of an attempt. If the call should be retried, it moves to the next node,
+// backs off and returns nil. Otherwise it returns the error for the caller.
+func (r *retrier) failed(ctx context.Context, rpcError error) error {
+	c := r.client
+	failed := r.node
 	err, answered := failed.explain(rpcError)
 	switch {
 	case answered && !uncertain(err):
@@ -86,38 +93,42 @@ func (t *trial) failed(ctx context.Context, rpcError error) error {
 	case !uncertain(err):
 		return err
 	case answered && err.Code == errcode.Unavailable:
-		if t.gaveUp == nil {
-			t.gaveUp = map[*node]bool{}
+		if r.gaveUp == nil {
+			r.gaveUp = map[*node]bool{}
 		}
-		if t.gaveUp[failed] = true; len(t.gaveUp) == len(c.nodes) && c.timeout > 0 {
+		r.gaveUp[failed] = true
+		if len(r.gaveUp) == len(c.nodes) && c.timeout > 0 {
 			return err
 		}
 	}
 	if code := status.Code(rpcError); code == codes.Canceled || code == codes.DeadlineExceeded {
-		t.timeouts, err.Message = t.timeouts+1, "timed out"
+		r.timeouts++
+		err.Message = "timed out"
 	}
-	t.node = failed.next
+	r.node = failed.next
 	c.current.CompareAndSwap(failed, failed.next)
-	select {
-	case <-time.After(t.pause):
-	case <-ctx.Done():
+	if !backoff.Sleep(ctx, r.pause) {
 		return interrupted(ctx)
 	}
-	if t.pause = min(2*t.pause+time.Millisecond, maxPause); t.patience() <= 0 {
+	// The first retry goes to another node, so it has no delay.
+	r.pause = min(2*r.pause+time.Millisecond, maxPause)
+	if r.timeout() <= 0 {
 		return errcode.Unavailable.New("no answer for %v, last from %s: %v", c.timeout, failed.address, err)
 	}
 	return nil
 }
 
-// repeat calls try, which must be safe to repeat, until a node answers.
+// repeat calls try, which must be idempotent, until a node answers.
 func (c *Client) repeat(ctx context.Context, try func(context.Context, *node) error) error {
-	for t := c.newTrial(); ; {
-		attempt, cancel := context.WithTimeout(ctx, t.patience())
-		err := try(attempt, t.node)
-		if cancel(); err == nil {
+	r := c.newRetrier()
+	for {
+		attempt, cancel := context.WithTimeout(ctx, r.timeout())
+		err := try(attempt, r.node)
+		cancel()
+		if err == nil {
 			return nil
 		}
-		if err := t.failed(ctx, err); err != nil {
+		if err := r.failed(ctx, err); err != nil {
 			return err
 		}
 	}
@@ -125,7 +136,7 @@ func (c *Client) repeat(ctx context.Context, try func(context.Context, *node) er
 
 type method[Request, Response any] func(pb.TlogfsClient, context.Context, Request, ...grpc.CallOption) (Response, error)
 
-// ask makes a call that is safe to repeat.
+// ask makes an idempotent call, with retries.
 func ask[Request, Response any](ctx context.Context, c *Client, call method[Request, Response], request Request) (response Response, err error) {
 	err = c.repeat(ctx, func(ctx context.Context, n *node) (err error) {
 		response, err = call(n.rpc, ctx, request)
@@ -144,7 +155,8 @@ func (c *Client) healthy(ctx context.Context) (found *node, err error) {
 	return found, err
 }
 
-// askOnce makes a call that is not safe to repeat. After Unavailable it may or may not have taken effect.
+// askOnce makes a call that is not idempotent, with no retry. After Unavailable it may or may not have taken
+// effect.
 func askOnce[Request, Response any](ctx context.Context, c *Client, call method[Request, Response], request Request) (response Response, err error) {
 	n, err := c.healthy(ctx)
 	if err != nil {
@@ -161,7 +173,7 @@ func askOnce[Request, Response any](ctx context.Context, c *Client, call method[
 	return response, nil
 }
 
-// final is the caller's error for a call that will not be repeated.
+// final converts the gRPC error of a call that will not be retried.
 func final(ctx context.Context, rpcError error) error {
 	err, _ := pb.FromStatus(rpcError)
 	switch {
@@ -170,5 +182,5 @@ func final(ctx context.Context, rpcError error) error {
 	case ctx.Err() != nil:
 		return interrupted(ctx)
 	}
-	return errcode.Unavailable.New("%s", err.Message) // if anything was interrupted, it was not the caller
+	return errcode.Unavailable.New("%s", err.Message) // the caller's context is live, so the error must not be Interrupted
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
-// pump carries a writer's batches to the cluster: it numbers them, keeps a
-// stream open, and after a failure sends again all that has no answer.
-type pump struct {
+// sender is the goroutine that sends a Writer's batches to the cluster. It assigns their sequence numbers,
+// keeps a stream open, and after a failure resends every unacknowledged batch.
+type sender struct {
 	writer *Writer
 	ctx    context.Context
 	file   File
@@ -25,7 +25,7 @@ type pump struct {
 	stream             *stream // nil while there is none
 
 	// While there is a stream, writer.mu guards these.
-	trial   trial
+	retry   retrier
 	reached uint64 // a record number that the log has reached
 }
 
@@ -37,7 +37,7 @@ type stream struct {
 }
 
 // open finds the log and connects.
-func (p *pump) open(create bool) error {
+func (p *sender) open(create bool) error {
 	info, err := p.file.Stat(p.ctx)
 	if create && errors.Is(err, errcode.NotFound) {
 		info, err = unescaped(ask(p.ctx, p.file.client, pb.TlogfsClient.Create, &pb.CreateRequest{Path: p.file.path}))
@@ -51,7 +51,7 @@ func (p *pump) open(create bool) error {
 	if p.lock != nil && p.lock.log != info.Id {
 		return errcode.Conflict.New("the lock is on another log, as it is after a rotation")
 	}
-	p.aim(info)
+	p.startProducer(info)
 	for {
 		if err = p.connect(false); err == nil || !p.followRotation(err) {
 			return err
@@ -59,52 +59,57 @@ func (p *pump) open(create bool) error {
 	}
 }
 
-// aim makes the pump a new producer of a log, at the node that suits it best.
-func (p *pump) aim(log *Info) {
-	p.log, p.lineage, p.producer, p.sequence = log.Id, log.Lineage, rand.Uint64()|1, 0
+// startProducer takes a new producer id for a log, and prefers the node of the log's leader.
+func (p *sender) startProducer(log *Info) {
+	p.log, p.lineage = log.Id, log.Lineage
+	p.producer = rand.Uint64() | 1
+	p.sequence = 0
 	c := p.file.client
-	if p.trial = c.newTrial(); p.lock == nil && len(c.nodes) > 1 {
-		// Any node will do, so a failure to find the leader costs only a hop.
+	p.retry = c.newRetrier()
+	if p.lock == nil && len(c.nodes) > 1 {
+		// Any node forwards to the leader, so a failure to find the leader costs only one network hop.
 		if status, err := c.ID(log.Id).Status(p.ctx); err == nil {
 			if leader := c.named(p.ctx, status.Leader); leader != nil {
-				p.trial.node = leader
+				p.retry.node = leader
 			}
 		}
 	}
 }
 
-func (p *pump) connect(resume bool) error {
+func (p *sender) connect(resume bool) error {
 	for {
 		if p.lock != nil && p.lock.held() {
-			p.trial.node = p.lock.node // no other knows the lock
+			p.retry.node = p.lock.node // only the node that granted the lock knows it
 		}
 		ctx, cancel := context.WithCancel(p.ctx)
-		watchdog := time.AfterFunc(p.trial.patience(), cancel)
+		watchdog := time.AfterFunc(p.retry.timeout(), cancel)
 		var opened *pb.AppendResponse
-		call, err := p.trial.node.rpc.Produce(ctx)
+		call, err := p.retry.node.rpc.Produce(ctx)
 		if err == nil {
-			_ = call.Send(&pb.AppendRequest{Id: p.log, Resume: resume}) // Recv tells the cause
+			_ = call.Send(&pb.AppendRequest{Id: p.log, Resume: resume}) // Recv returns the cause of any failure
 			opened, err = call.Recv()
 		}
-		if watchdog.Stop(); err == nil {
-			p.stream, p.reached = &stream{call, cancel, watchdog}, opened.Next
+		watchdog.Stop()
+		if err == nil {
+			p.stream = &stream{call, cancel, watchdog}
+			p.reached = opened.Next
 			return nil
 		}
 		cancel()
-		if err := p.trial.failed(p.ctx, err); err != nil {
+		if err := p.retry.failed(p.ctx, err); err != nil {
 			return err
 		}
 	}
 }
 
-func (p *pump) run() {
+func (p *sender) run() {
 	w := p.writer
 	defer close(w.stopped)
 	for {
 		var err error
 		if p.stream != nil {
-			if err = p.converse(); err != nil {
-				err = p.trial.failed(p.ctx, err)
+			if err = p.runStream(); err != nil {
+				err = p.retry.failed(p.ctx, err)
 			}
 		} else if !p.awaitWork() {
 			return
@@ -117,9 +122,10 @@ func (p *pump) run() {
 	}
 }
 
-// awaitWork reports whether there is a batch to send, and not that the writer has ended.
-func (p *pump) awaitWork() bool {
-	for w := p.writer; ; {
+// awaitWork waits for a batch to send. It returns false if the writer has closed and its queue is empty.
+func (p *sender) awaitWork() bool {
+	w := p.writer
+	for {
 		w.mu.Lock()
 		work := len(w.queue) > 0
 		if !work && p.ctx.Err() != nil {
@@ -134,24 +140,25 @@ func (p *pump) awaitWork() bool {
 		case <-w.wake:
 		case <-p.ctx.Done():
 		}
-		p.trial.progressed()
+		p.retry.progressed()
 	}
 }
 
-func (p *pump) reconnect() error {
+func (p *sender) reconnect() error {
 	w := p.writer
 	w.mu.Lock()
-	inDoubt := w.queue[0].request.Producer != nil
+	maybeAppended := w.queue[0].request.Producer != nil
 	w.mu.Unlock()
-	err := p.connect(inDoubt)
-	if err != nil && inDoubt && !uncertain(err) {
+	err := p.connect(maybeAppended)
+	if err != nil && maybeAppended && !uncertain(err) {
 		return errcode.Unavailable.New("cannot learn whether the last records were appended: %v", err)
 	}
 	return err
 }
 
-// followRotation moves to the log's successor, if err says that the log took none of the queue and it has one.
-func (p *pump) followRotation(err error) bool {
+// followRotation switches to the log's successor, if err shows that the log took none of the queued batches
+// and the path now names a successor. It reports whether sending can continue.
+func (p *sender) followRotation(err error) bool {
 	if !errors.Is(err, errcode.Closed) && !errors.Is(err, errcode.Deleted) || p.file.id != 0 || p.lock != nil {
 		return false
 	}
@@ -159,34 +166,36 @@ func (p *pump) followRotation(err error) bool {
 	if err != nil || info.Lineage != p.lineage || info.Id <= p.log {
 		return false
 	}
-	p.aim(info)
+	p.startProducer(info)
 	w := p.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	conditional := false
 	for _, b := range w.queue {
-		b.request.Producer, conditional = nil, conditional || b.request.IfNext != nil
+		b.request.Producer = nil
+		conditional = conditional || b.request.IfNext != nil
 	}
 	return !conditional // a record number means nothing in another log
 }
 
-func (p *pump) failAll(err error) {
+func (p *sender) failAll(err error) {
 	w := p.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for len(w.queue) > 0 {
 		w.finishOldest(0, err)
 	}
-	p.trial.progressed()
+	p.retry.progressed()
 }
 
-// converse sends batches until the stream ends. It returns gRPC's error, or nil if that concerns no batch.
-func (p *pump) converse() error {
+// runStream sends batches until the stream ends. It returns gRPC's error, or nil if no batch was in flight.
+func (p *sender) runStream() error {
 	w, s := p.writer, p.stream
 	ended := make(chan error, 1)
 	go func() { ended <- p.receive(s) }()
 	var err error
-	for sending := true; err == nil; {
+	sending := true
+	for err == nil {
 		if sending {
 			sending = p.sendReady(s)
 		}
@@ -200,35 +209,36 @@ func (p *pump) converse() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	unanswered := w.sent
-	if p.stream, w.sent = nil, 0; unanswered == 0 {
-		p.trial.progressed()
+	p.stream = nil
+	w.sent = 0
+	if unanswered == 0 {
+		p.retry.progressed()
 		return nil
 	}
 	return err
 }
 
-// sendReady sends the batches whose turn has come, and reports whether the stream can take more.
-func (p *pump) sendReady(s *stream) bool {
+// sendReady sends the batches that are ready, and reports whether the stream can take more.
+func (p *sender) sendReady(s *stream) bool {
 	for {
 		b, last := p.take(s)
 		if last {
-			_ = s.CloseSend() // the node lets go of the log, and then ends the stream
+			_ = s.CloseSend() // the node releases the log and then ends the stream
 			return false
 		}
 		if b == nil {
 			return true
 		}
 		if s.Send(&b.request) != nil {
-			return false // receive learns the cause
+			return false // receive gets the error
 		}
 	}
 }
 
-// take returns the next batch to send, if any, or says that there will be no more.
+// take returns the next batch to send, if there is one. last is true once there will be no more.
 //
-// A batch with room left waits while another is under way, so that batches grow
-// with the load and need no timer.
-func (p *pump) take(s *stream) (b *batch, last bool) {
+// A batch that is not full waits while another is in flight, so batches grow with the load and need no timer.
+func (p *sender) take(s *stream) (b *batch, last bool) {
 	w := p.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -240,7 +250,8 @@ func (p *pump) take(s *stream) (b *batch, last bool) {
 		return nil, false
 	}
 	b = w.queue[w.sent]
-	// The goroutines that the last answer woke are about to append again. Those that can run at once get to.
+	// The goroutines that the last acknowledgement woke are about to append again. Yielding for as long as
+	// the batch grows lets them join it.
 	for before := 0; !b.sealed && b.bytes > before; {
 		before = b.bytes
 		w.mu.Unlock()
@@ -251,10 +262,11 @@ func (p *pump) take(s *stream) (b *batch, last bool) {
 		producer.Retry, producer.After = true, 0
 	} else {
 		if w.sent == 0 {
-			p.trial.progressed() // nothing was waiting until now
+			p.retry.progressed() // the timeout starts now, as no batch was in flight
 		}
 		p.sequence++
-		b.sealed, b.request.Producer = true, &pb.Producer{Id: p.producer, Sequence: p.sequence, Since: p.reached}
+		b.sealed = true
+		b.request.Producer = &pb.Producer{Id: p.producer, Sequence: p.sequence, Since: p.reached}
 	}
 	if p.lock != nil {
 		b.request.Lock = p.lock.token
@@ -262,15 +274,16 @@ func (p *pump) take(s *stream) (b *batch, last bool) {
 	if w.sent > 0 {
 		b.request.Producer.After = w.queue[w.sent-1].request.Producer.Sequence
 	} else {
-		s.watchdog.Reset(p.trial.patience())
+		s.watchdog.Reset(p.retry.timeout())
 	}
 	w.sent++
 	return b, false
 }
 
-func (p *pump) receive(s *stream) error {
+func (p *sender) receive(s *stream) error {
 	w := p.writer
-	for answer := new(pb.AppendResponse); ; {
+	answer := new(pb.AppendResponse)
+	for {
 		if err := s.RecvMsg(answer); err != nil {
 			return err
 		}
@@ -280,14 +293,16 @@ func (p *pump) receive(s *stream) error {
 			return io.ErrUnexpectedEOF
 		}
 		w.finishOldest(answer.GetFirst(), nil)
-		p.trial.progressed()
-		if w.sent, p.reached = w.sent-1, answer.Next; w.sent > 0 {
-			s.watchdog.Reset(p.trial.patience())
+		p.retry.progressed()
+		w.sent--
+		p.reached = answer.Next
+		if w.sent > 0 {
+			s.watchdog.Reset(p.retry.timeout())
 		} else {
 			s.watchdog.Stop()
 		}
 		if len(w.queue) > w.sent || w.closed {
-			w.signal()
+			w.wake.Raise()
 		}
 		w.mu.Unlock()
 	}

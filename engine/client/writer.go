@@ -7,6 +7,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/api/pb"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
 const (
@@ -15,7 +16,7 @@ const (
 	// maxQueuedBytes and maxQueuedBatches bound what a writer holds, sent or not.
 	maxQueuedBytes   = 8 << 20
 	maxQueuedBatches = 1024
-	// runOverheadBytes is more than a node adds to a run when it measures a batch.
+	// runOverheadBytes is an upper bound on the overhead that a node counts for each run of a batch.
 	runOverheadBytes = 100
 )
 
@@ -28,7 +29,7 @@ type WriterOptions struct {
 }
 
 // Writer appends to a log. It is safe for concurrent use, and records from all
-// goroutines share batches, of which several are under way at once.
+// goroutines share batches, of which several are in flight at once.
 //
 // Each record is appended exactly once and in order, through any failover. When
 // a batch fails, so does all that is queued behind it, so the log never has a
@@ -38,16 +39,16 @@ type WriterOptions struct {
 // A writer that was opened by path, with no lock, follows its log through
 // rotations. While it is connected the log cannot be deleted.
 type Writer struct {
-	pump    *pump
-	wake    chan struct{} // tells the pump that there may be something to send
-	stopped chan struct{} // closed when the pump has ended
+	sender  *sender
+	wake    notify.Signal // tells the sender that there may be something to send
+	stopped chan struct{} // closed when the sender has ended
 	abort   context.CancelFunc
 
 	mu          sync.Mutex
-	queue       []*batch // unanswered, oldest first
+	queue       []*batch // unacknowledged, oldest first
 	queuedBytes int
-	sent        int   // how many of them are on the current stream
-	failure     error // of records that nobody waits for, until Flush reports it
+	sent        int   // how many of them are in flight on the current stream
+	failure     error // the first error of records given to Send, until Flush reports it
 	closed      bool
 }
 
@@ -56,8 +57,8 @@ type batch struct {
 	request pb.AppendRequest
 	run     *Run // if the writer has copied the records into a run of its own
 	bytes   int
-	// sealed says that it takes no more records, and unwatched that Send has put some in.
-	sealed, unwatched bool
+	sealed  bool // the batch takes no more records
+	async   bool // it holds records from Send, whose caller does not wait for the result
 
 	done  chan struct{}
 	first uint64
@@ -68,12 +69,12 @@ var runPool = sync.Pool{New: func() any { return new(Run) }}
 
 // OpenWriter opens a log for appending. The context bounds only the opening.
 func (f File) OpenWriter(ctx context.Context, options WriterOptions) (*Writer, error) {
-	w := &Writer{wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	w := &Writer{wake: notify.NewSignal(), stopped: make(chan struct{})}
 	var running context.Context
 	running, w.abort = context.WithCancel(f.client.ctx)
-	w.pump = &pump{writer: w, ctx: running, file: f, lock: options.Lock, trial: f.client.newTrial()}
+	w.sender = &sender{writer: w, ctx: running, file: f, lock: options.Lock, retry: f.client.newRetrier()}
 	stop := context.AfterFunc(ctx, w.abort)
-	err := w.pump.open(options.Create)
+	err := w.sender.open(options.Create)
 	if !stop() {
 		err = interrupted(ctx)
 	}
@@ -81,12 +82,12 @@ func (f File) OpenWriter(ctx context.Context, options WriterOptions) (*Writer, e
 		w.abort()
 		return nil, err
 	}
-	go w.pump.run()
+	go w.sender.run()
 	return w, nil
 }
 
-// Append appends records, together or not at all, and returns the number of the
-// first once a majority of the replicas has them on disk. It keeps no hold on them.
+// Append appends records atomically, and returns the number of the first once a majority of the replicas has
+// them on disk. It copies the records, so the caller may reuse their memory.
 func (w *Writer) Append(ctx context.Context, records ...[]byte) (first uint64, err error) {
 	return w.append(ctx, records, nil)
 }
@@ -108,14 +109,15 @@ func (w *Writer) append(ctx context.Context, records [][]byte, ifNext *uint64) (
 	return b.first + place, nil
 }
 
-// Send queues records, to be appended together or not at all, and waits only if the queue is full.
-// It keeps no hold on them. Once a queued record has failed, every call fails until Flush has reported it.
+// Send queues records to be appended atomically, and waits only if the queue is full. It copies the records,
+// so the caller may reuse their memory. Once a queued record has failed, every call fails until Flush has
+// reported the error.
 func (w *Writer) Send(ctx context.Context, records ...[]byte) error {
 	_, _, err := w.add(ctx, records, nil, true)
 	return err
 }
 
-func (w *Writer) add(ctx context.Context, records [][]byte, ifNext *uint64, unwatched bool) (b *batch, place uint64, err error) {
+func (w *Writer) add(ctx context.Context, records [][]byte, ifNext *uint64, async bool) (b *batch, place uint64, err error) {
 	size := 0
 	for _, record := range records {
 		if len(record) > pb.MaxRecordBytes {
@@ -131,14 +133,17 @@ func (w *Writer) add(ctx context.Context, records [][]byte, ifNext *uint64, unwa
 		b = w.queue[n-1]
 	} else {
 		b = &batch{run: runPool.Get().(*Run), sealed: ifNext != nil}
-		b.request.Runs, b.request.IfNext = []*Run{b.run}, ifNext
+		b.request.Runs = []*Run{b.run}
+		b.request.IfNext = ifNext
 		w.enqueue(b)
 	}
 	place = b.run.Count
 	for _, record := range records {
 		b.run.Add(record)
 	}
-	b.bytes, b.unwatched, w.queuedBytes = b.bytes+size, b.unwatched || unwatched, w.queuedBytes+size
+	b.bytes += size
+	b.async = b.async || async
+	w.queuedBytes += size
 	return b, place, nil
 }
 
@@ -147,9 +152,9 @@ func varintBytes(n int) int {
 	return binary.PutUvarint(buffer[:], uint64(n))
 }
 
-// SendCopy is Send for consecutive runs that were read from another log: they
-// keep their times, nodes and users, and are refused with NotAtEnd unless they
-// keep their numbers too. Only the log's owner may. The runs become the writer's.
+// SendCopy is Send for consecutive runs that were read from another log. The records keep their times, nodes
+// and users, and are refused with NotAtEnd unless they would keep their numbers too. Only the log's owner may
+// call it. The writer takes ownership of the runs.
 func (w *Writer) SendCopy(ctx context.Context, runs []*Run) error {
 	for len(runs) > 0 {
 		n, size := 0, 0
@@ -159,8 +164,10 @@ func (w *Writer) SendCopy(ctx context.Context, runs []*Run) error {
 		if err := w.lockWithRoom(ctx, size); err != nil {
 			return err
 		}
-		b := &batch{bytes: size, sealed: true, unwatched: true}
-		b.request.Runs, b.request.Verbatim, b.request.IfNext = runs[:n], true, new(runs[0].First)
+		b := &batch{bytes: size, sealed: true, async: true}
+		b.request.Runs = runs[:n]
+		b.request.Verbatim = true
+		b.request.IfNext = new(runs[0].First)
 		w.enqueue(b)
 		w.mu.Unlock()
 		runs = runs[n:]
@@ -170,7 +177,7 @@ func (w *Writer) SendCopy(ctx context.Context, runs []*Run) error {
 
 func runBytes(r *Run) int { return len(r.Sizes) + len(r.Data) + len(r.Node) + runOverheadBytes }
 
-// lockWithRoom returns holding w.mu, unless it fails.
+// lockWithRoom waits until the queue has room for size bytes. If it returns nil, the caller holds w.mu.
 func (w *Writer) lockWithRoom(ctx context.Context, size int) (err error) {
 	switch {
 	case size == 0:
@@ -180,7 +187,8 @@ func (w *Writer) lockWithRoom(ctx context.Context, size int) (err error) {
 	}
 	for ctx.Err() == nil {
 		w.mu.Lock()
-		if err = w.failure; w.closed {
+		err = w.failure
+		if w.closed {
 			err = errcode.Invalid.New("the writer is closed")
 		}
 		if err != nil {
@@ -192,7 +200,7 @@ func (w *Writer) lockWithRoom(ctx context.Context, size int) (err error) {
 		}
 		oldest := w.queue[0]
 		w.mu.Unlock()
-		_ = oldest.wait(ctx) // only room matters here
+		_ = oldest.wait(ctx) // the batch's own caller gets its error
 	}
 	return interrupted(ctx)
 }
@@ -202,15 +210,9 @@ func (w *Writer) enqueue(b *batch) {
 		w.queue[n-1].sealed = true
 	}
 	b.done = make(chan struct{})
-	w.queue, w.queuedBytes = append(w.queue, b), w.queuedBytes+b.bytes
-	w.signal()
-}
-
-func (w *Writer) signal() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	w.queue = append(w.queue, b)
+	w.queuedBytes += b.bytes
+	w.wake.Raise()
 }
 
 func (b *batch) wait(ctx context.Context) error {
@@ -222,16 +224,20 @@ func (b *batch) wait(ctx context.Context) error {
 	}
 }
 
-// finishOldest is called with w.mu held.
+// finishOldest removes the oldest batch from the queue and reports its result. The caller holds w.mu.
 func (w *Writer) finishOldest(first uint64, err error) {
 	b := w.queue[0]
 	w.queue[0] = nil
-	w.queue, w.queuedBytes, b.first, b.err = w.queue[1:], w.queuedBytes-b.bytes, first, err
-	if b.unwatched && w.failure == nil {
+	w.queue = w.queue[1:]
+	w.queuedBytes -= b.bytes
+	b.first, b.err = first, err
+	if b.async && w.failure == nil {
 		w.failure = err
 	}
 	if b.run != nil {
-		b.run.Count, b.run.Sizes, b.run.Data = 0, b.run.Sizes[:0], b.run.Data[:0]
+		b.run.Count = 0
+		b.run.Sizes = b.run.Sizes[:0]
+		b.run.Data = b.run.Data[:0]
 		runPool.Put(b.run)
 	}
 	close(b.done)
@@ -245,7 +251,7 @@ func (w *Writer) Flush(ctx context.Context) error {
 	if n := len(w.queue); n > 0 {
 		last := w.queue[n-1]
 		last.sealed = true
-		w.signal()
+		w.wake.Raise()
 		w.mu.Unlock()
 		select {
 		case <-last.done:
@@ -260,12 +266,13 @@ func (w *Writer) Flush(ctx context.Context) error {
 	return err
 }
 
-// Close flushes and releases the writer. It does not close the log. If ctx ends first, what is queued is given up.
+// Close flushes and releases the writer. It does not close the log. If ctx ends first, queued records are
+// abandoned.
 func (w *Writer) Close(ctx context.Context) error {
 	defer w.abort()
 	w.mu.Lock()
 	w.closed = true
-	w.signal()
+	w.wake.Raise()
 	w.mu.Unlock()
 	err := w.Flush(ctx)
 	select {

@@ -1,4 +1,4 @@
-// Package errcode is the errors that tlogfs reports to its users. Each has a
+// Package errcode defines the errors that tlogfs reports to its users. Each has a
 // code for programs, tested with errors.Is, and a message for people.
 package errcode
 
@@ -47,7 +47,7 @@ func (c Code) Error() string { return fmt.Sprintf("tlogfs error %d", uint8(c)) }
 // New returns an error with this code.
 func (c Code) New(format string, args ...any) error { return &Error{c, fmt.Sprintf(format, args...)} }
 
-// Error is a code and its cause in words.
+// Error is a code and a message that explains the cause.
 type Error struct {
 	Code    Code   `cbor:"1,keyasint"`
 	Message string `cbor:"2,keyasint"`
@@ -58,7 +58,7 @@ func (e *Error) Error() string { return e.Message }
 // Is makes errors.Is(err, errcode.NotFound) work.
 func (e *Error) Is(target error) bool { return target == error(e.Code) }
 
-// Err returns e as an error, which is nil if e is.
+// Err returns e as an error. A nil e gives a nil error, rather than an interface that holds a nil pointer.
 func (e *Error) Err() error {
 	if e == nil {
 		return nil
@@ -66,7 +66,7 @@ func (e *Error) Err() error {
 	return e
 }
 
-// From gives any error a code: its own if it has one. It returns nil for nil.
+// From converts any error to an Error, and keeps its code if it has one. It returns nil for nil.
 func From(err error) *Error {
 	if err == nil {
 		return nil

@@ -11,15 +11,15 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
-// checkpointInterval is how often the source's pointer is moved up to what the target holds.
+// checkpointInterval is how often the source's pointer is advanced to the end of the target.
 const checkpointInterval = time.Second
 
-// copy brings the target up to date, and follows the source until it closes or
-// rest, which is told how long the source has been idle, says to stop for now.
-func (l *link) copy(ctx context.Context, rest func(idle time.Duration) bool) (err error) {
+// copy brings the target up to date, and follows the source until the source closes or shouldPause returns
+// true. shouldPause is given how long the source has been idle.
+func (l *link) copy(ctx context.Context, shouldPause func(idle time.Duration) bool) (err error) {
 	defer l.explain(&err)
-	if err = l.catchUp(ctx, rest); errors.Is(err, errcode.Deleted) {
-		// Deleting closes, and the pointer allows it only once all is copied.
+	if err = l.catchUp(ctx, shouldPause); errors.Is(err, errcode.Deleted) {
+		// The mirror's pointer blocks deletion until every record is copied, so the target is complete.
 		l.Logger.Info("closing, as the source has been deleted", "target", l.path)
 		err = targetError(l.Target.ID(l.target).CloseLog(ctx))
 		l.finished = err == nil
@@ -27,23 +27,25 @@ func (l *link) copy(ctx context.Context, rest func(idle time.Duration) bool) (er
 	return err
 }
 
-func (l *link) catchUp(ctx context.Context, rest func(idle time.Duration) bool) error {
+func (l *link) catchUp(ctx context.Context, shouldPause func(idle time.Duration) bool) error {
 	source, target, err := l.compare(ctx)
 	if err != nil {
 		return err
 	}
-	if l.next = target.Next; source.State == "open" || l.next < source.Next {
+	l.next = target.Next
+	if source.State == "open" || l.next < source.Next {
 		if err := l.Source.ID(l.source).SetPointer(ctx, l.Pointer, l.next); err != nil {
-			return moved(err, errcode.Trimmed)
+			return retryOn(err, errcode.Trimmed)
 		}
 		l.Logger.Info("mirroring", "target", l.path, "from", l.next, "behind", source.Next-l.next)
 		view := client.View{Record: new(l.next), Follow: true}
 		if l.Once {
 			view.Follow, view.Before = false, &source.Next
 		}
-		// Whatever stood in the way, the next comparison says whether it was for good.
-		if err := l.stream(ctx, view, rest); err != nil {
-			return moved(moved(moved(err, errcode.Trimmed), errcode.NotAtEnd), errcode.Closed)
+		// These errors may come from a race. The comparison at the start of the retry finds out whether they
+		// are permanent.
+		if err := l.stream(ctx, view, shouldPause); err != nil {
+			return retryOn(err, errcode.Trimmed, errcode.NotAtEnd, errcode.Closed)
 		}
 		if source, err = l.Source.ID(l.source).Stat(ctx); err != nil || source.State == "open" || l.next < source.Next {
 			return err
@@ -52,7 +54,7 @@ func (l *link) catchUp(ctx context.Context, rest func(idle time.Duration) bool) 
 	return l.finish(ctx, source)
 }
 
-// finish closes the target as the source is closed, and lets go of the source.
+// finish closes the target, now that the source is closed and copied, and releases the source's pointer.
 func (l *link) finish(ctx context.Context, source *client.Info) error {
 	target := l.Target.ID(l.target)
 	info, err := target.Stat(ctx)
@@ -80,14 +82,14 @@ func (l *link) finish(ctx context.Context, source *client.Info) error {
 }
 
 // stream copies a view, moving l.next and the pointer only past records that the target has acknowledged.
-func (l *link) stream(ctx context.Context, view client.View, rest func(idle time.Duration) bool) error {
+func (l *link) stream(ctx context.Context, view client.View, shouldPause func(idle time.Duration) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	writer, err := l.Target.ID(l.target).OpenWriter(ctx, client.WriterOptions{})
 	if err != nil {
 		return targetError(err)
 	}
-	defer writer.Close(ctx) // nothing is left to flush, unless there is an error already
+	defer writer.Close(ctx) // on success the writer has already been flushed
 	chunks := make(chan []*client.Run, 1)
 	var readError error
 	go func() {
@@ -95,7 +97,8 @@ func (l *link) stream(ctx context.Context, view client.View, rest func(idle time
 		readError = read(ctx, l.Source.ID(l.source), view, chunks)
 	}()
 
-	sent, lastNews := l.next, time.Now()
+	sent := l.next
+	lastRead := time.Now()
 	checkpoint := func() error {
 		if err := writer.Flush(ctx); err != nil || sent == l.next {
 			return targetError(err)
@@ -103,7 +106,8 @@ func (l *link) stream(ctx context.Context, view client.View, rest func(idle time
 		l.next = sent
 		return l.Source.ID(l.source).SetPointer(ctx, l.Pointer, l.next)
 	}
-	for ticks := time.Tick(checkpointInterval); ; {
+	ticks := time.Tick(checkpointInterval)
+	for {
 		select {
 		case runs, more := <-chunks:
 			if !more {
@@ -112,12 +116,13 @@ func (l *link) stream(ctx context.Context, view client.View, rest func(idle time
 				}
 				return readError
 			}
-			sent, lastNews = runs[len(runs)-1].Next(), time.Now()
+			sent = runs[len(runs)-1].Next()
+			lastRead = time.Now()
 			if err := writer.SendCopy(ctx, runs); err != nil {
 				return targetError(err)
 			}
 		case <-ticks:
-			if err := checkpoint(); err != nil || rest(time.Since(lastNews)) {
+			if err := checkpoint(); err != nil || shouldPause(time.Since(lastRead)) {
 				return err
 			}
 		}

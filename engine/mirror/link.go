@@ -64,7 +64,7 @@ func (l *link) attach(ctx context.Context, source *client.Info) (err error) {
 		return err
 	}
 	file := l.Target.ID(l.target)
-	// A target that closed because it lost a node could never catch up.
+	// The target must repair itself after losing a node, because once closed it could never catch up.
 	if err := file.SetXattr(ctx, "user.tlog.on-failure", "repair"); err != nil {
 		return err
 	}
@@ -80,11 +80,11 @@ func (l *link) explain(err *error) {
 	}
 }
 
-// create holds the source's start still, and makes a target that begins there.
+// create pins the source's first record with the pointer, and creates a target that begins at that record.
 func (l *link) create(ctx context.Context) (*client.Info, error) {
 	file := l.Source.ID(l.source)
 	if err := file.SetXattr(ctx, "user.tlog.pointer."+l.Pointer, "start"); err != nil {
-		return nil, moved(err, errcode.Trimmed)
+		return nil, retryOn(err, errcode.Trimmed)
 	}
 	source, err := file.Stat(ctx)
 	if err != nil {
@@ -92,28 +92,33 @@ func (l *link) create(ctx context.Context) (*client.Info, error) {
 	}
 	target, err := l.Target.Path(l.path).CreateAt(ctx, source.Mode|0o600, source.First, source.BaseOffset)
 	if err != nil && !errors.Is(err, errcode.Exists) && !errors.Is(err, errcode.Unavailable) {
-		_ = file.ReleasePointer(ctx, l.Pointer) // it would hold the source for a target that will never be
+		_ = file.ReleasePointer(ctx, l.Pointer) // the pointer would block retention for a target that does not exist
 	}
-	return target, moved(err, errcode.Exists)
+	return target, retryOn(err, errcode.Exists)
 }
 
-func moved(err error, race errcode.Code) error {
-	if errors.Is(err, race) {
-		return fmt.Errorf("%w: %s", errMoved, err.Error())
+// retryOn wraps err in errRaced if it has one of the codes, so that the step is retried.
+func retryOn(err error, codes ...errcode.Code) error {
+	for _, code := range codes {
+		if errors.Is(err, code) {
+			return fmt.Errorf("%w: %s", errRaced, err.Error())
+		}
 	}
 	return err
 }
 
-// compare checks that the target ends at a place in the source, with the same record before it.
+// compare checks that the target's end lies within the source, and that the record before it is the same in
+// both.
 func (l *link) compare(ctx context.Context) (source, target *client.Info, err error) {
-	// The target is asked first, as it can only be behind.
+	// The target is read first, so that concurrent copying cannot make it appear to be ahead of the source.
 	if target, err = l.Target.ID(l.target).Stat(ctx); err != nil {
 		return nil, nil, targetError(err)
 	}
 	if source, err = l.Source.ID(l.source).Stat(ctx); err != nil {
 		return nil, nil, err
 	}
-	end, endOffset := target.Next, source.BaseOffset
+	end := target.Next
+	endOffset := source.BaseOffset
 	switch {
 	case end > source.Next:
 		return nil, nil, fmt.Errorf("%w: the target ends at record %d, past the source's end at %d", ErrDiverged, end, source.Next)
@@ -129,7 +134,7 @@ func (l *link) compare(ctx context.Context) (source, target *client.Info, err er
 			err = targetError(err)
 		}
 		if err != nil {
-			return nil, nil, moved(err, errcode.Trimmed)
+			return nil, nil, retryOn(err, errcode.Trimmed)
 		}
 		if !bytes.Equal(got.Data, want.Data) || !got.Time.Equal(want.Time) || got.Node != want.Node || got.UID != want.UID {
 			return nil, nil, fmt.Errorf("%w: record %d of the target is not that of the source", ErrDiverged, end-1)
@@ -142,7 +147,8 @@ func (l *link) compare(ctx context.Context) (source, target *client.Info, err er
 	return source, target, nil
 }
 
-// targetError keeps the loss of the target from being taken for the end of the source.
+// targetError turns the deletion of the target into ErrDiverged, so that it is not mistaken for that of the
+// source.
 func targetError(err error) error {
 	if errors.Is(err, errcode.Deleted) {
 		return fmt.Errorf("%w: the target has been deleted", ErrDiverged)

@@ -1,9 +1,8 @@
 // Package mirror copies a log, or a directory of logs, to another cluster as it
 // grows. Records keep their numbers, times and writers.
 //
-// A mirror has no state of its own. A named pointer on the source keeps what the
-// target does not hold yet, the target's end says where to go on, and an
-// attribute on the target says which log it is a copy of.
+// A mirror has no state of its own. A named pointer on the source retains the records that the target does
+// not hold yet, the target's end says where to resume, and an attribute on the target identifies its source.
 package mirror
 
 import (
@@ -18,9 +17,10 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
-// The failures that waiting cannot cure. They come wrapped, with the particulars.
+// These failures are permanent, so the mirror does not retry them. They are returned wrapped, with details.
 var (
 	ErrGap      = errors.New("gap")
 	ErrDiverged = errors.New("diverged")
@@ -32,7 +32,7 @@ type Config struct {
 	SourcePath, TargetPath string
 	// Pointer names the pointer on each source log. By default it is made from the target's cluster and path.
 	Pointer string
-	// Once copies what there is and returns, where the default is to follow.
+	// Once copies the present records and returns. By default the mirror follows the source.
 	Once   bool
 	Logger *slog.Logger
 }
@@ -45,18 +45,22 @@ type mirror struct {
 const retryPause = 500 * time.Millisecond
 
 // Run mirrors until ctx ends, or until a single log has closed and is copied.
-// It waits out a cluster that is unavailable, unless it runs Once.
+// It retries while a cluster is unavailable, unless Once is set.
 func Run(ctx context.Context, config Config) error {
 	m := &mirror{Config: config}
 	m.Logger = cmp.Or(m.Logger, slog.Default())
 	var root *client.Info
-	if err := m.persist(ctx, func() (err error) { root, err = m.survey(ctx); return err }); err != nil {
+	err := m.retry(ctx, func() (err error) {
+		root, err = m.prepare(ctx)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	if root.GetKind() == client.Directory {
 		return newTree(m, root).run(ctx)
 	}
-	return m.persist(ctx, func() error {
+	return m.retry(ctx, func() error {
 		l := &link{mirror: m, source: root.Id, path: m.TargetPath}
 		if err := l.attach(ctx, root); err != nil {
 			return err
@@ -65,8 +69,8 @@ func Run(ctx context.Context, config Config) error {
 	})
 }
 
-// survey learns who the two clusters are, and returns what is to be mirrored.
-func (m *mirror) survey(ctx context.Context) (*client.Info, error) {
+// prepare identifies the two clusters, checks the paths, and returns the file to be mirrored.
+func (m *mirror) prepare(ctx context.Context) (*client.Info, error) {
 	source, err := m.Source.Cluster(ctx)
 	if err != nil {
 		return nil, err
@@ -76,7 +80,8 @@ func (m *mirror) survey(ctx context.Context) (*client.Info, error) {
 		return nil, err
 	}
 	place := sha256.Sum256([]byte(target.Cluster + path.Join("/", m.TargetPath)))
-	m.sourceCluster, m.Pointer = source.Cluster, cmp.Or(m.Pointer, fmt.Sprintf("mirror-%x", place[:4]))
+	m.sourceCluster = source.Cluster
+	m.Pointer = cmp.Or(m.Pointer, fmt.Sprintf("mirror-%x", place[:4]))
 	root, err := m.Source.Path(m.SourcePath).Stat(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("source %q: %w", m.SourcePath, err)
@@ -92,7 +97,8 @@ func (m *mirror) survey(ctx context.Context) (*client.Info, error) {
 	return root, err
 }
 
-// checkApart keeps a mirror within one cluster from copying its own copies for ever.
+// checkApart refuses a target that is the source or lies inside it, because the mirror would copy its own
+// copies.
 func (m *mirror) checkApart(ctx context.Context, source uint64) error {
 	at := m.TargetPath
 	info, err := m.Target.Path(at).Stat(ctx)
@@ -100,12 +106,14 @@ func (m *mirror) checkApart(ctx context.Context, source uint64) error {
 		at = path.Dir(path.Clean(at))
 		info, err = m.Target.Path(at).Stat(ctx)
 	}
-	for ; err == nil; info, err = m.Target.Path(at).Stat(ctx) {
-		if at += "/.."; info.Id == source {
+	for err == nil {
+		if info.Id == source {
 			return errcode.Invalid.New("it is the source, or lies inside it")
 		}
+		at += "/.."
+		info, err = m.Target.Path(at).Stat(ctx)
 	}
-	return except(except(err, errcode.Invalid), errcode.NotDir) // past the root, or above a log
+	return except(except(err, errcode.Invalid), errcode.NotDir) // the walk went past the root, or started at a log
 }
 
 func (m *mirror) makeDirectory(ctx context.Context, at string, like *client.Info) error {
@@ -124,7 +132,7 @@ func (m *mirror) makeDirectory(ctx context.Context, at string, like *client.Info
 	return nil
 }
 
-// copyOwner does nothing for a user who may not give files away, like cp -p.
+// copyOwner gives the target the source's owner. Like cp -p, it does nothing if the user may not chown.
 func (m *mirror) copyOwner(ctx context.Context, target uint64, like *client.Info) error {
 	return except(m.Target.ID(target).SetAttr(ctx, client.Attrs{UID: &like.Uid, GID: &like.Gid}), errcode.NotPermitted)
 }
@@ -136,20 +144,20 @@ func except(err error, harmless errcode.Code) error {
 	return err
 }
 
-// errMoved says that a cluster changed under a step, which need only be taken again.
-var errMoved = errors.New("a log changed meanwhile")
+// errRaced reports that a log changed during a step, which can simply be retried.
+var errRaced = errors.New("a log changed meanwhile")
 
-// persist repeats a step for as long as it fails in a way that waiting may cure.
-func (m *mirror) persist(ctx context.Context, step func() error) error {
+// retry repeats a step for as long as it fails with a transient error.
+func (m *mirror) retry(ctx context.Context, step func() error) error {
 	for {
 		err := step()
-		if waits := errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.NoSpace); !errors.Is(err, errMoved) && (!waits || m.Once) {
+		outage := errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.NoSpace)
+		transient := errors.Is(err, errRaced) || outage && !m.Once
+		if !transient {
 			return err
 		}
 		m.Logger.Warn("trying again", "error", err)
-		select {
-		case <-time.After(retryPause):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, retryPause) {
 			return ctx.Err()
 		}
 	}

@@ -12,12 +12,13 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 const (
-	// maxCopies bounds the logs that are being copied at once. More take turns.
+	// maxCopies bounds the logs that are copied at once. Any further logs take turns with them.
 	maxCopies = 32
-	// A log that has been idle this long is left until a scan sees it grow.
+	// maxIdle is how long a worker follows an idle log. After that it stops until a scan sees the log grow.
 	maxIdle         = 30 * time.Second
 	minScanInterval = time.Second
 )
@@ -30,7 +31,7 @@ type tree struct {
 
 	copies map[uint64]*treeCopy // by the source's id
 	byPath map[string]*treeCopy
-	// made says of each directory and symlink on the target which one of the source it was made for.
+	// made maps the path of each directory and symlink on the target to the id of its source.
 	made map[string]uint64
 
 	workers *errgroup.Group
@@ -38,7 +39,8 @@ type tree struct {
 	waiting atomic.Int64
 }
 
-// treeCopy is a link that belongs to a worker while it is busy, and else to the scan.
+// treeCopy is the link of one log in a tree. A worker owns the link while busy is set, and the scan owns it
+// otherwise.
 type treeCopy struct {
 	link
 	at      string // the target's path, which the scan may change at any time
@@ -56,24 +58,23 @@ func newTree(m *mirror, root *client.Info) *tree {
 func (t *tree) run(ctx context.Context) error {
 	t.workers, ctx = errgroup.WithContext(ctx)
 	t.workers.Go(func() error {
-		for surveyed := false; ; {
+		copiesKnown := false
+		for {
 			began := time.Now()
-			err := t.persist(ctx, func() (err error) {
-				if !surveyed {
+			err := t.retry(ctx, func() (err error) {
+				if !copiesKnown {
 					err = t.findCopies(ctx, t.TargetPath)
 				}
 				if err == nil {
 					err = t.scan(ctx)
 				}
-				surveyed = err == nil // a step that failed may have taken effect
+				copiesKnown = err == nil // a failed step may still have changed the target, so the retry looks again
 				return err
 			})
 			if err != nil || t.Once {
 				return err
 			}
-			select {
-			case <-time.After(max(minScanInterval, 10*time.Since(began))):
-			case <-ctx.Done():
+			if !backoff.Sleep(ctx, max(minScanInterval, 10*time.Since(began))) {
 				return ctx.Err()
 			}
 		}
@@ -81,7 +82,7 @@ func (t *tree) run(ctx context.Context) error {
 	return t.workers.Wait()
 }
 
-// findCopies learns which of the target's logs are copies, and of what.
+// findCopies records which of the target's logs are copies, and the source of each.
 func (t *tree) findCopies(ctx context.Context, dir string) error {
 	files, err := t.Target.Path(dir).ListNames(ctx)
 	if err != nil {
@@ -113,7 +114,8 @@ func (t *tree) place(c *treeCopy, at string) {
 	if t.byPath[c.at] == c {
 		delete(t.byPath, c.at)
 	}
-	c.at, t.byPath[at] = at, c
+	c.at = at
+	t.byPath[at] = c
 }
 
 func (t *tree) scan(ctx context.Context) error {
@@ -163,7 +165,8 @@ func (t *tree) scanFile(ctx context.Context, file *client.Info, at string, seen 
 		return nil
 	}
 	if other := t.byPath[at]; other != nil && other.source != file.Id {
-		// If its own source is still there under another name, it moves on from here in its turn.
+		// The copy of another log holds this name, so it is renamed aside. If its source still exists under
+		// another name, the scan renames it again when it gets there.
 		if err := t.move(ctx, other, asidePath(at, other.source)); err != nil {
 			return err
 		}
@@ -211,7 +214,8 @@ func (t *tree) move(ctx context.Context, c *treeCopy, to string) error {
 	if err == nil {
 		err = t.Target.Path(c.at).Rename(ctx, to, false)
 	}
-	// The target's owner may delete a finished copy. For any other, its worker reports the loss.
+	// A deleted target is not an error here: its owner may delete a finished copy, and a worker reports the
+	// loss of an unfinished one.
 	if except(err, errcode.Deleted) != nil {
 		return fmt.Errorf("rename %q to %q on the target: %w", c.at, to, err)
 	}
@@ -219,19 +223,22 @@ func (t *tree) move(ctx context.Context, c *treeCopy, to string) error {
 	return nil
 }
 
-// update starts a worker for a copy that may be behind its source, which is nil if it has been deleted.
+// update starts a worker for a copy that may be behind its source. source is nil if the source has been
+// deleted.
 func (t *tree) update(ctx context.Context, c *treeCopy, source *client.Info) {
 	if c.busy.Load() || c.finished || c.visited && source.GetState() == "open" && source.Next == c.next {
 		return
 	}
-	c.path, c.visited = c.at, true
+	c.path = c.at
+	c.visited = true
 	c.busy.Store(true)
 	t.workers.Go(func() error {
 		defer c.busy.Store(false)
-		return t.persist(ctx, func() error {
+		return t.retry(ctx, func() error {
 			t.waiting.Add(1)
 			err := t.turns.Acquire(ctx, 1)
-			if t.waiting.Add(-1); err != nil {
+			t.waiting.Add(-1)
+			if err != nil {
 				return err
 			}
 			defer t.turns.Release(1)

@@ -17,7 +17,8 @@ func Path(dataDir string) string { return filepath.Join(dataDir, "api.sock") }
 
 const maxAddressBytes = len(syscall.RawSockaddrUnix{}.Path) - 1
 
-// withAddress calls use with an address for path, which goes through a descriptor of its directory if need be.
+// withAddress calls use with a socket address for path. If path is too long, the address goes through a
+// descriptor of its directory in /proc/self/fd.
 func withAddress[T any](path string, use func(address string) (T, error)) (none T, err error) {
 	if path, err = filepath.Abs(path); err != nil { // a leading @ would name an abstract socket
 		return none, err
@@ -36,25 +37,26 @@ func withAddress[T any](path string, use func(address string) (T, error)) (none 
 // Dial connects to the socket at path.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
 	return withAddress(path, func(address string) (net.Conn, error) {
-		return widen(new(net.Dialer).DialContext(ctx, "unix", address))
+		return growSendBuffer(new(net.Dialer).DialContext(ctx, "unix", address))
 	})
 }
 
-// widen lets a whole batch be written before the other end has to run. Unlike TCP's, this buffer does not grow by itself.
-func widen(conn net.Conn, err error) (net.Conn, error) {
+// growSendBuffer lets a whole batch be written without waiting for the peer to read. Unlike a TCP socket's
+// buffer, a Unix socket's does not grow by itself.
+func growSendBuffer(conn net.Conn, err error) (net.Conn, error) {
 	if err == nil {
 		_ = conn.(*net.UnixConn).SetWriteBuffer(1 << 20) // a smaller one is only slower
 	}
 	return conn, err
 }
 
-// Listen makes a socket for its owner only, in place of any that a killed process
-// has left. The caller must have the directory to itself. Close removes the socket.
+// Listen creates a socket that only its owner can use, and replaces any that a killed process left behind.
+// The caller must be the only process that uses the directory. Close removes the socket.
 func Listen(path string) (net.Listener, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	// The file takes the mode that the socket has when it is bound, so it is never open to others.
+	// The mode is set before bind, which copies it to the file, so the file is never accessible to others.
 	config := net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) (err error) {
 		failure := conn.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), 0o600) })
 		return errors.Join(failure, err)
@@ -65,7 +67,7 @@ func Listen(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the socket %s: %w", path, err)
 	}
-	bound.(*net.UnixListener).SetUnlinkOnClose(false) // by then its address may mean another file
+	bound.(*net.UnixListener).SetUnlinkOnClose(false) // an address under /proc/self/fd may name another file by then
 	return listener{bound, path}, nil
 }
 
@@ -74,7 +76,7 @@ type listener struct {
 	path string
 }
 
-func (l listener) Accept() (net.Conn, error) { return widen(l.Listener.Accept()) }
+func (l listener) Accept() (net.Conn, error) { return growSendBuffer(l.Listener.Accept()) }
 
 func (l listener) Close() error {
 	if err := l.Listener.Close(); err != nil {

@@ -16,14 +16,14 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 )
 
-// Only the daemon's user may read an archive: the modes of logs do not protect it.
+// Only the daemon's user may read an archive, because the log's own mode is not enforced on it.
 const (
 	dirMode  = 0o700
 	fileMode = 0o600
 )
 
-// pieceBytes is how much of an object goes to the disk at a time. The disk may
-// hold logs too, and an append's sync waits for whatever was sent before it.
+// pieceBytes is how much of an object is written out at a time. It is small because the disk may hold logs
+// too, and an append's sync waits for all I/O that was submitted before it.
 const pieceBytes = 128 << 10
 
 // Store is the directory with this absolute path. It is opened anew for each
@@ -73,14 +73,15 @@ func (s Store) Put(_ context.Context, key string, data []byte) error {
 	if err == nil {
 		err = root.Link(temp, key) // unlike a rename, this never replaces
 	}
-	_ = root.Remove(temp) // or else a Sweep will
+	_ = root.Remove(temp) // if this fails, a later Sweep removes the file
 	if err != nil {
 		if _, missing := root.Lstat(key); missing != nil {
 			return translate(err)
 		}
 		err = store.ErrExists
 	}
-	// Whoever made the object or its parents may have died before syncing them.
+	// The directories are synced even if the object existed, because its creator may have crashed before
+	// syncing them.
 	for dir := key; dir != "."; {
 		dir = path.Dir(dir)
 		if err := syncDir(root.Open(dir)); err != nil {
@@ -107,7 +108,7 @@ func write(root *os.Root, name string, data []byte) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	// Without this the check would read the page cache and not the disk.
+	// The file is evicted from the page cache so that the check reads the disk.
 	if err := evict(f); err != nil {
 		return err
 	}

@@ -17,9 +17,8 @@ import (
 
 const defaultPort = "8020"
 
-// connection is a client that serves one call. The library knows no contexts,
-// so the way to stop a call is to close its sockets, and then they must not be
-// anyone else's.
+// connection is an HDFS client that serves a single call. The library takes no contexts, so the only way to
+// cancel a call is to close its sockets, which therefore cannot be shared.
 type connection struct {
 	*hdfs.Client
 	replicas int // the cluster's default
@@ -47,7 +46,7 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 		if err != nil {
 			return nil, err
 		}
-		return impatientConn{conn, s.patience}, nil
+		return timeoutConn{conn, s.serverTimeout}, nil
 	}
 	options.NamenodeDialFunc = func(_ context.Context, network, address string) (net.Conn, error) {
 		dialled.Store(address)
@@ -59,8 +58,8 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	c := &connection{Client: client, cancel: cancel}
-	// The client passes over a standby by itself, but over a NameNode that hangs
-	// only after a call has failed.
+	// The client skips a standby NameNode by itself, but skips one that hangs only after a call has failed.
+	// So a cheap call is tried once for each address.
 	for range options.Addresses {
 		var defaults hdfs.ServerDefaults
 		if defaults, err = client.ServerDefaults(); err == nil {
@@ -73,23 +72,23 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 	return nil, err
 }
 
-// dial returns a socket that lasts no longer than ctx.
+// dial returns a socket that is closed when ctx ends.
 func (s *Store) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: s.patience}).DialContext(ctx, network, address)
+	conn, err := (&net.Dialer{Timeout: s.serverTimeout}).DialContext(ctx, network, address)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
 	return conn, err
 }
 
-// impatientConn gives up on a silent DataNode while there is time to try another.
-type impatientConn struct {
+// timeoutConn fails a read from a silent DataNode early enough that the call can still try another.
+type timeoutConn struct {
 	net.Conn
-	patience time.Duration
+	timeout time.Duration
 }
 
-func (c impatientConn) Read(p []byte) (int, error) {
-	if err := c.SetDeadline(time.Now().Add(c.patience)); err != nil {
+func (c timeoutConn) Read(p []byte) (int, error) {
+	if err := c.SetDeadline(time.Now().Add(c.timeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Read(p)
@@ -125,14 +124,16 @@ func (s *Store) options() (options hdfs.ClientOptions, err error) {
 		return options, fmt.Errorf("read the Hadoop configuration: %w", err)
 	}
 	options = hdfs.ClientOptionsFromConf(conf)
-	if options.Addresses = s.nameNodes(conf); len(options.Addresses) > 1 {
-		options.NamenodeReadTimeout = s.patience
+	options.Addresses = s.nameNodes(conf)
+	if len(options.Addresses) > 1 {
+		options.NamenodeReadTimeout = s.serverTimeout
 	}
 	if options.KerberosClient != nil {
 		options.KerberosClient, err = s.kerberos.logIn()
 		return options, err
 	}
-	if options.User = os.Getenv("HADOOP_USER_NAME"); options.User == "" {
+	options.User = os.Getenv("HADOOP_USER_NAME")
+	if options.User == "" {
 		current, err := user.Current()
 		if err != nil {
 			return options, fmt.Errorf("set HADOOP_USER_NAME: %w", err)

@@ -15,9 +15,10 @@ import (
 	"github.com/colinmarc/hdfs/v2"
 
 	"github.com/tlogfs/tlogfs/engine/archive/store"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
-// Only the writer may read an archive: the modes of logs do not protect it.
+// Only the writing user may read an archive, because the log's own mode is not enforced on it.
 const (
 	dirMode  = 0o700
 	fileMode = 0o600
@@ -32,15 +33,15 @@ const (
 // Store is a directory in HDFS.
 type Store struct {
 	authority, root string
-	patience        time.Duration // with one server, before trying another
+	serverTimeout   time.Duration // how long to wait for one server before trying another
 	active          atomic.Value  // the address of the NameNode that answered last
 	kerberos        kerberos
 }
 
-// New returns the store at root on a NameNode or nameservice, for calls that
-// have the given time. It contacts nothing.
+// New returns the store at root on a NameNode or nameservice. timeout is the time limit of each call. New
+// makes no connection.
 func New(authority, root string, timeout time.Duration) *Store {
-	return &Store{authority: authority, root: root, patience: timeout / 6}
+	return &Store{authority: authority, root: root, serverTimeout: timeout / 6}
 }
 
 // Probe implements [store.Store].
@@ -59,8 +60,8 @@ func (s *Store) Probe(ctx context.Context, dir string) error {
 	})
 }
 
-// Put implements [store.Store]. The client's rename replaces, so of two Puts
-// of one key that finish at the same moment the later may win.
+// Put implements [store.Store]. The client's rename overwrites, so if two Puts of one key finish at the same
+// moment, the later may win.
 func (s *Store) Put(ctx context.Context, key string, data []byte) error {
 	name := path.Join(s.root, key)
 	return s.with(ctx, func(c *connection) error {
@@ -77,7 +78,7 @@ func (s *Store) Put(ctx context.Context, key string, data []byte) error {
 			err = c.Rename(temp, name)
 		}
 		if err != nil {
-			_ = c.Remove(temp) // or else a Sweep will
+			_ = c.Remove(temp) // if this fails, a later Sweep removes the file
 		}
 		return err
 	})
@@ -85,9 +86,9 @@ func (s *Store) Put(ctx context.Context, key string, data []byte) error {
 
 // upload stores data under a temporary name in dir.
 //
-// A NameNode goes on offering a dead DataNode for ten minutes, and this client
-// cannot ask it not to. So a failed pipeline means drawing another, one node
-// shorter in case the cluster has no spare; the NameNode adds the last copy.
+// A NameNode keeps offering a dead DataNode for ten minutes, and this client cannot exclude it. So after a
+// pipeline fails, upload asks for a new one. That one is a node shorter, in case the cluster has no
+// replacement node, and the NameNode adds the last replica afterwards.
 func (c *connection) upload(ctx context.Context, dir string, data []byte) (temp string, err error) {
 	replicas := c.replicas
 	for attempt := 1; ; attempt++ {
@@ -126,17 +127,16 @@ func write(ctx context.Context, w *hdfs.FileWriter, data []byte) error {
 		if _, err := w.Write(data); err != nil {
 			return err
 		}
-		if err := w.Sync(); err != nil { // closing does not reach the disks
+		if err := w.Sync(); err != nil { // Close alone does not sync the DataNodes' disks
 			return err
 		}
 	}
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+	delay := backoff.Backoff{Max: time.Second}
+	for {
 		if err := w.Close(); !hdfs.IsErrReplicating(err) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !delay.Wait(ctx) {
 			return ctx.Err()
 		}
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 )
 
-// rereadAfter is how soon a running node sees that kinit has run again.
+// rereadAfter is how often the ticket cache is reread, so that a running node notices a new kinit.
 const rereadAfter = time.Minute
 
 // kerberos shares one login, and the tickets it gathers, between connections.
@@ -38,7 +38,8 @@ func (k *kerberos) logIn() (*client.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: Kerberos: %w", store.ErrDenied, err)
 	}
-	k.client, k.since = fresh, time.Now()
+	k.client = fresh
+	k.since = time.Now()
 	return fresh, nil
 }
 
@@ -51,8 +52,7 @@ func (k *kerberos) logOut() {
 	}
 }
 
-// newLogin uses the variables that MIT Kerberos does. It drops what the parsers
-// say about files that hold keys, because they quote them.
+// newLogin logs in using the environment variables of MIT Kerberos.
 func newLogin() (*client.Client, error) {
 	conf, err := config.Load(cmp.Or(os.Getenv("KRB5_CONFIG"), "/etc/krb5.conf"))
 	if _, harmless := errors.AsType[config.UnsupportedDirective](err); err != nil && !harmless {
@@ -84,8 +84,8 @@ func newLogin() (*client.Client, error) {
 	return client.NewFromCCache(tickets, conf, client.DisablePAFXFAST(true))
 }
 
-// parseFile turns a parser's panic into an error too: the library indexes past
-// the end of a file that kinit has only half written.
+// parseFile parses a file that holds keys. It hides the parser's error, which may quote a key. It also turns
+// a panic into an error, because the library indexes past the end of a file that kinit has only half written.
 func parseFile[T any](name, kind string, parse func([]byte) (T, error)) (parsed T, err error) {
 	data, err := os.ReadFile(name)
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 )
 
-// rereadAfter is how soon a running node sees that the files have new keys.
+// rereadAfter is how often the credentials are reread, so that a running node notices new keys.
 const rereadAfter = time.Minute
 
 var errNoCredentials = fmt.Errorf("%w: no usable credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "+
@@ -24,8 +24,8 @@ func newCredentials(fromInstance bool) *credentials.Credentials {
 	}})
 }
 
-// localKeys is a chain that fails where the library's would go on anonymously.
-// Why a provider failed is not passed on: a parser's message may quote a key.
+// localKeys is a credential chain that fails when it finds no keys, where the library's would fall back to
+// anonymous access. It hides a provider's error, because a parser's message may quote a key.
 type localKeys struct {
 	credentials.Chain
 	read time.Time // zero after a failure

@@ -21,7 +21,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 )
 
-// attempts rides out a stray 503, and still reports an outage within seconds.
+// attempts is enough tries to survive a stray 503, and few enough to report an outage within seconds.
 const attempts = 5
 
 // Config says where a store is. Keys come from the environment.
@@ -42,7 +42,7 @@ type Store struct {
 	bucket, prefix string
 }
 
-// New returns a store. It contacts nothing.
+// New returns a store. It makes no connection.
 func New(c Config) (*Store, error) {
 	scheme, host, _ := strings.Cut(cmp.Or(c.Endpoint, "https://s3.amazonaws.com"), "://")
 	transport, err := minio.DefaultTransport(scheme == "https")
@@ -65,9 +65,9 @@ func New(c Config) (*Store, error) {
 
 func (s *Store) name(key string) string { return path.Join("/", s.prefix, key)[1:] }
 
-// Probe implements [store.Store]. It sends an object with a wrong checksum. A
-// refusal for that reason proves the right to write, and that Put's checksums
-// are checked, and it leaves nothing even in a bucket that forbids deletion.
+// Probe implements [store.Store]. It sends an object with a wrong checksum. A refusal for that reason proves
+// both that writing is allowed and that the server verifies checksums. It also leaves no object behind, even
+// in a bucket that forbids deletion.
 func (s *Store) Probe(ctx context.Context, dir string) error {
 	key := path.Join(dir, store.TempName())
 	switch err := s.put(ctx, key, []byte("probe"), md5.Sum(nil)); {
@@ -77,7 +77,7 @@ func (s *Store) Probe(ctx context.Context, dir string) error {
 	case minio.ToErrorResponse(err).Code != "BadDigest":
 		return s.translate(err)
 	}
-	// An archive that cannot be read back would be of no use.
+	// Read permission is checked too, because an archive must be readable.
 	body, _, err := s.Get(ctx, key, 0, 1)
 	if err == nil {
 		return errors.Join(errors.New("the server kept an object that it refused"), body.Close())
@@ -132,15 +132,15 @@ func (s *Store) List(ctx context.Context, dir string) (entries []store.Entry, er
 		if object.Err != nil {
 			return nil, s.translate(object.Err)
 		}
-		// Keys are free text, and those that are not clean paths are not ours.
+		// S3 keys are arbitrary text. A key that is not a clean path was not written by tlogfs.
 		if name, isDir := strings.CutSuffix(strings.TrimPrefix(object.Key, prefix), "/"); name != "" && name != "." && name != ".." {
 			entries = append(entries, store.Entry{Name: name, IsDir: isDir})
 		}
 	}
-	return entries, ctx.Err() // a cancelled listing just stops
+	return entries, ctx.Err() // the library ends a cancelled listing without an error
 }
 
-// Sweep implements [store.Store]. An interrupted request leaves nothing.
+// Sweep implements [store.Store]. It does nothing, because an interrupted request leaves no object.
 func (*Store) Sweep(context.Context, string) error { return nil }
 
 // Close implements [store.Store].

@@ -1,5 +1,5 @@
-// Package store says what archives need from the place that keeps them:
-// immutable objects under slash-separated keys.
+// Package store defines the interface that archives need from a storage service: immutable objects under
+// slash-separated keys.
 package store
 
 import (
@@ -10,13 +10,13 @@ import (
 	"io"
 )
 
-// The failures that callers tell apart. Stores wrap them.
+// Callers can test for these errors with errors.Is. Stores wrap them.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrDenied   = errors.New("access denied")
 	ErrExists   = errors.New("already exists")
 	ErrEscapes  = errors.New("outside the archive roots")
-	ErrNoObject = errors.New("no such object") // the store is there and says so, unlike with ErrNotFound
+	ErrNoObject = errors.New("no such object") // the store exists but the object does not; ErrNotFound is for a missing store
 )
 
 // Store is one archive root. Keys and directories are clean paths relative to
@@ -26,20 +26,19 @@ type Store interface {
 	// Probe proves that objects can be put below dir, and leaves none there.
 	Probe(ctx context.Context, dir string) error
 
-	// Put creates an object that appears whole or not at all, and returns once
-	// the stored bytes are durable and checked. If the key is taken, the object
-	// there stays, is durable, and the error is ErrExists. Of Puts that overlap,
-	// more than one may succeed, and which object stays is settled by a Sweep.
+	// Put creates an object atomically, and returns once the stored bytes are durable and verified. If the
+	// key exists, Put keeps that object, makes sure that it is durable, and returns ErrExists. Several
+	// concurrent Puts of one key may succeed, and which object remains is final only after a Sweep.
 	Put(ctx context.Context, key string, data []byte) error
 
-	// Get opens length > 0 bytes at offset, or as many of them as there are, and
-	// tells the size of the whole object. The context also governs the body.
+	// Get opens length > 0 bytes at offset, or as many of them as exist, and returns the size of the whole
+	// object. The context also governs reads of the body.
 	Get(ctx context.Context, key string, offset, length int64) (body io.ReadCloser, size int64, err error)
 
 	// List names what is directly in dir, which need not exist.
 	List(ctx context.Context, dir string) ([]Entry, error)
 
-	// Sweep removes what interrupted Puts left in dir. Puts under way there may fail.
+	// Sweep removes what interrupted Puts left in dir. Concurrent Puts in dir may fail.
 	Sweep(ctx context.Context, dir string) error
 
 	io.Closer

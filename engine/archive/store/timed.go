@@ -11,13 +11,13 @@ import (
 // ErrTimeout reports a store call that ran out of time.
 var ErrTimeout = errors.New("the store did not finish")
 
-// maxCalls bounds the calls inside one store. Calls stuck in the kernel, as on
-// a dead NFS server, keep their place, so they cannot pile up.
+// maxCalls bounds the concurrent calls to one store. A call that is stuck in the kernel, as on a dead NFS
+// server, keeps counting after its timeout, so stuck calls cannot pile up.
 const maxCalls = 64
 
-// Timed returns a Store whose calls end with their context or after timeout,
-// whatever inner does. The abandoned call may still be using the caller's
-// buffer, so a buffer is never reused after an error.
+// Timed returns a Store whose calls return when their context ends or after timeout, even if inner is stuck.
+// The abandoned call may still be using the caller's buffer, so the caller must not reuse a buffer after an
+// error.
 func Timed(inner Store, timeout time.Duration) Store {
 	return &timed{inner, timeout, make(chan struct{}, maxCalls)}
 }
@@ -32,7 +32,7 @@ func (t *timed) limit(ctx context.Context) (context.Context, context.CancelFunc)
 	return context.WithTimeoutCause(ctx, t.timeout, fmt.Errorf("%w within %v", ErrTimeout, t.timeout))
 }
 
-// await runs call and waits for it, for as long as ctx lasts.
+// await runs call on a new goroutine, and waits until it returns or ctx ends.
 func await[T any](ctx context.Context, t *timed, call func() (T, error)) (T, error) {
 	type result struct {
 		value T
@@ -117,7 +117,7 @@ type timedBody struct {
 	size   int64
 }
 
-// Read fills p if it can, so that a goroutine is paid for once for each buffer.
+// Read fills as much of p as it can, so that each buffer costs only one goroutine.
 func (b *timedBody) Read(p []byte) (int, error) {
 	return await(b.ctx, b.store, func() (filled int, err error) {
 		for filled < len(p) && err == nil {
@@ -134,5 +134,5 @@ func (b *timedBody) Close() error {
 	if !b.keep() {
 		return nil
 	}
-	return b.inner.Close() // before cancel, which would cost the store its connection
+	return b.inner.Close() // closing before cancel lets the store reuse its connection
 }
