@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -41,7 +40,8 @@ func (c *appendCommand) Run(ctx context.Context) error {
 			return err
 		}
 		appended := make(chan error, 1)
-		go func() { appended <- c.append(ctx, writer) }() // nothing interrupts a read of standard input
+		// A read of standard input cannot be cancelled, so it runs on a goroutine that can be abandoned.
+		go func() { appended <- c.append(ctx, writer) }()
 		select {
 		case err = <-appended:
 		case <-ctx.Done():
@@ -72,7 +72,8 @@ func (c *appendCommand) append(ctx context.Context, writer *client.Writer) error
 	}
 	var first uint64
 	if c.IfNext != nil {
-		first, err = *c.IfNext, writer.AppendIf(ctx, *c.IfNext, records...)
+		first = *c.IfNext
+		err = writer.AppendIf(ctx, *c.IfNext, records...)
 	} else {
 		first, err = writer.Append(ctx, records...)
 	}
@@ -98,37 +99,41 @@ func (c *appendCommand) readBatch() (records [][]byte, err error) {
 }
 
 func (c *appendCommand) stream(ctx context.Context, writer *client.Writer) error {
-	buffer, held := make([]byte, tlog.MaxRecordBytes), 0
+	buffer := make([]byte, tlog.MaxRecordBytes)
+	held := 0 // bytes of an unfinished line at the front of buffer
 	var records [][]byte
 	for {
 		n, readError := os.Stdin.Read(buffer[held:])
 		var rest []byte
-		if records, rest = c.frame(records[:0], buffer[:held+n], readError != nil); len(records) > 0 {
+		records, rest = c.frame(records[:0], buffer[:held+n], readError != nil)
+		if len(records) > 0 {
 			if err := writer.Send(ctx, records...); err != nil {
 				return err
 			}
 		}
-		if held = copy(buffer, rest); errors.Is(readError, io.EOF) {
+		held = copy(buffer, rest)
+		if errors.Is(readError, io.EOF) {
 			return nil
-		} else if readError != nil {
+		}
+		if readError != nil {
 			return readError
 		}
 	}
 }
 
-// frame cuts input into records. An unfinished line is left over, unless it is the last or fills a record.
+// frame cuts input into records and appends them to records. It returns an unfinished line as rest, unless
+// last says that no more input follows.
 func (c *appendCommand) frame(records [][]byte, input []byte, last bool) (_ [][]byte, rest []byte) {
 	if c.Raw {
 		return slices.AppendSeq(records, slices.Chunk(input, tlog.MaxRecordBytes)), nil
 	}
 	for len(input) > 0 {
-		limit := min(len(input), tlog.MaxRecordBytes)
-		end := bytes.IndexByte(input[:limit], '\n') + 1
-		if end == 0 && limit < tlog.MaxRecordBytes && !last {
+		line, after, complete := tlog.CutLine(input)
+		if !complete && !last {
 			break
 		}
-		end = cmp.Or(end, limit)
-		records, input = append(records, input[:end]), input[end:]
+		records = append(records, line)
+		input = after
 	}
 	return records, input
 }

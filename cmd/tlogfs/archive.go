@@ -55,7 +55,7 @@ func withArchive(ctx context.Context, url string, use func(*archive.Reader) erro
 	})
 }
 
-// findArchives is archive.List, for which finding none is an error.
+// findArchives is archive.List, except that it fails if there is no archive.
 func findArchives(ctx context.Context, at archive.Location) ([]archive.Listing, error) {
 	found, err := archive.List(ctx, at)
 	if err == nil && len(found) == 0 {
@@ -64,7 +64,8 @@ func findArchives(ctx context.Context, at archive.Location) ([]archive.Listing, 
 	return found, err
 }
 
-// readArchive passes an archive's runs from the record sought to visit, until that says it has had enough.
+// readArchive passes an archive's runs to visit, from the record sought until the end or until visit returns
+// false.
 func readArchive(ctx context.Context, reader *archive.Reader, seek tlog.Seek, visit func([]tlog.Run) (more bool, err error)) error {
 	for {
 		runs, err := reader.Read(ctx, seek, archiveReadBytes)
@@ -141,7 +142,9 @@ func (c *archiveCatCommand) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		out, before, until := c.printer(), *cmp.Or(c.Before, &d.End.Record), time.Time(c.Until)
+		out := c.printer()
+		before := *cmp.Or(c.Before, &d.End.Record)
+		until := time.Time(c.Until)
 		bar := progress{description: "reading", bytes: true}
 		defer bar.clear()
 		return readArchive(ctx, reader, seek, func(runs []tlog.Run) (bool, error) {
@@ -152,7 +155,8 @@ func (c *archiveCatCommand) Run(ctx context.Context) error {
 				if run.End().Record > before {
 					run, _ = run.Cut(before - run.Start.Record)
 				}
-				if out.print(run); !stdoutIsTerminal {
+				out.print(run)
+				if !stdoutIsTerminal {
 					bar.set(run.End().Offset-d.First.Offset, archiveBytes(d))
 				}
 			}
@@ -168,7 +172,8 @@ type archiveVerifyCommand struct {
 func (c *archiveVerifyCommand) Run(ctx context.Context) error {
 	return withLocation(c.URL, func(at archive.Location) error {
 		cache := archive.NewCache(archiveCacheBytes)
-		// A listing would pass over an archive that has lost all but its manifest.
+		// The URL itself is tried first, because a listing would skip an archive that has lost everything but
+		// its manifest.
 		reader, err := archive.Open(ctx, at, nil, cache)
 		if err == nil {
 			return verifyArchive(ctx, at, reader)
@@ -187,9 +192,11 @@ func (c *archiveVerifyCommand) Run(ctx context.Context) error {
 }
 
 func verifyArchive(ctx context.Context, at archive.Location, reader *archive.Reader) error {
-	d, bar := reader.Description(), progress{description: "verifying", bytes: true}
+	d := reader.Description()
+	bar := progress{description: "verifying", bytes: true}
 	err := reader.Verify(ctx, func(done uint64) { bar.set(done, archiveBytes(d)) })
-	if bar.clear(); err == nil {
+	bar.clear()
+	if err == nil {
 		_, err = fmt.Printf("%s: ok, %d records, %s\n", shown(at.String()), d.End.Record-d.First.Record, humanize.IBytes(archiveBytes(d)))
 	}
 	return err

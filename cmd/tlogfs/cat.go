@@ -38,12 +38,13 @@ type recordPrinter struct {
 }
 
 func (f *rangeFlags) printer() recordPrinter {
-	// If the output is a pipe, a wide one takes a whole response without waiting for its reader.
+	// If standard output is a pipe, a larger buffer lets it take a whole response without waiting for its
+	// reader.
 	_, _ = unix.FcntlInt(os.Stdout.Fd(), unix.F_SETPIPE_SZ, 1<<20)
 	return recordPrinter{bufio.NewWriterSize(os.Stdout, 64<<10), f.JSON, f.Offset}
 }
 
-// print leaves any failure for Flush to report.
+// print writes a run. A write error is reported by the next Flush.
 func (p recordPrinter) print(run tlog.Run) {
 	if p.json {
 		for record := range run.Records() {

@@ -26,11 +26,12 @@ type connection struct {
 	Name     string   `env:"NAME" help:"The certificate's name, which is the user to act as."`
 	Patience duration `env:"PATIENCE" default:"30s" help:"How long to try without progress; 0 is for ever."`
 
-	// onNames is set by commands that act on a symlink itself, and never on what it leads to.
+	// onNames is set by commands that act on a symlink itself rather than on its target.
 	onNames bool
 }
 
-// preferFlags lets a flag win over the environment, whichever way each names a node.
+// preferFlags gives a flag precedence over the environment, even if the two name the node in different ways,
+// such as --data and TLOGFS_SERVER.
 func (c *connection) preferFlags(parsed *kong.Context) error {
 	var typed []any
 	for _, element := range parsed.Path {
@@ -38,7 +39,9 @@ func (c *connection) preferFlags(parsed *kong.Context) error {
 			typed = append(typed, element.Flag.Target.Addr().Interface())
 		}
 	}
-	server, socket, data := slices.Contains(typed, any(&c.Server)), slices.Contains(typed, any(&c.Socket)), slices.Contains(typed, any(&c.Data))
+	server := slices.Contains(typed, any(&c.Server))
+	socket := slices.Contains(typed, any(&c.Socket))
+	data := slices.Contains(typed, any(&c.Data))
 	if server && (socket || data) || socket && data {
 		return errors.New("give only one of --server, --socket and --data")
 	}
@@ -65,7 +68,8 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 	case slices.ContainsFunc(paths, func(p *string) bool { return *p == "" }): // an unset variable must not name the root
 		return config, usageError{errors.New("the path is empty")}
 	case len(c.Server) > 0:
-		config.Addresses, config.Certs, config.Name = c.Server, c.Certs, c.Name
+		config.Addresses = c.Server
+		config.Certs, config.Name = c.Certs, c.Name
 		return config, nil
 	case c.Socket != "":
 		config.Socket = c.Socket
@@ -79,7 +83,8 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 		}
 		source, inside := locateInMount(*p, !c.onNames)
 		if source != "" && (config.Socket == "" || source == fs.Resolve(config.Socket)) {
-			config.Socket, *p = source, inside
+			config.Socket = source
+			*p = inside
 		} else if !given {
 			return config, usageError{fmt.Errorf("%q is not inside a mount of the node; give --socket, --data or --server", *p)}
 		}
@@ -92,7 +97,7 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 	return config, nil
 }
 
-// with connects, and calls use. The paths are by then from the root of the tree.
+// with connects and calls use. Before that it rewrites the paths to be relative to the root of the tree.
 func (r *remote) with(ctx context.Context, use func(*client.Client) error, paths ...*string) error {
 	config, err := r.Node.config(paths...)
 	if err != nil {
@@ -106,13 +111,14 @@ func (r *remote) with(ctx context.Context, use func(*client.Client) error, paths
 	return use(c)
 }
 
-// withFile is with for a command on one file, whose path it puts before any error.
+// withFile is like with, for a command on one file. It prefixes any error with the file's path.
 func (r *remote) withFile(ctx context.Context, path string, use func(*client.Client, client.File) error) error {
 	typed := path
 	return r.with(ctx, func(c *client.Client) error { return about(typed, use(c, c.Path(path))) }, &path)
 }
 
-// withLog is withFile for a command that must stay with one log, whatever becomes of its name.
+// withLog is like withFile, but names the log by id, so that the command is unaffected by a rename or
+// rotation.
 func (r *remote) withLog(ctx context.Context, path string, use func(client.File, *client.Info) error) error {
 	return r.withFile(ctx, path, func(c *client.Client, file client.File) error {
 		info, err := file.Stat(ctx)
@@ -128,9 +134,10 @@ func (r *remote) withLog(ctx context.Context, path string, use func(client.File,
 
 var errNotLog = errcode.IsDir.New("it is a directory, not a log")
 
-// withEach does something to every path, going on past failures as rm does.
+// withEach calls use for every path, and continues after a failure as rm does.
 func (r *remote) withEach(ctx context.Context, paths []string, use func(client.File) error) error {
-	typed, pointers := slices.Clone(paths), make([]*string, len(paths))
+	typed := slices.Clone(paths)
+	pointers := make([]*string, len(paths))
 	for i := range paths {
 		pointers[i] = &paths[i]
 	}

@@ -39,17 +39,19 @@ func (c *consumeCommand) Validate() error {
 }
 
 func (c *consumeCommand) Run(ctx context.Context) error {
-	// A mistyped command must not leave a pointer behind.
+	// The command is looked up first, so that a mistyped one does not leave a pointer behind.
 	if _, err := exec.LookPath(c.Command[0]); err != nil {
 		return usageError{err}
 	}
 	return c.withLog(ctx, c.Path, func(log client.File, info *client.Info) error {
 		at, err := log.Pointer(ctx, c.Pointer)
 		if errors.Is(err, errcode.NoAttribute) {
-			at, err = info.First, log.SetPointer(ctx, c.Pointer, info.First)
+			at = info.First
+			err = log.SetPointer(ctx, c.Pointer, info.First)
 		}
 		var input bytes.Buffer
-		for end := info.Next; err == nil; {
+		end := info.Next
+		for err == nil {
 			if at >= end && c.Follow {
 				end, err = awaitGrowth(ctx, log, at)
 			}
@@ -61,7 +63,7 @@ func (c *consumeCommand) Run(ctx context.Context) error {
 			if at, err = c.readBatch(ctx, log, first, first+min(end-first, c.Batch), &input); err == nil {
 				err = c.feed(&input, first, at)
 			}
-			if err == nil { // the batch is done, even if a signal has come meanwhile
+			if err == nil { // the batch was processed, so the pointer moves even after a signal
 				err = log.MovePointer(context.WithoutCancel(ctx), c.Pointer, first, at)
 			}
 		}
@@ -69,7 +71,7 @@ func (c *consumeCommand) Run(ctx context.Context) error {
 	})
 }
 
-// awaitGrowth returns where the log ends once it has gone past a record, or has closed.
+// awaitGrowth waits until the log holds the given record or has closed, and returns the log's end.
 func awaitGrowth(ctx context.Context, log client.File, record uint64) (end uint64, err error) {
 	reader, err := log.Read(ctx, client.View{Record: &record, Before: new(record + 1), Follow: true})
 	if err != nil {
@@ -83,7 +85,8 @@ func awaitGrowth(ctx context.Context, log client.File, record uint64) (end uint6
 	return info.GetNext(), err
 }
 
-// readBatch has all of a batch before the command starts, so that the command never sees one cut short.
+// readBatch reads a whole batch into memory before the command starts, so that a read error cannot give the
+// command a truncated batch.
 func (c *consumeCommand) readBatch(ctx context.Context, log client.File, first, before uint64, into *bytes.Buffer) (next uint64, err error) {
 	reader, err := log.Read(ctx, client.View{Record: &first, Before: &before})
 	if err != nil {

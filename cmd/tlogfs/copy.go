@@ -9,13 +9,13 @@ import (
 	"github.com/tlogfs/tlogfs/engine/client"
 )
 
-// copyFlags are shared by archive and export, which both go on in the cluster.
+// copyFlags are shared by archive and export, which both start a background job in the cluster.
 type copyFlags struct {
 	Wait bool `help:"Wait until the copy is complete, and print its URL."`
 	deadline
 }
 
-// await waits, if it was asked to, for the copy that pick finds in the log's status.
+// await waits for the copy that pick finds in the log's status, if --wait or --timeout was given.
 func (f *copyFlags) await(ctx context.Context, log client.File, pick func(*client.Status) *client.CopyStatus) error {
 	if !f.Wait && f.Timeout == 0 {
 		return nil
@@ -27,7 +27,8 @@ func (f *copyFlags) await(ctx context.Context, log client.File, pick func(*clien
 		if err != nil {
 			return "", err
 		}
-		switch job = pick(status); job.GetState() {
+		job = pick(status)
+		switch job.GetState() {
 		case "running":
 			return "the copy is still running" + showCopy(&bar, job), nil
 		case "done":
@@ -37,7 +38,8 @@ func (f *copyFlags) await(ctx context.Context, log client.File, pick func(*clien
 		}
 		return "", errors.New("the log no longer remembers the copy")
 	})
-	if bar.clear(); err == nil {
+	bar.clear()
+	if err == nil {
 		_, err = fmt.Println(shownOnTerminal(job.Url))
 	}
 	return err

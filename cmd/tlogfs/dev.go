@@ -26,7 +26,8 @@ type devCommand struct {
 	Flags []string `arg:"" optional:"" passthrough:"" help:"After --, flags for each node's serve."`
 }
 
-// peers returns the cluster's addresses, which are chosen at its first start and must then stay.
+// peers returns the cluster's addresses. They are chosen at the first start and saved, because they must not
+// change.
 func (c *devCommand) peers(ctx context.Context) ([]string, error) {
 	file := filepath.Join(c.Dir, "peers")
 	if saved, err := os.ReadFile(file); !errors.Is(err, os.ErrNotExist) {
@@ -37,7 +38,8 @@ func (c *devCommand) peers(ctx context.Context) ([]string, error) {
 		return peers, err
 	}
 	var peers, names []string
-	// Ports below the kernel's ephemeral range will not be taken by some connection before the next start.
+	// The ports are below the kernel's ephemeral range, so that no outgoing connection takes one between
+	// runs.
 	for port := 7400; len(peers) < c.Nodes && port < 8400; port++ {
 		if listener, err := new(net.ListenConfig).Listen(ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
 			names = append(names, fmt.Sprintf("n%d", len(names)+1))
@@ -75,16 +77,20 @@ func (c *devCommand) Run(ctx context.Context) error {
 		starting.Add(1)
 		running.Go(func() {
 			ready := false
-			err := c.runNode(ctx, name, address, peers, func() { ready = true; starting.Done() })
+			err := c.runNode(ctx, name, address, peers, func() {
+				ready = true
+				starting.Done()
+			})
 			if !ready {
 				cancel(fmt.Errorf("node %s did not start: %w", name, err))
 				starting.Done()
 			} else if ctx.Err() == nil {
-				fmt.Printf("%s has stopped: %v\n", name, err) // the others go on, which is worth trying out
+				fmt.Printf("%s has stopped: %v\n", name, err) // the other nodes keep running, so that a user can try a failover
 			}
 		})
 	}
-	if starting.Wait(); ctx.Err() == nil {
+	starting.Wait()
+	if ctx.Err() == nil {
 		fmt.Println(readyLine)
 	}
 	running.Wait()
@@ -94,7 +100,7 @@ func (c *devCommand) Run(ctx context.Context) error {
 	return nil
 }
 
-// runNode returns why the node has ended, which is never nil.
+// runNode runs one node until it exits, and returns the reason, which is never nil.
 func (c *devCommand) runNode(ctx context.Context, name, address string, peers []string, ready func()) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -111,8 +117,9 @@ func (c *devCommand) runNode(ctx context.Context, name, address string, peers []
 	}
 	runtime.LockOSThread() // Pdeathsig fires when the thread that forked ends
 	defer runtime.UnlockOSThread()
-	// In a group of its own, the node gets one signal from us and not a second from the terminal.
-	node.Stderr, node.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+	node.Stderr = os.Stderr
+	// The node has its own process group, so that Ctrl-C does not send it a second signal besides ours.
+	node.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
 	node.Cancel = func() error { return node.Process.Signal(syscall.SIGTERM) }
 	output, err := node.StdoutPipe()
 	if err == nil {

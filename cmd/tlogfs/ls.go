@@ -24,7 +24,8 @@ type lsCommand struct {
 	remote
 }
 
-// walk visits a directory's entries, with their paths below prefix. One that cannot be listed does not hide the rest.
+// walk visits a directory's entries, with their paths below prefix. It continues past a subdirectory that
+// cannot be listed.
 func walk(ctx context.Context, c *client.Client, dir uint64, prefix string, options walkOptions, visit func(string, *client.Info)) (failures error) {
 	list := client.File.ListNames
 	if options.described {
@@ -36,7 +37,8 @@ func walk(ctx context.Context, c *client.Client, dir uint64, prefix string, opti
 	}
 	for _, file := range files {
 		name := path.Join(prefix, file.Name)
-		if visit(name, file); options.recursive && file.GetKind() == client.Directory && ctx.Err() == nil {
+		visit(name, file)
+		if options.recursive && file.GetKind() == client.Directory && ctx.Err() == nil {
 			if err := walk(ctx, c, file.Id, name, options, visit); !errors.Is(err, errcode.Deleted) {
 				failures = errors.Join(failures, err)
 			}
@@ -51,12 +53,13 @@ func (c *lsCommand) Run(ctx context.Context) error {
 	return c.withFile(ctx, cmp.Or(c.Path, "."), func(node *client.Client, file client.File) (err error) {
 		top, err := file.Stat(ctx)
 		if errors.Is(err, errcode.NotFound) {
-			top, err = file.Lstat(ctx) // a symlink that leads nowhere
+			top, err = file.Lstat(ctx) // the path may be a dangling symlink
 		}
 		if err != nil {
 			return err
 		}
-		out, rows := bufio.NewWriter(os.Stdout), newTable()
+		out := bufio.NewWriter(os.Stdout)
+		rows := newTable()
 		var failures error
 		visit := func(name string, info *client.Info) {
 			switch {
@@ -80,12 +83,15 @@ func (c *lsCommand) Run(ctx context.Context) error {
 }
 
 func longListing(name string, f *client.Info) []any {
-	kind, state, records := "-", f.State, fmt.Sprint(f.Next-f.First)
+	kind := "-"
+	state := f.State
+	records := fmt.Sprint(f.Next - f.First)
 	switch f.GetKind() {
 	case client.Directory:
 		kind, state, records = "d", "-", "-"
 	case client.Symlink:
-		kind, state, records, name = "l", "-", "-", name+" -> "+f.Target
+		kind, state, records = "l", "-", "-"
+		name += " -> " + f.Target
 	}
 	mode := kind + fs.FileMode(f.Mode).Perm().String()[1:]
 	return []any{mode, f.Uid, f.Gid, state, records, f.Size, f.Mtime.AsTime().Local().Format(time.DateTime), name}

@@ -43,7 +43,8 @@ type commands struct {
 	Version versionCommand `cmd:"" help:"Print the version."`
 }
 
-// grammar leaves out the commands that were not named, as kong takes milliseconds to reflect on them all.
+// grammar returns the grammar of only the command that args name, because kong takes milliseconds to reflect
+// on all of them.
 func grammar(args []string) any {
 	for command := range reflect.TypeFor[commands]().Fields() {
 		if len(args) > 0 && args[0] == strings.ToLower(command.Name) {
@@ -56,9 +57,13 @@ func grammar(args []string) any {
 func main() { os.Exit(run(os.Args[1:])) }
 
 func run(args []string) int {
-	// A command that ends at once is spared all collection, even the one that the ballast sets off.
+	// Garbage collection is off for the first 10 ms, so that a short command pays for no collection, not even
+	// the one that allocating the ballast triggers.
 	percent := debug.SetGCPercent(-1)
-	time.AfterFunc(10*time.Millisecond, func() { tuneCollector(); debug.SetGCPercent(percent) })
+	time.AfterFunc(10*time.Millisecond, func() {
+		tuneCollector()
+		debug.SetGCPercent(percent)
+	})
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	parser := kong.Must(grammar(args),

@@ -14,6 +14,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/mirror"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 type mirrorCommand struct {
@@ -50,12 +51,13 @@ func (c *mirrorCommand) Run(ctx context.Context) error {
 		Source: source, Target: target, SourcePath: c.Source, TargetPath: c.Target, Pointer: c.Pointer, Once: c.Once, Logger: logger,
 	})
 	if ctx.Err() != nil && !c.Once {
-		return nil // a signal is how it is meant to end
+		return nil // a signal is the normal way to stop a mirror
 	}
 	return err
 }
 
-// dial waits for a cluster that is down, as the mirror will once it runs.
+// dial connects to a cluster. Unless --once is set it retries while the cluster is down, as the running
+// mirror does.
 func (c *mirrorCommand) dial(ctx context.Context, node *connection, path *string, logger *slog.Logger) (*client.Client, error) {
 	config, err := node.config(path)
 	if err != nil {
@@ -67,9 +69,6 @@ func (c *mirrorCommand) dial(ctx context.Context, node *connection, path *string
 			return connected, err
 		}
 		logger.Warn("trying again", "error", err)
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, time.Second) // if ctx ends, the next Dial reports it
 	}
 }

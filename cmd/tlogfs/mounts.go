@@ -12,9 +12,9 @@ import (
 	"github.com/tlogfs/tlogfs/fs"
 )
 
-// locateInMount returns the socket of the mount that a path lies in, and the path
-// from the root of the tree. It does not look into the mount, which may have no quorum.
-// followLast lets the name itself be a symlink that leads into a mount.
+// locateInMount returns the socket of the mount that a path lies in, and the path from the root of the tree.
+// It makes no system call inside the mount, which may have no quorum. If followLast is set, the last
+// component may itself be a symlink that leads into a mount.
 func locateInMount(name string, followLast bool) (source, inside string) {
 	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter(fs.Type)) // with no /proc there is no mount to find
 	if dir, err := syscall.Getwd(); err == nil && !filepath.IsAbs(name) {

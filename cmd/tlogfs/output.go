@@ -17,7 +17,7 @@ import (
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
-// shown quotes text that could move a cursor, break a line or pass for other text.
+// shown quotes text that could move a terminal's cursor, break a line or be mistaken for other text.
 func shown(text string) string {
 	if !utf8.ValidString(text) || strings.HasPrefix(text, `"`) || strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(text)
@@ -27,7 +27,7 @@ func shown(text string) string {
 
 var stdoutIsTerminal = isTerminal(os.Stdout)
 
-// shownOnTerminal leaves text as it is for a pipe, as ls does.
+// shownOnTerminal quotes text only if standard output is a terminal, as ls does.
 func shownOnTerminal(text string) string {
 	if stdoutIsTerminal {
 		return shown(text)
@@ -35,14 +35,15 @@ func shownOnTerminal(text string) string {
 	return text
 }
 
-// printError leaves only the message's own lines unescaped.
+// printError prints an error to standard error, and escapes every unprintable character but the newline.
 func printError(err error) {
 	for line := range strings.SplitSeq(strings.ToValidUTF8(err.Error(), "\uFFFD"), "\n") {
 		fmt.Fprintln(os.Stderr, "tlogfs:", escapeUnprintable(line))
 	}
 }
 
-// escapeUnprintable writes as \uXXXX what a terminal might act on, which leaves JSON meaning the same.
+// escapeUnprintable replaces each unprintable character with \uXXXX. JSON text keeps its meaning under this
+// escaping.
 func escapeUnprintable(text string) string {
 	var out []byte
 	for _, r := range text {
@@ -115,7 +116,7 @@ func (p *progress) set(done, total uint64) {
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 	}
 	if p.bar != nil {
-		_ = p.bar.Set64(int64(min(done, total))) // a bar that cannot be drawn stops nothing
+		_ = p.bar.Set64(int64(min(done, total))) // a failure to draw the bar must not fail the command
 	}
 }
 

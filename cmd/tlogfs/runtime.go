@@ -5,20 +5,23 @@ import (
 	"runtime"
 )
 
-// ballast is never touched and so takes no memory. It keeps a heap that is
-// small, but that records stream through, from being collected every few milliseconds.
+// ballast raises the heap size at which the garbage collector runs. Without it, records streaming through a
+// small heap would trigger a collection every few milliseconds. It is never touched, so it takes no physical
+// memory.
 var ballast []byte //nolint:unused // only the collector looks at it
 
-// tuneRuntime suits Go's scheduler to a daemon that lives in blocking system calls, unless the environment says otherwise.
+// tuneRuntime adapts Go's scheduler to a daemon that spends its time in blocking system calls, unless
+// GOMAXPROCS is set.
 func tuneRuntime() {
-	// A thread that reads /dev/fuse or syncs keeps its processor until the runtime
-	// notices, so with only as many processors as cores, ready work waits for nothing.
+	// A thread that blocks in a read of /dev/fuse or in a sync keeps its scheduler processor until the
+	// runtime notices. With only as many processors as cores, runnable goroutines would wait while cores are
+	// idle.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 3)
 	}
 }
 
-// tuneCollector suits every command: a short one ends with no collection at all.
+// tuneCollector allocates the ballast, unless GOGC is set.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
 		ballast = make([]byte, 24<<20)

@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 )
 
-// version is what the Go tool stamped into the program, from a tag or a commit.
+// version returns the version that the Go tool stamped into the program, from a tag or a commit.
 func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version

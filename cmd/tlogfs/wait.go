@@ -9,6 +9,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 // deadline is the flag of commands that wait.
@@ -16,8 +17,8 @@ type deadline struct {
 	Timeout duration `placeholder:"T" help:"Give up waiting after this long, with exit code 7. By default it waits for ever."`
 }
 
-// poll calls check until it leaves pending empty; that says in words what is not so yet.
-// It waits out a cluster that is unavailable.
+// poll calls check until it returns an empty pending, which otherwise describes what is still awaited. It
+// retries while the cluster is unavailable.
 func (d deadline) poll(ctx context.Context, check func(context.Context) (pending string, err error)) error {
 	if d.Timeout > 0 {
 		var cancel context.CancelFunc
@@ -25,7 +26,8 @@ func (d deadline) poll(ctx context.Context, check func(context.Context) (pending
 		defer cancel()
 	}
 	last := "no node has answered"
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+	delay := backoff.Backoff{Min: 5 * time.Millisecond, Max: 200 * time.Millisecond}
+	for {
 		switch pending, err := check(ctx); {
 		case err == nil && pending == "":
 			return nil
@@ -36,9 +38,7 @@ func (d deadline) poll(ctx context.Context, check func(context.Context) (pending
 		case ctx.Err() == nil:
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !delay.Wait(ctx) {
 			if errors.Is(context.Cause(ctx), errTimedOut) {
 				return fmt.Errorf("%w after %v: %s", errTimedOut, time.Duration(d.Timeout), last)
 			}
@@ -74,7 +74,7 @@ func (c *waitCommand) Run(ctx context.Context) error {
 			case slices.Index(lifeCycle, info.State) >= slices.Index(lifeCycle, c.State):
 				return "", nil
 			}
-			log = node.ID(info.Id) // a rotation closes this log, and puts another at the path
+			log = node.ID(info.Id) // from here on the log is named by id, because a rotation puts another log at the path
 			pending := "the log is " + info.State
 			if info.State == "archiving" {
 				if status, err := log.Status(ctx); err == nil {
@@ -86,9 +86,10 @@ func (c *waitCommand) Run(ctx context.Context) error {
 	})
 }
 
-// showCopy moves the bar, and returns what is wrong with the copy, if anything, as the end of a sentence.
+// showCopy updates the progress bar. If the copy's last attempt failed, it returns a clause that says why.
 func showCopy(bar *progress, job *client.CopyStatus) string {
-	if bar.set(job.GetCopiedBytes(), job.GetTotalBytes()); job.GetError() == "" {
+	bar.set(job.GetCopiedBytes(), job.GetTotalBytes())
+	if job.GetError() == "" {
 		return ""
 	}
 	return "; the last attempt failed: " + job.Error
