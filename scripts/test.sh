@@ -18,3 +18,6 @@ go test -count 1 -v "$@" ./integration/upgrade
 go -C integration/bench test "$@" ./...
 
 go test -race -short -p 1 "$@" ./tlog/... ./raftnode/... ./engine ./integration/sim/...
+# Under -race these tests build the daemon and the CLI with it too, and a report from either fails the test.
+# TestBlockedFollowers is left out because it bounds the daemon's memory, which the detector multiplies.
+go test -race -short -count 1 -p 1 -skip TestBlockedFollowers "$@" ./integration/cluster ./integration/mount ./integration/api
