@@ -76,7 +76,8 @@ func TestCLI(t *testing.T) {
 	})
 
 	t.Run("rm and mv touch only what was named", func(t *testing.T) {
-		sh, link := shell{t, node}, filepath.Join(c.Dir, "shortcut")
+		sh := shell{t, node}
+		link := filepath.Join(c.Dir, "shortcut")
 		sh.ok("append", "linked", "safe")
 		must(t, os.Symlink(node.Path("linked"), link))
 		for _, args := range [][]string{{"rm", link}, {"mv", link, node.Path("moved")}} {
@@ -88,7 +89,8 @@ func TestCLI(t *testing.T) {
 	})
 
 	t.Run("bad values are bad usage", func(t *testing.T) {
-		sh, dir := shell{t, node}, filepath.Join(c.Dir, "unmade")
+		sh := shell{t, node}
+		dir := filepath.Join(c.Dir, "unmade")
 		wantText(t, sh.fails(2, "dev", "--nodes", "0", dir), "from 1 to 9")
 		wantText(t, sh.fails(2, "certs", dir, "a b"), "ASCII letters")
 		wantText(t, sh.fails(2, "serve", "--data", dir, "--name", "a", "--listen", "127.0.0.1:0", "--certs", dir, "--peers", "a"), "NAME=HOST:PORT")
@@ -110,7 +112,8 @@ func TestCLI(t *testing.T) {
 		wantEqual(t, "odd/"+sh.ok("ls", "odd"), name+"\n")
 		terminal := execute(t, c.Group().Command("script", "--quiet", "--command", binary+" ls "+node.Path("odd"), "/dev/null"), "").stdout
 		for _, output := range []string{terminal, sh.ok("ls", "-l", "odd"), sh.ok("status", "odd"), sh.ok("status", name), sh.fails(5, "archive", name)} {
-			if wantText(t, output, `\xff\x1b[2J\u009b\n\tend`); strings.ContainsAny(output, "\x1b\u009b") {
+			wantText(t, output, `\xff\x1b[2J\u009b\n\tend`)
+			if strings.ContainsAny(output, "\x1b\u009b") {
 				t.Fatalf("not escaped: %q", output)
 			}
 		}

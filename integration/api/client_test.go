@@ -31,9 +31,12 @@ func awaitGrowth(t testing.TB, log client.File, records uint64) {
 }
 
 func TestWritersAndFollowerOutliveLeaders(t *testing.T) {
-	ctx, c := t.Context(), cluster.ForTest(t, cluster.Config{Nodes: 3})
-	log, watched := dialAll(t, c).Path("log"), dialAll(t, c).Path("log")
-	shared, streaming := openWriter(t, log), openWriter(t, log)
+	ctx := t.Context()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3})
+	log := dialAll(t, c).Path("log")
+	watched := dialAll(t, c).Path("log")
+	shared := openWriter(t, log)
+	streaming := openWriter(t, log)
 	follower := get(dialAll(t, c).Path("log").Read(ctx, client.View{Follow: true}))(t)
 	var followed []client.Record
 	var following, writing errgroup.Group
@@ -42,7 +45,8 @@ func TestWritersAndFollowerOutliveLeaders(t *testing.T) {
 	const blocking = 8
 	var stop atomic.Bool
 	defer stop.Store(true)
-	var numbers sync.Map // what Append said of each record
+	// numbers maps each number that Append returned to its record.
+	var numbers sync.Map
 	written := make([]int, blocking+1)
 	for id := range written {
 		writing.Go(func() error {
@@ -50,17 +54,19 @@ func TestWritersAndFollowerOutliveLeaders(t *testing.T) {
 				record := fmt.Appendf(nil, "%d %d ", id, written[id])
 				if id < blocking {
 					number, err := shared.Append(ctx, record)
-					if numbers.Store(number, string(record)); err != nil {
+					numbers.Store(number, string(record))
+					if err != nil {
 						return err
 					}
 					continue
 				}
-				// Large records fill batches, so that several are under way when a node dies.
+				// Large records fill batches, so that several are in flight when a node dies.
 				if err := streaming.Send(ctx, append(record, make([]byte, 100<<10)...)); err != nil {
 					return err
 				}
 				if written[id]%32 == 31 {
-					time.Sleep(100 * time.Millisecond) // bounds the log's size
+					// The pause bounds the log's size.
+					time.Sleep(100 * time.Millisecond)
 				}
 			}
 			return nil
@@ -73,7 +79,7 @@ func TestWritersAndFollowerOutliveLeaders(t *testing.T) {
 		awaitGrowth(t, watched, 200)
 		must(t, leader.Start())
 	}
-	// A node that hangs closes no connection. The watcher must not be on it.
+	// A paused node closes no connection, so the client that watches the log must not be connected to it.
 	hung := leaderOf(t, c, watched)
 	watched = dialSocket(t, c.Others(hung)[0]).Path("log")
 	must(t, hung.Pause())
@@ -102,7 +108,8 @@ func TestWritersAndFollowerOutliveLeaders(t *testing.T) {
 
 func TestLockedWriterStaysWithItsLock(t *testing.T) {
 	t.Parallel()
-	ctx, c := t.Context(), cluster.ForTest(t, cluster.Config{Nodes: 3})
+	ctx := t.Context()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3})
 	log := dialAll(t, c).Path("log")
 	get(log.Create(ctx, 0o644))(t)
 	lock := get(log.Lock(ctx, client.LockOptions{}))(t)
@@ -146,11 +153,13 @@ func TestClient(t *testing.T) {
 		wantEqual(t, len(readAll(t, log, client.View{End: true})), 0)
 		all := readAll(t, log, client.View{})
 		wantEqual(t, readAll(t, log, client.View{Since: all[12].Time, Until: all[15].Time})[2].Number, 14)
-		must(t, log.Remove(ctx)) // Close has waited for the node to let go
+		// Remove is not refused as busy, because Close has waited for the node to release the writer.
+		must(t, log.Remove(ctx))
 	})
 
 	t.Run("the largest records and batches", func(t *testing.T) {
-		w, largest := openWriter(t, tree.Path("large")), bytes.Repeat([]byte("L"), pb.MaxRecordBytes)
+		w := openWriter(t, tree.Path("large"))
+		largest := bytes.Repeat([]byte("L"), pb.MaxRecordBytes)
 		get(w.Append(ctx, largest, largest, largest, largest))(t)
 		_, err := w.Append(ctx, append(largest, 'L'))
 		wantError(t, err, errcode.TooLarge)
@@ -195,7 +204,8 @@ func TestClient(t *testing.T) {
 
 	t.Run("a refusal leaves no gap, and lasts until it is reported", func(t *testing.T) {
 		log := tree.Path("gapless")
-		w, misplaced := openWriter(t, log), &client.Run{First: 7}
+		w := openWriter(t, log)
+		misplaced := &client.Run{First: 7}
 		misplaced.Add([]byte("refused"))
 		must(t, w.SendCopy(ctx, []*client.Run{misplaced}))
 		for w.Send(ctx, make([]byte, 600<<10)) == nil {
@@ -263,7 +273,8 @@ func TestClient(t *testing.T) {
 		node.Kill()
 		_, err := w.Append(ctx, []byte("lost"))
 		wantError(t, err, errcode.Unavailable)
-		must(t, node.Start()) // over its stale socket
+		// The node must replace the stale socket that the killed process left.
+		must(t, node.Start())
 		cluster.Eventually(t, func() error { _, err := log.Stat(ctx); return err })
 		wantEqual(t, get(w.Append(ctx, []byte("back")))(t), 0)
 	})

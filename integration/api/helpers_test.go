@@ -16,7 +16,7 @@ import (
 
 var must = cluster.Must
 
-// get(call())(t) is the call's result, or the end of the test.
+// get(call())(t) returns the call's result, or ends the test if the call failed.
 func get[T any](value T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
@@ -78,7 +78,7 @@ func configFor(t testing.TB, c *cluster.Cluster, user string) client.Config {
 	return config
 }
 
-// dialAll acts as the user who runs the nodes, through any of them.
+// dialAll returns a client of all the nodes, which acts as the user who runs them.
 func dialAll(t testing.TB, c *cluster.Cluster) *client.Client {
 	t.Helper()
 	config := configFor(t, c, "unused")
@@ -140,8 +140,11 @@ type outcome struct {
 func execute(t testing.TB, cmd *exec.Cmd, input string) outcome {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	cmd.Stdin = strings.NewReader(input)
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
+	err := cmd.Run()
+	if cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
@@ -167,7 +170,7 @@ func (s shell) ok(args ...string) string {
 	return s.feed("", args...)
 }
 
-// fails returns what the command printed on both streams.
+// fails demands an exit code, and returns what the command printed on both streams.
 func (s shell) fails(code int, args ...string) string {
 	s.t.Helper()
 	got := execute(s.t, s.node.Command(args...), "")

@@ -24,7 +24,8 @@ func fetch(t testing.TB, n *cluster.Node, path string) string {
 
 func TestMetricsAndSystemdNotices(t *testing.T) {
 	c := cluster.UnstartedForTest(t, cluster.Config{Metrics: true})
-	node, noticePath := c.Nodes[0], filepath.Join(c.Dir, "notify")
+	node := c.Nodes[0]
+	noticePath := filepath.Join(c.Dir, "notify")
 	systemd := get(net.ListenPacket("unixgram", noticePath))(t)
 	defer systemd.Close()
 	notice := func() string {

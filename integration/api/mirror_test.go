@@ -31,26 +31,27 @@ func TestMirrorOutlivesItselfAndBothLeaders(t *testing.T) {
 	ctx := t.Context()
 	here := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--segment-size", "16KiB"}})
 	there := cluster.ForTest(t, cluster.Config{Nodes: 3})
-	source, target := dialAll(t, here).Path("log"), dialAll(t, there).Path("copy")
+	source := dialAll(t, here).Path("log")
+	target := dialAll(t, there).Path("copy")
 	w := openWriter(t, source)
-	// The source forgets its records, so a follower keeps them for the comparison.
+	// The source trims its records, so a follower keeps them for the comparison.
 	var original []client.Record
 	var background errgroup.Group
-	witness := get(source.Read(ctx, client.View{Follow: true}))(t)
-	var witnessed atomic.Uint64
+	follower := get(source.Read(ctx, client.View{Follow: true}))(t)
+	var followed atomic.Uint64
 	background.Go(func() error {
 		for {
-			record, err := witness.Next()
+			record, err := follower.Next()
 			if errors.Is(err, io.EOF) {
 				return nil
 			} else if err != nil {
 				return err
 			}
 			original = append(original, record)
-			witnessed.Add(1)
+			followed.Add(1)
 		}
 	})
-	must(t, source.SetPointer(ctx, "witness", 0))
+	must(t, source.SetPointer(ctx, "follower", 0))
 
 	startMirror := func() *cluster.Process {
 		line := append([]string{get(cluster.Binary())(t), "mirror", "log", "copy", "--pointer", "m"}, serverFlags("--", here)...)
@@ -68,12 +69,14 @@ func TestMirrorOutlivesItselfAndBothLeaders(t *testing.T) {
 			if _, err := w.Append(ctx, []byte(numbered(i, i+10)), []byte(numbered(i+10, i+20))); err != nil {
 				return err
 			}
-			time.Sleep(time.Millisecond) // bounds the log's size
+			// The pause bounds the log's size.
+			time.Sleep(time.Millisecond)
 		}
 		return w.Close(ctx)
 	})
 	checkTrimming := func() (first uint64) {
-		first, pointer := get(source.Stat(ctx))(t).First, get(source.Pointer(ctx, "m"))(t)
+		first = get(source.Stat(ctx))(t).First
+		pointer := get(source.Pointer(ctx, "m"))(t)
 		if held := get(target.Stat(ctx))(t).Next; first > held || pointer > held {
 			t.Fatalf("the source starts at %d, with the pointer at %d, and the target has only %d", first, pointer, held)
 		}
@@ -84,20 +87,21 @@ func TestMirrorOutlivesItselfAndBothLeaders(t *testing.T) {
 		victims := []*cluster.Node{leaderOf(t, here, source), leaderOf(t, there, target)}
 		victims[0].Kill()
 		victims[1].Kill()
-		if round%3 != 1 { // the mirror must both fail over, and start again in the middle of an election
+		// Some rounds test that the mirror fails over, and others that it can start during an election.
+		if round%3 != 1 {
 			awaitGrowth(t, target, 100)
 		}
 		if !mirror.Running() {
 			t.Fatal(mirror.Wait())
 		}
 		mirror.Kill()
-		must(t, source.SetPointer(ctx, "witness", witnessed.Load()))
+		must(t, source.SetPointer(ctx, "follower", followed.Load()))
 		checkTrimming()
 		mirror = startMirror()
 		must(t, victims[0].Start())
 		must(t, victims[1].Start())
 	}
-	must(t, source.ReleasePointer(ctx, "witness"))
+	must(t, source.ReleasePointer(ctx, "follower"))
 	cluster.Eventually(t, func() error {
 		if checkTrimming() == 0 {
 			return errors.New("the source has trimmed nothing")
@@ -182,7 +186,8 @@ func TestMirror(t *testing.T) {
 	t.Run("a directory, through rotations, renames, deletion and a restart", func(t *testing.T) {
 		source, target := shell{t, from}, shell{t, to}
 		source.ok("mkdir", "tree", "tree/sub")
-		const many = 40 // more than are copied at once
+		// The mirror copies fewer logs than this at a time.
+		const many = 40
 		tree := dialSocket(t, from)
 		for i := range many {
 			appendTo(t, tree.Path(fmt.Sprint("tree/sub/", i)), "x")

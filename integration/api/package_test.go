@@ -14,7 +14,7 @@ import (
 
 var packages = flag.Bool("packages", false, "build and try the .deb, `go install`, and a module that imports this one, all from the last commit")
 
-// firstExample is the README's, with the waits that a script needs and a person does not.
+// firstExample is the README's first example, with the waits that a script needs and a person does not.
 const firstExample = `
 tlogfs serve --data ./data --mount ./mnt >serve.out &
 until grep -q ready serve.out; do kill -0 $!; sleep 0.05; done
@@ -71,7 +71,8 @@ func TestPackages(t *testing.T) {
 		t.Helper()
 		must(t, os.MkdirAll(at(dir), 0o755))
 		cmd := group.Command("bash", "-euc", text)
-		cmd.Dir, cmd.Env = at(dir), append(cmd.Env, env...)
+		cmd.Dir = at(dir)
+		cmd.Env = append(cmd.Env, env...)
 		got := execute(t, cmd, "")
 		if got.code != 0 {
 			t.Fatalf("%s\nexit code %d: %s", text, got.code, got.stderr)
@@ -89,14 +90,15 @@ func TestPackages(t *testing.T) {
 
 	t.Run("deb", func(t *testing.T) {
 		script(t, "clone", "scripts/package.sh "+runtime.GOARCH)
-		// A root of its own leaves the machine's packages alone, and has no fuse3 on record.
+		// Installing into a separate root leaves the machine's packages alone. That root lacks fuse3, so dependencies are forced.
 		script(t, "root", "mkdir -p var/lib/dpkg && dpkg --root=. --log=/dev/null --force-depends,script-chrootless,not-root --install ../clone/dist/*.deb",
 			"PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 		wantText(t, script(t, "root", "go version -m usr/bin/tlogfs; cat usr/lib/systemd/system/tlogfs.service"), "CGO_ENABLED=0", "Type=notify")
 		try(t, "from-deb", "root/usr/bin")
 	})
 	t.Run("go install", func(t *testing.T) {
-		script(t, "clone", "go install ./cmd/tlogfs", "GOBIN="+at("bin"), "GOFLAGS=-buildvcs=auto") // the default, whatever this machine says
+		// GOFLAGS restores Go's default, which this machine's settings may override.
+		script(t, "clone", "go install ./cmd/tlogfs", "GOBIN="+at("bin"), "GOFLAGS=-buildvcs=auto")
 		try(t, "from-source", "bin")
 	})
 	t.Run("another module", func(t *testing.T) {

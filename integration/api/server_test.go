@@ -36,7 +36,8 @@ func dialPlain(t testing.TB, n *cluster.Node) pb.TlogfsClient {
 func TestCertificatesActAsUsers(t *testing.T) {
 	ctx := t.Context()
 	c, _ := oneNode(t)
-	operator, numeric := dialAll(t, c), dial(t, configFor(t, c, "4242"))
+	operator := dialAll(t, c)
+	numeric := dial(t, configFor(t, c, "4242"))
 	get(operator.Path("shared").Mkdir(ctx, 0o777))(t)
 	get(operator.Path("private").Mkdir(ctx, 0o700))(t)
 	hidden := get(operator.Path("private/log").Create(ctx, 0o666))(t)
@@ -74,7 +75,7 @@ func TestSocketAtALongPath(t *testing.T) {
 	wantEqual(t, get(os.Stat(node.Socket()))(t).Mode(), os.ModeSocket|0o600)
 	node.Kill()
 	must(t, node.Start())
-	// The mount names the socket, spaces and all.
+	// The CLI finds the socket through the mount table, even if its path has spaces.
 	got := execute(t, c.Group().Command(get(cluster.Binary())(t), "append", node.Path("log"), "found"), "")
 	wantEqual(t, got, outcome{})
 	wantEqual(t, shell{t, node}.ok("cat", "log"), "found\n")
@@ -203,7 +204,8 @@ func TestPlainGRPC(t *testing.T) {
 
 func TestVanishedWriterLetsGo(t *testing.T) {
 	_, node := oneNode(t)
-	sh, writer := shell{t, node}, node.Command("append", "--lock", "log")
+	sh := shell{t, node}
+	writer := node.Command("append", "--lock", "log")
 	get(io.WriteString(get(writer.StdinPipe())(t), "line\n"))(t)
 	must(t, writer.Start())
 	cluster.Eventually(t, cluster.AttrIs(node.Path("log"), "next", "1"))

@@ -17,8 +17,8 @@ import (
 // maxExports is the limit that docs/filesystem.md gives for the running exports of a log.
 const maxExports = 16
 
-// stallUploads lets destinations pass their check and holds up every job. The
-// channel gets each upload that is held, as far as it has room.
+// stallUploads lets the check of a destination succeed, and stalls every job's uploads. The
+// channel receives each stalled upload while it has room.
 func stallUploads(proxy *stores.Proxy) <-chan *http.Request {
 	stalled := make(chan *http.Request, 1)
 	proxy.InjectFunc(func(r *http.Request) stores.Fault {
@@ -70,7 +70,8 @@ func TestAnExportBlocksRemovalUntilItIsCancelled(t *testing.T) {
 	})
 	cluster.WantError(t, "rm", os.Remove(log), syscall.EBUSY)
 	cluster.WantText(t, cluster.Attr(t, log, "error"), "has not finished")
-	appendLines(t, log, 10, 11) // the refusal has not closed the log
+	// This append shows that the refusal has not closed the log.
+	appendLines(t, log, 10, 11)
 
 	cluster.Must(t, cluster.RemoveAttr(log, "export"))
 	cluster.Must(t, exportsAre(log, "failed")())

@@ -33,7 +33,7 @@ func TestArchivingGoesOnWhenTheLeaderDies(t *testing.T) {
 		leader := c.Node(status.Leader)
 		n := c.Others(leader)[0]
 
-		// A job replaces no object, so with this one in its way it cannot finish before the kill.
+		// A job never overwrites an object, so this object keeps the job from finishing before the kill.
 		var overview struct{ Cluster string }
 		cluster.Must(t, json.Unmarshal([]byte(n.MustCLI(t, "status", "--json")), &overview))
 		dir := path.Join(pathOf(t, s.root), fmt.Sprintf("%s-%d-1", overview.Cluster, status.ID))
@@ -69,11 +69,12 @@ func TestArchivingGoesOnWhenTheLeaderDies(t *testing.T) {
 		fresh := cluster.ForTest(t, cluster.Config{Nodes: 3})
 		s.output(t, fresh.Nodes[0], "restore", url, fresh.Nodes[0].Path("restored"))
 		want.checkFile(t, fresh.Nodes[1].Path("restored"))
-		cluster.Must(t, cluster.Holds(fresh.Nodes[2].Path("restored"+lastRecord), string(last))()) // with its number, time and writer
+		// The JSON view shows that the restored record has kept its number, time and writer.
+		cluster.Must(t, cluster.Holds(fresh.Nodes[2].Path("restored"+lastRecord), string(last))())
 	})
 }
 
-// unpack is `zstd -dc DIR/*.zst`.
+// unpack does what `zstd -dc DIR/*.zst` does, on any store.
 func unpack(t *testing.T, s store, dir string, to io.Writer) error {
 	if _, err := exec.LookPath("zstd"); err != nil {
 		stores.Require(t, fmt.Errorf("zstd is %w", stores.ErrNotInstalled))
@@ -82,11 +83,14 @@ func unpack(t *testing.T, s store, dir string, to io.Writer) error {
 	zstd.Stdout = to
 	input, err := zstd.StdinPipe()
 	cluster.Must(t, errors.Join(err, zstd.Start()))
-	// The first part that cannot be read is the end. If that is too soon, the bytes will show it.
-	for part := 0; err == nil; part++ {
-		var object io.ReadCloser
-		if object, err = s.open(partName(dir, part)); err == nil {
+	// The loop ends at the first part that cannot be read. If that is too early, the caller finds bytes missing.
+	for part := 0; ; part++ {
+		object, err := s.open(partName(dir, part))
+		if err == nil {
 			err = errors.Join(copyInRecords(input, object), object.Close())
+		}
+		if err != nil {
+			break
 		}
 	}
 	return errors.Join(input.Close(), zstd.Wait())
@@ -169,18 +173,20 @@ func TestArchivingOutlasts503sAndARestart(t *testing.T) {
 	awaitArchived(t, c, n, "log")
 	want.checkFile(t, n.Path("log"))
 
-	// With the store away, all but reading works, and reading does not pretend.
+	// While the store is down, reads fail with an error and everything else works.
 	cluster.Must(t, n.Restart())
 	proxy.Inject(stores.Unavailable)
 	before := proxy.Requests()
 	_, listErr := os.ReadDir(n.Mount)
 	info, err := os.Stat(n.Path("log"))
 	cluster.Must(t, errors.Join(listErr, err))
-	if n.MustCLI(t, "status"); info.Size() != 2*partBytes || proxy.Requests() != before {
+	n.MustCLI(t, "status")
+	if info.Size() != 2*partBytes || proxy.Requests() != before {
 		t.Errorf("the size is %d, and finding that out took %d requests to the store", info.Size(), proxy.Requests()-before)
 	}
 	for _, other := range c.Others(n) {
-		cluster.Must(t, other.Restart()) // or they would serve it from their caches
+		// The restart empties the cache from which the node could serve the log.
+		cluster.Must(t, other.Restart())
 	}
 	_, err = os.ReadFile(n.Path("log"))
 	cluster.WantError(t, "reading", err, syscall.EIO)

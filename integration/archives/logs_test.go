@@ -29,7 +29,7 @@ func parseSize(t *testing.T, text string) int64 {
 	return int64(size)
 }
 
-// digest stands for bytes that are too many to keep.
+// digest is the hash of data that is too large to keep in memory.
 type digest [sha256.Size]byte
 
 func digestOf(write func(io.Writer) error) (digest, error) {
@@ -38,7 +38,7 @@ func digestOf(write func(io.Writer) error) (digest, error) {
 	return digest(hash.Sum(nil)), err
 }
 
-// copyInRecords hides the shortcuts of io.Copy, which would choose other sizes.
+// copyInRecords copies in writes of recordBytes. It hides ReadFrom and WriteTo from io.Copy, because they choose their own sizes.
 func copyInRecords(to io.Writer, from io.Reader) error {
 	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, recordBytes))
 	return err
@@ -47,7 +47,8 @@ func copyInRecords(to io.Writer, from io.Reader) error {
 func (want digest) check(t *testing.T, what string, write func(io.Writer) error) {
 	t.Helper()
 	got, err := digestOf(write)
-	if cluster.Must(t, err); got != want {
+	cluster.Must(t, err)
+	if got != want {
 		t.Fatalf("%s gives other bytes than were written", what)
 	}
 }
@@ -60,7 +61,7 @@ func (want digest) checkFile(t *testing.T, path string) {
 	want.check(t, path, func(w io.Writer) error { return copyInRecords(w, file) })
 }
 
-// closedLog makes a closed log of all that from has.
+// closedLog copies a reader into a new log and closes the log.
 func closedLog(t *testing.T, path string, from io.Reader) digest {
 	t.Helper()
 	file, err := cluster.OpenToAppend(path)
@@ -70,7 +71,7 @@ func closedLog(t *testing.T, path string, from io.Reader) digest {
 	return written
 }
 
-// noise is bytes that do not compress.
+// noise returns bytes that do not compress.
 func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size) }
 
 // awaitArchive waits until a log's archive job is as wanted.
@@ -93,7 +94,7 @@ func awaitArchived(t *testing.T, c *cluster.Cluster, via *cluster.Node, name str
 	cluster.Must(t, err)
 	for _, n := range c.Nodes {
 		cluster.Eventually(t, func() error {
-			// What is left is one segment with no records, and the log's state.
+			// An archived log keeps one segment, which holds its state and no records.
 			files, err := filepath.Glob(filepath.Join(n.Data, "logs", fmt.Sprintf("%016x-*", status.ID)))
 			if n.Running() && err == nil && len(files) > 0 {
 				if info, err := os.Stat(files[0]); err != nil || len(files) > 1 || info.Size() > 1<<20 || filepath.Base(files[0])[17:] == "0000000000000001.tlog" {

@@ -33,8 +33,10 @@ func appendLines(t *testing.T, path string, from, to int) {
 func TestTenRecordsAreExportedAndArchived(t *testing.T) {
 	t.Parallel()
 	eachStore(t, func(t *testing.T, s store) {
-		c := s.start(t, 4) // one node has no replica
-		n, log := c.Nodes[0], c.Nodes[0].Path("log")
+		// With four nodes, one has no replica.
+		c := s.start(t, 4)
+		n := c.Nodes[0]
+		log := c.Nodes[0].Path("log")
 		appendLines(t, log, 0, 10)
 		cluster.SetAttrs(t, log, "export=default from=3", "export="+s.root+" from=5")
 		appendLines(t, log, 10, 12)
@@ -81,7 +83,8 @@ func TestAReaderCrossesIntoTheArchiveAndNeverGetsAShortFile(t *testing.T) {
 	const size = 3 * partBytes
 	eachStore(t, func(t *testing.T, s store) {
 		c := s.start(t, 3, "--segment-size=4MiB")
-		n, log := c.Nodes[0], c.Nodes[0].Path("log")
+		n := c.Nodes[0]
+		log := c.Nodes[0].Path("log")
 		want := closedLog(t, log, noise(size))
 		var readers []io.Reader
 		for _, path := range []string{log, c.Nodes[1].Path("log@follow")} {
@@ -109,9 +112,11 @@ func TestAReaderCrossesIntoTheArchiveAndNeverGetsAShortFile(t *testing.T) {
 			"a flipped bit":  func() error { return s.put(part, flipped) },
 			"a removed part": func() error { return s.remove(part) },
 		} {
-			cluster.Must(t, errors.Join(damage(), n.Restart())) // which empties its cache
+			// The restart empties the node's cache.
+			cluster.Must(t, errors.Join(damage(), n.Restart()))
 			got, err := os.ReadFile(n.Path("log"))
-			if cluster.WantError(t, what, err, syscall.EIO); len(got) < partBytes-1<<20 || !bytes.HasPrefix(all, got) {
+			cluster.WantError(t, what, err, syscall.EIO)
+			if len(got) < partBytes-1<<20 || !bytes.HasPrefix(all, got) {
 				t.Errorf("%s: the %d bytes before the error are too few, or wrong", what, len(got))
 			}
 			cluster.WantText(t, cluster.Attr(t, n.Path("log"), "error"), "cannot be read")
@@ -151,7 +156,8 @@ func TestLookupsInAnArchiveFetchLittle(t *testing.T) {
 	size := parseSize(t, *lookupSize)
 	s, proxy := proxiedStore(t, "1m")
 	c := s.start(t, 1)
-	n, log := c.Nodes[0], c.Nodes[0].Path("log")
+	n := c.Nodes[0]
+	log := c.Nodes[0].Path("log")
 	closedLog(t, log, io.LimitReader(&numberedLines{}, size))
 	cluster.SetAttrs(t, log, "archive=")
 	awaitArchived(t, c, n, "log")
@@ -165,14 +171,18 @@ func TestLookupsInAnArchiveFetchLittle(t *testing.T) {
 		{[]string{"cat", fmt.Sprintf("%s@record=%d,before=%d", log, record, record+1)}, linesAt(record*linesInRecord, linesInRecord)},
 		{[]string{"head", "-n", "1", fmt.Sprintf("%s@record=%d", log, record)}, linesAt(record*linesInRecord, 1)},
 	} {
-		cluster.Must(t, n.Restart()) // which empties its cache
-		bytesBefore, requestsBefore := proxy.FetchedBytes(), proxy.Requests()
+		// The restart empties the node's cache.
+		cluster.Must(t, n.Restart())
+		bytesBefore := proxy.FetchedBytes()
+		requestsBefore := proxy.Requests()
 		got, err := exec.Command(lookup.command[0], lookup.command[1:]...).Output()
-		if cluster.Must(t, err); string(got) != lookup.want {
+		cluster.Must(t, err)
+		if string(got) != lookup.want {
 			t.Errorf("%v printed %d bytes, %.100q", lookup.command, len(got), got)
 		}
 		fetched := proxy.FetchedBytes() - bytesBefore
-		if t.Logf("%v: %d bytes in %d requests", lookup.command, fetched, proxy.Requests()-requestsBefore); fetched == 0 || fetched > limit {
+		t.Logf("%v: %d bytes in %d requests", lookup.command, fetched, proxy.Requests()-requestsBefore)
+		if fetched == 0 || fetched > limit {
 			t.Error("that is too much, or nothing")
 		}
 	}

@@ -17,7 +17,8 @@ import (
 func TestBadDestinationsAreRefusedAtOnceAndSecretsStaySecret(t *testing.T) {
 	t.Parallel()
 	const wrongSecret = "not-the-secret-key"
-	server, s := minioServer(t), s3Store(t)
+	server := minioServer(t)
+	s := s3Store(t)
 	outside := t.TempDir()
 	root := filepath.Join(outside, "root")
 	cluster.Must(t, errors.Join(os.Mkdir(root, 0o755), os.Symlink(outside, filepath.Join(root, "absolute")), os.Symlink("..", filepath.Join(root, "relative"))))
@@ -97,7 +98,8 @@ func TestBadDestinationsAreRefusedAtOnceAndSecretsStaySecret(t *testing.T) {
 
 func TestADirectoryWithoutHardLinksIsRefusedAtOnce(t *testing.T) {
 	t.Parallel()
-	root := cluster.ForTest(t, cluster.Config{Nodes: 1}).Nodes[0].Mount // a file system that has none
+	// A tlogfs mount serves as a file system that has no hard links.
+	root := cluster.ForTest(t, cluster.Config{Nodes: 1}).Nodes[0].Mount
 	log := store{root: "file://" + root}.start(t, 1).Nodes[0].Path("log")
 	closedLog(t, log, strings.NewReader("text"))
 	cluster.WantError(t, "archiving", cluster.SetAttr(log, "archive", ""), syscall.EACCES)

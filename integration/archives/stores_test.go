@@ -56,7 +56,7 @@ func TestMain(m *testing.M) {
 	stopHDFS()
 }
 
-// store is an unused root, and a way to its objects that owes nothing to tlogfs. Names are paths of URLs.
+// store is an unused archive root, with functions that reach its objects without tlogfs. An object's name is the path of its URL.
 type store struct {
 	root   string
 	env    []string
@@ -90,7 +90,9 @@ func minioServer(t *testing.T) *stores.MinIO {
 }
 
 func s3Store(t *testing.T) store {
-	server, prefix, ctx := minioServer(t), rand.Text(), context.Background()
+	server := minioServer(t)
+	prefix := rand.Text()
+	ctx := context.Background()
 	key := func(name string) string { return strings.TrimPrefix(name, "/") }
 	remove := func(name string) error {
 		return server.Client.RemoveObject(ctx, stores.Bucket, key(name), minio.RemoveObjectOptions{})
@@ -114,7 +116,8 @@ func s3Store(t *testing.T) store {
 
 // proxiedStore is S3 behind a proxy, with a short timeout.
 func proxiedStore(t *testing.T, timeout string) (store, *stores.Proxy) {
-	s, proxy := s3Store(t), minioServer(t).StartProxy()
+	s := s3Store(t)
+	proxy := minioServer(t).StartProxy()
 	t.Cleanup(proxy.Stop)
 	s.root = proxy.URL(path.Base(pathOf(t, s.root))) + "&timeout=" + timeout
 	return s, proxy
@@ -149,7 +152,8 @@ func hdfsStore(t *testing.T) store {
 			return err
 		}
 		_, err = file.Write(data)
-		return errors.Join(err, cluster.WaitFor(cluster.Patience, file.Close)) // it fails until the block is replicated
+		// Close fails until the last block is replicated.
+		return errors.Join(err, cluster.WaitFor(cluster.Patience, file.Close))
 	}
 	return s
 }
@@ -176,11 +180,13 @@ func (s store) start(t *testing.T, nodes int, args ...string) *cluster.Cluster {
 	return cluster.ForTest(t, cluster.Config{Nodes: nodes, Env: s.env, Args: append(args, "--archive-root", s.root)})
 }
 
-// run runs tlogfs with the store's credentials, and returns an error with what it said if it fails.
+// run runs tlogfs with the store's credentials, and returns an error that holds its standard error if it fails.
 func (s store) run(n *cluster.Node, stdout io.Writer, args ...string) error {
 	cmd := n.Command(args...)
 	var stderr strings.Builder
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, s.env...), stdout, &stderr
+	cmd.Env = append(cmd.Env, s.env...)
+	cmd.Stdout = stdout
+	cmd.Stderr = &stderr
 	if err := cmd.Run(); err != nil {
 		return errors.Join(err, errors.New(stderr.String()))
 	}

@@ -66,14 +66,16 @@ func TestVerdicts(t *testing.T) {
 
 func TestARatioSpreadsOverTheRoundsThatWereTakenTogether(t *testing.T) {
 	measured := rowResults{"tlogfs": resultOf(tailLatency, 1, 4, 2), "nats": resultOf(tailLatency, 3, 6, 5)}
-	if got, want := beats("tlogfs", "nats", tailLatency, 2).judge(measured).ratioText(), "2.50× (1.50–3.00)"; got != want {
+	const want = "2.50× (1.50–3.00)"
+	if got := beats("tlogfs", "nats", tailLatency, 2).judge(measured).ratioText(); got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
 
 func TestResultsAccumulateIntoThePage(t *testing.T) {
 	dir := t.TempDir()
-	path, page := filepath.Join(dir, "results.json"), filepath.Join(dir, "page.md")
+	path := filepath.Join(dir, "results.json")
+	page := filepath.Join(dir, "page.md")
 	later := resultOf(recordRate, 4000, 4100, 3900)
 	later.Run = time.Now()
 	for _, measured := range []rowResults{{"tlogfs": resultOf(recordRate, 1), "nats": resultOf(recordRate, 2001)}, {"tlogfs": later}} {

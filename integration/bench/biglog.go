@@ -35,7 +35,7 @@ func prepareBigLog(s *stage) (turn, error) {
 	if err := unix.Statfs(s.dir, &disk); err != nil {
 		return nil, err
 	}
-	// Three replicas, the archive, and half a copy to spare.
+	// The row needs room for three replicas and the archive, and half a copy as a margin.
 	if need, free := records*largeRecord*9/2, int(disk.Bavail)*int(disk.Bsize); free < need {
 		return nil, fmt.Errorf("%s has %d GiB free, and this row needs %d", s.dir, free/gib, need/gib)
 	}
@@ -70,7 +70,7 @@ func handleBigLog(s *stage, c *cluster.Cluster, records int) (sample, error) {
 			return sample{}, fmt.Errorf("%s: %w", step.rate, err)
 		}
 		values[step.rate] = float64(records*largeRecord) / 1e6 / elapsed.Seconds()
-		// After each step, because a restart forgets the peak.
+		// The peak is read after each step, because a restart resets it.
 		all, err := usages(c)
 		if err != nil {
 			return sample{}, err

@@ -40,7 +40,8 @@ func chart(saved *results) string {
 			if t.subject == "tlogfs-client" {
 				peer += ", Go client"
 			}
-			from, to := min(chartX(1), chartX(v.value)), max(chartX(1), chartX(v.value))
+			from := min(chartX(1), chartX(v.value))
+			to := max(chartX(1), chartX(v.value))
 			fmt.Fprintf(&bars, `<text x="10" y="%d">%s</text><text x="%d" y="%[1]d" text-anchor="end">%[4]s</text>`,
 				y+12, html.EscapeString(r.id+". "+r.title), plotLeft-10, html.EscapeString(peer))
 			fmt.Fprintf(&bars, `<rect x="%.1f" y="%d" width="%.1f" height="14" fill="%s"/>`, from, y+1, to-from, colour)

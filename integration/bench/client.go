@@ -105,7 +105,8 @@ func (w *apiWriter) append(record []byte) error {
 func (w *apiWriter) Close() error {
 	w.log.mu.Lock()
 	defer w.log.mu.Unlock()
-	if w.log.writers--; w.log.writers > 0 {
+	w.log.writers--
+	if w.log.writers > 0 {
 		return w.writer.Flush(context.Background())
 	}
 	return w.writer.Close(context.Background())

@@ -8,10 +8,10 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// A disturbance gets ready, then returns what to run beside a writer on victim.
+// A disturbance prepares its work, and returns a function to run while a writer appends on victim.
 type disturbance func(s *stage, c *cluster.Cluster, victim *cluster.Node) (run func() error, err error)
 
-// contentionRows are to be read beside rows 1 and 4, the same load undisturbed.
+// contentionRows repeat the load of rows 1 and 4 beside other work, and are meant to be compared with those rows.
 func contentionRows() []row {
 	disturbed := func(id, title string, nodes int, d disturbance) row {
 		return row{id: id, title: title, metrics: smallMetrics, contenders: []contender{

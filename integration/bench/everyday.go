@@ -13,26 +13,26 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// A chore is a shell command, timed at a size and at ten times that size.
-type chore struct {
+// A shellTask is a shell command, timed at a size and at ten times that size.
+type shellTask struct {
 	id, title string
 	size      int
 	unit      string
-	// setUp makes what the command needs at path. Chores without one get a new path for each turn.
+	// setUp makes what the command needs at path. Tasks without one get a new path for each turn.
 	setUp func(path string, size int) error
 	// script is run by sh with the path, the size and the tlogfs program, and must print want(size).
 	script string
 	want   func(size int) string
-	// onlyTlogfs marks a chore that a plain directory cannot do.
+	// onlyTlogfs marks a task that a plain directory cannot do.
 	onlyTlogfs bool
-	// clustered marks one that is also timed on three nodes, as it is all round trips.
+	// clustered marks a task that is also timed on three nodes, because round trips dominate its time.
 	clustered bool
 }
 
 func everydayRows() []row {
 	last := func(size int) string { return line(size - 1) }
 	var rows []row
-	for _, c := range []chore{{
+	for _, c := range []shellTask{{
 		id: "echo", title: "`echo >>` in a loop (the plain file is not synced)", size: 100, unit: "lines", clustered: true,
 		script: `for i in $(seq "$2"); do echo "$i" >>"$1"; done; wc -l <"$1"`, want: strconv.Itoa,
 	}, {
@@ -73,7 +73,7 @@ func createEmptyFiles(dir string, count int) error {
 	return inParallel(count, func(i int) error { return file{path: filepath.Join(dir, strconv.Itoa(i))}.create() })
 }
 
-func (c chore) row() row {
+func (c shellTask) row() row {
 	z := sizes{c.size, c.unit}
 	r := row{id: c.id, title: "1 node, " + c.title, metrics: z.metrics()}
 	r.contenders = []contender{onCluster(1, func(s *stage, one *cluster.Cluster) (turn, error) {
@@ -91,7 +91,7 @@ func (c chore) row() row {
 	return r
 }
 
-func (c chore) in(s *stage, dir string) func(size int) (timedWork, error) {
+func (c shellTask) in(s *stage, dir string) func(size int) (timedWork, error) {
 	return func(size int) (timedWork, error) {
 		program, err := cluster.Binary()
 		if err != nil {

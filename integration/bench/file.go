@@ -56,7 +56,8 @@ func (f file) read(size int, visit func([]byte) error) error {
 		return err
 	}
 	defer opened.Close()
-	reader, record := bufio.NewReaderSize(opened, mib), make([]byte, size)
+	reader := bufio.NewReaderSize(opened, mib)
+	record := make([]byte, size)
 	for {
 		if _, err := io.ReadFull(reader, record); errors.Is(err, io.EOF) {
 			return nil

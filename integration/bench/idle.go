@@ -11,9 +11,9 @@ import (
 
 const (
 	idleLogs = 10_000
-	// settleTime lets groups stop ticking before idleness is measured.
-	settleTime = 3 * time.Second
-	idleWindow = 5 * time.Second
+	// quiesceTime lets groups stop ticking before idleness is measured.
+	quiesceTime = 3 * time.Second
+	idleWindow  = 5 * time.Second
 
 	idleCPU          metric = "% of a core"
 	residentMemory   metric = "MiB resident"
@@ -56,7 +56,7 @@ func prepareIdle(s *stage, c *cluster.Cluster) (turn, error) {
 	// The same node restarts each round, so the others show a long-running node's use.
 	restarted := c.Nodes[0]
 	return func() (sample, error) {
-		time.Sleep(settleTime)
+		time.Sleep(quiesceTime)
 		before, beforeErr := usages(c)
 		time.Sleep(idleWindow)
 		after, afterErr := usages(c)

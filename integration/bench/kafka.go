@@ -155,7 +155,7 @@ func (t kafkaTopic) openWriter(l load) (writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// An empty record keeps finding the leader and getting a producer id out of the timed part.
+	// Sending an empty record finds the leader and obtains a producer id before the timing starts.
 	ctx, cancel := context.WithTimeout(context.Background(), cluster.Patience)
 	defer cancel()
 	if err := client.ProduceSync(ctx, &kgo.Record{}).FirstErr(); err != nil {
@@ -179,7 +179,9 @@ func (t kafkaTopic) read(_ int, visit func([]byte) error) error {
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), cluster.Patience)
 	defer cancel()
-	for next, end := int64(0), int64(1); next < end; {
+	// The first fetch tells where the end is.
+	end := int64(1)
+	for next := int64(0); next < end; {
 		fetches := client.PollFetches(ctx)
 		if err := fetches.Err(); err != nil {
 			return err

@@ -20,7 +20,8 @@ var (
 		s.describe("limit-direct", "512 KiB `O_DIRECT` writes that extend one file, each with `fdatasync`")
 		return func() (sample, error) {
 			got, err := writeDirect(s, largeRecord, 0)
-			delete(got.Values, recordRate) // its writes are no row's records
+			// The rate is left out, because these writes are not the size of any row's records.
+			delete(got.Values, recordRate)
 			return got, err
 		}, nil
 	}}

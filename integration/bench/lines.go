@@ -64,7 +64,7 @@ func readStart(path string, size int) ([]byte, error) {
 	return start, nil
 }
 
-// commitTime returns a record's time as a view takes it.
+// commitTime returns a record's time, in the format that a view accepts.
 func commitTime(path string, record int) (string, error) {
 	f, err := os.Open(fmt.Sprintf("%s@record=%d,before=%d,json", path, record, record+1))
 	if err != nil {

@@ -69,12 +69,13 @@ func inParallel(count int, do func(int) error) error {
 func (l load) run(logs []log, done limit) (outcome, error) {
 	_, blocking := logs[0].(fileLog)
 	if blocking {
-		// A goroutine in a system call holds its processor for a while, and the
-		// other writers would queue behind it.
+		// A goroutine in a system call keeps its P for a while, so with too few Ps
+		// the other writers would queue behind it.
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(l.writers + runtime.NumCPU()))
 	}
 	noise()
-	written, latencies := make([]int, l.writers), make([][]time.Duration, l.writers)
+	written := make([]int, l.writers)
+	latencies := make([][]time.Duration, l.writers)
 	var opened sync.WaitGroup
 	var writers errgroup.Group
 	start := make(chan struct{})

@@ -20,7 +20,7 @@ const (
 
 var (
 	lookupSizes = [2]int{1_000_000, 100_000_000}
-	// These follow lookupSizes.
+	// These metrics are in the order of lookupSizes.
 	byRecordTime = [2]metric{"1M by record, ms", "100M by record, ms"}
 	byTimeTime   = [2]metric{"1M by time, ms", "100M by time, ms"}
 )
@@ -44,7 +44,8 @@ func prepareLookups(s *stage, c *cluster.Cluster) (turn, error) {
 	node := c.Nodes[0]
 	probes := map[metric][]probe{}
 	for i, size := range lookupSizes {
-		path, records := node.Path(s.newName()), s.scaled(size)
+		path := node.Path(s.newName())
+		records := s.scaled(size)
 		if err := createLineLog(path, records); err != nil {
 			return nil, err
 		}
@@ -66,7 +67,8 @@ func prepareLookups(s *stage, c *cluster.Cluster) (turn, error) {
 			if err != nil {
 				return sample{}, err
 			}
-			values[m], values[lookupSegments] = median, max(values[lookupSegments], float64(touched))
+			values[m] = median
+			values[lookupSegments] = max(values[lookupSegments], float64(touched))
 		}
 		values[recordSlowdown] = values[byRecordTime[1]] / values[byRecordTime[0]]
 		values[timeSlowdown] = values[byTimeTime[1]] / values[byTimeTime[0]]
@@ -106,7 +108,7 @@ func timeLookups(node *cluster.Node, probes []probe) (medianMilliseconds float64
 	if err := node.Restart(); err != nil {
 		return 0, 0, err
 	}
-	// The first use of a log opens its live segment, which is not the lookup's doing.
+	// The first use of a log opens its live segment, which must not be counted against the lookup.
 	if _, err := readStart(probes[0].view, lineBytes); err != nil {
 		return 0, 0, err
 	}

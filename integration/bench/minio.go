@@ -94,7 +94,8 @@ func prepareMinioGo(s *stage) (turn, error) {
 		return nil, err
 	}
 	s.describe("minio", "minio-go with its defaults: a cached file of the same bytes up as one object, and down to nowhere")
-	records, source := s.scaled(gib/largeRecord), file{path: filepath.Join(s.group.Dir, "source")}
+	records := s.scaled(gib / largeRecord)
+	source := file{path: filepath.Join(s.group.Dir, "source")}
 	if err := source.create(); err != nil {
 		return nil, err
 	}

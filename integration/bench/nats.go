@@ -99,8 +99,10 @@ func (c *natsCluster) create(name string) (log, error) {
 		return nil, err
 	}
 	created := &natsStream{name: name, leader: c.first}
-	if info := stream.CachedInfo().Cluster; len(c.servers) > 1 {
-		if created.leader = c.servers[info.Leader]; created.leader == nil {
+	if len(c.servers) > 1 {
+		info := stream.CachedInfo().Cluster
+		created.leader = c.servers[info.Leader]
+		if created.leader == nil {
 			return nil, fmt.Errorf("stream %s has the leader %q", name, info.Leader)
 		}
 		created.follower = c.servers[info.Replicas[0].Name]

@@ -45,7 +45,8 @@ func (c *checker) visit(record []byte) error {
 	if len(record) != c.size {
 		return fmt.Errorf("read a record of %d bytes, want %d", len(record), c.size)
 	}
-	writer, sequence := int(binary.LittleEndian.Uint32(record)), int(binary.LittleEndian.Uint32(record[4:]))
+	writer := int(binary.LittleEndian.Uint32(record))
+	sequence := int(binary.LittleEndian.Uint32(record[4:]))
 	switch {
 	case writer >= len(c.seen):
 		return fmt.Errorf("read a record of writer %d, who does not exist", writer)

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// profile repeats a turn, unrecorded, while every tlogfs node is profiled for
-// the length of one.
+// profile takes a CPU profile of every tlogfs node for the length of a turn. It
+// repeats the turn meanwhile, and discards the samples.
 func (s *stage) profile(name string, take turn) error {
 	if err := os.MkdirAll(s.profileDir, 0o755); err != nil {
 		return err

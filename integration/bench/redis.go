@@ -82,7 +82,8 @@ func (r redisStream) openWriter(load) (writer, error) {
 }
 
 func (r redisStream) read(_ int, visit func([]byte) error) error {
-	for start := "-"; ; {
+	start := "-"
+	for {
 		page := r.client.B().Xrange().Key(r.key).Start(start).End("+").Count(10_000).Build()
 		entries, err := r.client.Do(context.Background(), page).AsXRangeSlices()
 		if err != nil || len(entries) == 0 {

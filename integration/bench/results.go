@@ -24,7 +24,7 @@ type results struct {
 type rowResults map[string]*result
 
 type result struct {
-	// Run is when the program started. Only figures of one run took turns.
+	// Run is when the program started. Only results with the same Run were measured in alternating turns.
 	Run         time.Time `json:"run"`
 	Machine     string    `json:"machine"`
 	TurnSeconds float64   `json:"turn_seconds"`
@@ -116,12 +116,14 @@ func (t target) judge(measured rowResults) verdict {
 	}
 	subject, peer := measured[t.subject], measured[t.peer]
 	v := verdict{measured: true, value: t.metric.ratio(ours.median, theirs.median), apart: !subject.Run.Equal(peer.Run)}
-	if v.met = v.value >= t.factor; !v.apart && len(subject.Samples) == len(peer.Samples) {
+	v.met = v.value >= t.factor
+	if !v.apart && len(subject.Samples) == len(peer.Samples) {
 		var ratios []float64
 		for round, s := range subject.Samples {
 			ratios = append(ratios, t.metric.ratio(s.Values[t.metric], peer.Samples[round].Values[t.metric]))
 		}
-		v.lowest, v.highest = slices.Min(ratios), slices.Max(ratios)
+		v.lowest = slices.Min(ratios)
+		v.highest = slices.Max(ratios)
 	}
 	return v
 }

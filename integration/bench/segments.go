@@ -24,7 +24,7 @@ func segmentsRow() row {
 	return row{
 		id: "segments", title: "1 node, one log of 20,000 segments of 4 KiB, `ulimit -n 256`",
 		metrics: []metric{segmentCount, recordRate, catTime, lookupTime, readyTime, startupSegments},
-		// The log's live segment, and the catalogue's.
+		// Start-up may open two segments: the log's live one and the catalogue's.
 		targets:    []target{atMost(startupSegments, 2)},
 		contenders: []contender{{"tlogfs", prepareSegments}},
 	}
@@ -38,7 +38,8 @@ func prepareSegments(s *stage) (turn, error) {
 	if err != nil {
 		return nil, err
 	}
-	node, records := c.Nodes[0], s.scaled(manySegments)
+	node := c.Nodes[0]
+	records := s.scaled(manySegments)
 	f := file{path: node.Path("log")}
 	if err := f.create(); err != nil {
 		return nil, err
@@ -66,13 +67,15 @@ func prepareSegments(s *stage) (turn, error) {
 			return err
 		})
 		cat, catErr := timed(func() error { return drain(s, f, l.size, records) })
-		values[recordRate], values[lookupTime], values[catTime] = filled.sample().Values[recordRate], milliseconds(lookup), milliseconds(cat)
+		values[recordRate] = filled.sample().Values[recordRate]
+		values[lookupTime] = milliseconds(lookup)
+		values[catTime] = milliseconds(cat)
 		return sample{Values: values, Note: "the appends were timed once"}, errors.Join(lookupErr, catErr, l.check([]log{f}, filled.written))
 	}, nil
 }
 
-// restartWatched counts until the node has also answered for the log, since it
-// could put off opening it until then.
+// restartWatched counts the segments that a restart opens. It includes the first request
+// for the log, because the node could defer opening the log until then.
 func restartWatched(node *cluster.Node) (map[metric]float64, error) {
 	node.Kill()
 	watch, err := watchSegments(node.Data)

@@ -145,7 +145,7 @@ func (b *bench) measure(r row) (measured rowResults, err error) {
 	}
 	for round := range rounds {
 		for offset := range turns {
-			// Each round starts one further on, so nobody always goes first.
+			// Each round starts with the next contender, so that none always goes first.
 			i := (round + offset) % len(turns)
 			if err := s.flushDisk(); err != nil {
 				return nil, err

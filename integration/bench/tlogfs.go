@@ -64,7 +64,8 @@ func onOneNode(ack string) func(*stage) (system, error) {
 // A mount keeps logs in a directory of tlogfs.
 type mount struct {
 	dir string
-	ack string // if not the default
+	// ack is the setting for new logs, or empty for the default.
+	ack string
 }
 
 func (m mount) create(name string) (log, error) {
@@ -132,12 +133,13 @@ func (f replicatedFile) follow(size int) (next func() ([]byte, error), stop func
 		return nil, nil, err
 	}
 	path := f.cluster.Others(f.node, leader)[0].Path(f.name + "@follow")
-	// Not os.Open, which would register the file with the poller.
+	// This avoids os.Open, which would register the file with Go's poller.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	view, record := os.NewFile(uintptr(fd), path), make([]byte, size)
+	view := os.NewFile(uintptr(fd), path)
+	record := make([]byte, size)
 	next = func() ([]byte, error) {
 		_, err := io.ReadFull(view, record)
 		return record, err

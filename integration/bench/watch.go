@@ -54,7 +54,8 @@ func (w *segmentWatch) Close() error { return unix.Close(w.inotify) }
 // touched counts the segments opened or read since it was last called. The
 // kernel queues only so many events, so a count in the thousands is too low.
 func (w *segmentWatch) touched() (int, error) {
-	seen, buffer := map[string]bool{}, make([]byte, 64*kib)
+	seen := map[string]bool{}
+	buffer := make([]byte, 64*kib)
 	for {
 		size, err := unix.Read(w.inotify, buffer)
 		if errors.Is(err, unix.EAGAIN) {

@@ -96,7 +96,7 @@ func drain(s *stage, from log, size, records int) error {
 	return err
 }
 
-// creating includes the first append, so that no work can be left for later.
+// creating includes the first append, so that a system cannot defer the work of creation.
 func creating(s *stage, sys system) (turn, error) {
 	const maxLogs = 100
 	return func() (sample, error) {
@@ -115,7 +115,8 @@ func creating(s *stage, sys system) (turn, error) {
 				return sample{}, err
 			}
 			err = w.append(record)
-			logs, latencies = append(logs, created), append(latencies, time.Since(began))
+			logs = append(logs, created)
+			latencies = append(latencies, time.Since(began))
 			if err := errors.Join(err, w.Close(), oneSmall.check([]log{created}, []int{1})); err != nil {
 				return sample{}, err
 			}
@@ -125,7 +126,7 @@ func creating(s *stage, sys system) (turn, error) {
 }
 
 // following times each record from before its append until a reader on another
-// node has it. One record is under way at a time.
+// node has it. One record is in flight at a time.
 func following(s *stage, sys system) (turn, error) {
 	return func() (sample, error) {
 		followed, err := sys.create(s.newName())
@@ -159,7 +160,8 @@ func relay(to log, next func() ([]byte, error), done limit) (latencies []time.Du
 	arrivals := make(chan arrival, 1)
 	go func() {
 		// The reader waits in next before each append, and ends when that fails.
-		for c := newChecker(oneSmall); ; {
+		c := newChecker(oneSmall)
+		for {
 			record, err := next()
 			at := time.Now()
 			if err == nil {

@@ -90,12 +90,12 @@ func Start(config Config) (*Cluster, error) {
 	return c, nil
 }
 
-// Start launches every node that is not running, then waits until they are
-// ready. Founders need this, as none is ready until all have started.
+// Start spawns every node that is not running, then waits until they are
+// ready. Founders must start together, because none is ready until all are running.
 func (c *Cluster) Start() error {
 	stopped := slices.DeleteFunc(slices.Clone(c.Nodes), (*Node).Running)
 	for _, n := range stopped {
-		if err := n.Launch(); err != nil {
+		if err := n.Spawn(); err != nil {
 			return err
 		}
 	}

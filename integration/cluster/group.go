@@ -17,10 +17,11 @@ import (
 
 const loopback = "127.0.0.1"
 
-// Cleaning up is left to two shells, so that it happens the same way whether
-// the group is closed or this process dies. The first leads the process group:
-// it passes mount points on, and kills the group when its input ends. That ends
-// the input of the second, which is outside the group and removes what is left.
+// Two shells do the cleanup, so that it happens the same way whether the group
+// is closed or this process dies. The killer leads the process group. It forwards
+// mount points to the sweeper, and kills the group when its own input ends. The
+// sweeper is outside the group: once the killer is dead, it detaches those mounts
+// and removes the directory.
 const (
 	killScript  = `trap '' HUP; cat; kill -KILL 0`
 	sweepScript = `sort -u | while IFS= read -r mount; do
@@ -70,7 +71,9 @@ func (g *Group) startShells() error {
 	if g.mounts, err = g.killer.StdinPipe(); err != nil {
 		return err
 	}
-	g.killer.Stdout, g.sweeper.Stdin, g.sweeper.Stderr = toSweeper, fromKiller, &g.sweepErrors
+	g.killer.Stdout = toSweeper
+	g.sweeper.Stdin = fromKiller
+	g.sweeper.Stderr = &g.sweepErrors
 	g.killer.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	g.sweeper.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	return errors.Join(g.killer.Start(), g.sweeper.Start())
@@ -156,7 +159,8 @@ func (g *Group) Close() error {
 	}
 	races := g.raceReports()
 	g.mounts.Close()
-	_ = g.killer.Wait() // It always dies of its own signal.
+	// The killer always dies of its own SIGKILL, so its exit status means nothing.
+	_ = g.killer.Wait()
 	err := g.sweeper.Wait()
 	for _, port := range g.ports {
 		port.Close()

@@ -24,7 +24,7 @@ type Node struct {
 	Name string
 	// Binary is the program that serves the node and runs its CLI commands.
 	Binary string
-	// Dir holds Data and Mount by default. With an empty Mount the node only stores.
+	// Dir holds Data and Mount by default. If Mount is empty, the node mounts nothing.
 	Dir, Data, Mount string
 	Certs            string
 	// Standalone leaves out --listen and --certs. To grow a single node into
@@ -83,9 +83,9 @@ func (n *Node) commandLine() []string {
 	return slices.Concat(n.Prefix, args, n.Args)
 }
 
-// Launch starts the node's process and does not wait for it to be ready. A
-// dead mount left by Kill is still there, for the node to deal with.
-func (n *Node) Launch() error {
+// Spawn starts the node's process and does not wait for it to be ready. It
+// leaves the dead mount of a killed node in place, because the node must clear that.
+func (n *Node) Spawn() error {
 	if n.Running() {
 		return fmt.Errorf("%s is already running", n.Name)
 	}
@@ -106,9 +106,9 @@ func (n *Node) Launch() error {
 // node exits instead, the error holds what it printed.
 func (n *Node) WaitReady() error { return n.WaitOutput(readyLine) }
 
-// Start launches the node and waits until it is ready.
+// Start spawns the node and waits until it is ready.
 func (n *Node) Start() error {
-	if err := n.Launch(); err != nil {
+	if err := n.Spawn(); err != nil {
 		return err
 	}
 	return n.WaitReady()

@@ -24,7 +24,7 @@ type Process struct {
 	cmd          *exec.Cmd
 	logStart     int64
 	exited       chan struct{}
-	exitErr      error // set before exited is closed
+	exitErr      error // exitErr is set before exited is closed.
 	exitExpected atomic.Bool
 }
 
@@ -48,10 +48,12 @@ func (g *Group) Start(name string, commandLine, env []string) (*Process, error) 
 		return nil, err
 	}
 	p.logStart = info.Size()
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Env = log, log, append(p.cmd.Env, env...)
-	// A caller blocked on a paused node's mount cannot finish dying, so the
-	// group's shells would wait for ever. This signal needs only one thread's
-	// death: that of the goroutine below.
+	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.cmd.Env = append(p.cmd.Env, env...)
+	// If this process is killed while a thread is blocked on a paused node's mount,
+	// it cannot exit, and the group's shells never see their input end. The kernel
+	// sends Pdeathsig as soon as the parent thread dies, so the goroutine below
+	// keeps that thread for as long as the child runs.
 	p.cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	started := make(chan error)
 	go func() {
@@ -100,7 +102,8 @@ func (p *Process) WaitOutput(text string) error {
 	var printed bool
 	err := WaitFor(Patience, func() error {
 		running := p.Running()
-		if printed = strings.Contains(p.Output(), text); running && !printed {
+		printed = strings.Contains(p.Output(), text)
+		if running && !printed {
 			return fmt.Errorf("%s has not printed %q", p.name, text)
 		}
 		return nil
@@ -147,7 +150,7 @@ func (p *Process) Stop() error {
 }
 
 func (p *Process) signalExit(signal syscall.Signal) {
-	// An earlier crash stays unexpected.
+	// The signal fails if the process has already crashed, and Close must still report that.
 	if p.cmd.Process.Signal(signal) == nil {
 		p.exitExpected.Store(true)
 	}

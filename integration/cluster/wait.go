@@ -16,7 +16,8 @@ const Patience = time.Minute
 func WaitFor(timeout time.Duration, condition func() error) error {
 	const shortestPause, longestPause = time.Millisecond, 50 * time.Millisecond
 	deadline := time.Now().Add(timeout)
-	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+	pause := shortestPause
+	for {
 		err := condition()
 		if err == nil {
 			return nil
@@ -25,6 +26,7 @@ func WaitFor(timeout time.Duration, condition func() error) error {
 			return fmt.Errorf("after %v: %w", timeout, err)
 		}
 		time.Sleep(pause)
+		pause = min(2*pause, longestPause)
 	}
 }
 

@@ -21,7 +21,7 @@ const (
 	catalogueLog = "0000000000000000"
 )
 
-// segmentsOf lists a node's segment files of one log, in order, or of all but the catalogue.
+// segmentsOf lists a node's segment files in order: those of one log, or with anyLog those of every log but the catalogue.
 func segmentsOf(t *testing.T, n *cluster.Node, log string) []string {
 	t.Helper()
 	files, err := filepath.Glob(filepath.Join(n.Data, "logs", log+"-*.tlog"))
@@ -29,7 +29,7 @@ func segmentsOf(t *testing.T, n *cluster.Node, log string) []string {
 	return slices.DeleteFunc(files, func(file string) bool { return log == anyLog && strings.HasPrefix(filepath.Base(file), catalogueLog) })
 }
 
-// flipBit damages the place in a node's segments that holds text, and returns a condition: that it is whole again.
+// flipBit damages the place in a node's segments that holds text, and returns a condition: that the damage has been repaired.
 func flipBit(t *testing.T, n *cluster.Node, log, text string) (repaired func() error) {
 	t.Helper()
 	for _, path := range segmentsOf(t, n, log) {
@@ -58,7 +58,8 @@ func flipBit(t *testing.T, n *cluster.Node, log, text string) (repaired func() e
 func segmentsLack(t *testing.T, n *cluster.Node, text string) func() error {
 	return func() error {
 		for _, path := range segmentsOf(t, n, anyLog) {
-			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) { // one that has just gone has nothing
+			// A segment that has just been deleted cannot be read, and counts as freed.
+			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {
 				return fmt.Errorf("%s is still there", path)
 			}
 		}
@@ -77,7 +78,8 @@ func numberedRange(from, to int) (text string) {
 	return text
 }
 
-// stoppedWithRecords returns a stopped cluster whose log "log" has numbered records in several segments, and whose log "other" has its name.
+// stoppedWithRecords returns a stopped cluster with two logs: "log" has numbered records in several segments,
+// and "other" holds the text "other".
 func stoppedWithRecords(t *testing.T, nodes int, args ...string) *cluster.Cluster {
 	t.Helper()
 	c := cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=32KiB")})
@@ -95,7 +97,8 @@ func stoppedWithRecords(t *testing.T, nodes int, args ...string) *cluster.Cluste
 
 func TestAReadRepairsDamageUnnoticed(t *testing.T) {
 	t.Parallel()
-	c, text := stoppedWithRecords(t, 3), numberedRange(0, numberedRecords)
+	c := stoppedWithRecords(t, 3)
+	text := numberedRange(0, numberedRecords)
 	// No node has a whole copy.
 	var repairs []func() error
 	for i, n := range c.Nodes {
@@ -121,7 +124,8 @@ func TestTheScrubRepairsWhatNobodyReads(t *testing.T) {
 	cluster.Must(t, os.Remove(missing))
 	cluster.Eventually(t, flipped)
 	cluster.Eventually(t, catalogue)
-	cluster.Must(t, c.Nodes[1].Restart()) // it may have had the file open
+	// The node restarts because it may still have the file open.
+	cluster.Must(t, c.Nodes[1].Restart())
 	cluster.Eventually(t, func() error {
 		data, err := os.ReadFile(missing)
 		if err == nil && !bytes.Contains(data, []byte(numbered(30))) {
@@ -138,14 +142,17 @@ func TestADamagedReplicaThatIsFavouredLosesNothing(t *testing.T) {
 		t.Run(stop, func(t *testing.T) {
 			t.Parallel()
 			c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
-			damaged, stale, whole := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+			damaged := c.Nodes[0]
+			stale := c.Nodes[1]
+			whole := c.Nodes[2]
 			cluster.Must(t, cluster.AppendTo(damaged.Path("log"), "first\n"))
 			awaitCopies(t, c, damaged, "log", 3)
 			cluster.Must(t, stale.Stop())
-			// A write this large goes to its segment alone, and not through the journal.
+			// A write this large is written directly to its segment, and bypasses the journal.
 			last := strings.Repeat("the last record ", 32<<10)
 			cluster.Must(t, cluster.AppendTo(damaged.Path("log"), last))
-			if whole.Kill(); stop == "killed" {
+			whole.Kill()
+			if stop == "killed" {
 				damaged.Kill()
 			} else {
 				cluster.Must(t, damaged.Stop())
@@ -153,7 +160,7 @@ func TestADamagedReplicaThatIsFavouredLosesNothing(t *testing.T) {
 			repaired := flipBit(t, damaged, anyLog, last)
 
 			// These two are a majority, and neither can read the last record.
-			cluster.Must(t, errors.Join(stale.Launch(), damaged.Start(), stale.WaitReady()))
+			cluster.Must(t, errors.Join(stale.Spawn(), damaged.Start(), stale.WaitReady()))
 			for _, n := range []*cluster.Node{damaged, stale} {
 				_, err := os.ReadFile(n.Path("log"))
 				cluster.WantError(t, "reading on "+n.Name, err, syscall.EIO)
@@ -211,7 +218,8 @@ func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 
 func TestANodeWhoseCatalogueIsDamagedGetsItBack(t *testing.T) {
 	t.Parallel()
-	c, text := stoppedWithRecords(t, 3, "--scrub-interval=1s"), numberedRange(0, numberedRecords)
+	c := stoppedWithRecords(t, 3, "--scrub-interval=1s")
+	text := numberedRange(0, numberedRecords)
 	repaired := flipBit(t, c.Nodes[0], catalogueLog, "other")
 	cluster.Must(t, c.Start())
 	cluster.Must(t, errors.Join(cluster.Holds(c.Nodes[0].Path("log"), text)(), cluster.Holds(c.Nodes[0].Path("other"), "other")()))

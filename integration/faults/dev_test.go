@@ -28,7 +28,8 @@ func TestDevRunsAClusterThatKeepsItsData(t *testing.T) {
 		}
 		dev, err := group.Start("dev", []string{binary, "dev", "--nodes", "3", dir}, nil)
 		cluster.Must(t, err)
-		t.Cleanup(func() { _ = dev.Stop() }) // so that it stops its nodes, if the test has not
+		// SIGTERM makes `tlogfs dev` stop its nodes, in case the test ends early.
+		t.Cleanup(func() { _ = dev.Stop() })
 		cluster.Must(t, dev.WaitOutput("tlogfs ready"))
 		return dev
 	}

@@ -1,5 +1,5 @@
 // Package faults tests clusters of real processes, through their mounts, as
-// nodes die, networks part, disks fill and bits flip. It has only tests.
+// nodes die, networks partition, disks fill and bits flip. It has only tests.
 //
 // Two of them can run for as long as asked:
 //

@@ -17,7 +17,7 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// The default shows that no timeout is waited out, on however busy a machine. An idle one meets 2s.
+// The default is below the write timeout, and high enough for a busy machine. An idle machine meets 2s.
 var resumeWithin = flag.Duration("resume-within", 10*time.Second, "how long a writer may have to wait when its log's leader dies")
 
 var linesEach = flag.Int("lines", 10000, "how many lines each writer of TestWritersOutliveLeaders appends")
@@ -28,14 +28,15 @@ type lineWriter struct {
 	// deaths is odd while the node is being killed and started again.
 	deaths  atomic.Int64
 	written atomic.Int64
-	longest time.Duration // of the writes that its own node lived through
+	// longest is the slowest write, among those during which the writer's own node stayed up.
+	longest time.Duration
 }
 
 func (w *lineWriter) line(number int64) string {
 	return fmt.Sprintf("%s %d %s\n", w.node.Name, number, strings.Repeat("x", int(number%61)))
 }
 
-// run goes on after the death of its own node from where the log shows that it got to. Any other error ends it.
+// run writes all the lines. When its own node is killed, it resumes after its last line in the log. Any other error ends it.
 func (w *lineWriter) run(name string) error {
 	for {
 		deaths := w.deaths.Load()
@@ -53,7 +54,7 @@ func (w *lineWriter) resume(path string, deaths int64) error {
 		return err
 	}
 	defer file.Close()
-	// A write that the node's last run left under way is settled, one way or the other, by this run's first.
+	// A write that was in flight when the node died can no longer commit once this later write has.
 	if _, err := file.WriteString("-\n"); err != nil {
 		return err
 	}
@@ -69,7 +70,8 @@ func (w *lineWriter) resume(path string, deaths int64) error {
 		if _, err := file.WriteString(w.line(w.written.Load())); err != nil {
 			return err
 		}
-		if w.written.Add(1); deaths%2 == 0 {
+		w.written.Add(1)
+		if deaths%2 == 0 {
 			w.longest = max(w.longest, time.Since(began))
 		}
 	}
@@ -123,13 +125,14 @@ func TestWritersOutliveLeaders(t *testing.T) {
 	}
 	for n, w := range writers {
 		cluster.Must(t, cluster.Holds(n.Path("log"), string(data))())
-		if t.Logf("the longest write on %s took %v", n.Name, w.longest); next[n.Name] != int64(*linesEach) || w.longest > *resumeWithin {
+		t.Logf("the longest write on %s took %v", n.Name, w.longest)
+		if next[n.Name] != int64(*linesEach) || w.longest > *resumeWithin {
 			t.Errorf("%s has %d lines in the log, and waited up to %v", n.Name, next[n.Name], w.longest)
 		}
 	}
 }
 
-// A machine that vanishes sends no reset, so its peers have only its silence to go by.
+// A machine that vanishes sends no reset, so its peers can detect the failure only by a timeout.
 func TestWritesResumeWhenTheLeaderVanishes(t *testing.T) {
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3})
 	w := newNetwork(t, c)
@@ -141,7 +144,8 @@ func TestWritesResumeWhenTheLeaderVanishes(t *testing.T) {
 	leader.Kill()
 	cluster.Must(t, cluster.AppendTo(c.Others(leader)[0].Path("log"), "after\n"))
 	took := time.Since(began)
-	if t.Logf("the write took %v", took); took > *resumeWithin {
+	t.Logf("the write took %v", took)
+	if took > *resumeWithin {
 		t.Error("that is too long")
 	}
 	cluster.Must(t, cluster.Holds(c.Others(leader)[1].Path("log"), "before\nafter\n")())
@@ -155,7 +159,7 @@ func TestOneCopyWhenTheReplyIsLostAndTheLeaderDies(t *testing.T) {
 	cluster.Must(t, cluster.AppendTo(c.Nodes[0].Path("log"), "first\n"))
 	awaitCopies(t, c, c.Nodes[0], "log", 3)
 	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
-	writer, witness := c.Others(leader)[0], c.Others(leader)[1]
+	writer, reader := c.Others(leader)[0], c.Others(leader)[1]
 	file, err := cluster.OpenToAppend(writer.Path("log"))
 	cluster.Must(t, err)
 	defer file.Close()
@@ -164,7 +168,7 @@ func TestOneCopyWhenTheReplyIsLostAndTheLeaderDies(t *testing.T) {
 	var writeErr error
 	var writing sync.WaitGroup
 	writing.Go(func() { _, writeErr = file.WriteString("once\n") })
-	cluster.Eventually(t, cluster.Holds(witness.Path("log"), "first\nonce\n"))
+	cluster.Eventually(t, cluster.Holds(reader.Path("log"), "first\nonce\n"))
 	leader.Kill()
 	writing.Wait()
 	cluster.Must(t, errors.Join(writeErr, w.heal(), leader.Start(), cluster.AppendTo(leader.Path("log"), "last\n")))
@@ -203,10 +207,14 @@ func (o *output) has(text string) func() error {
 
 func watch(t *testing.T, c *cluster.Cluster, name string, args ...string) *output {
 	t.Helper()
-	printed, cmd := &output{}, c.Group().Command(name, args...)
+	printed := &output{}
+	cmd := c.Group().Command(name, args...)
 	cmd.Stdout, cmd.Stderr = printed, printed
 	cluster.Must(t, cmd.Start())
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
 	return printed
 }
 
@@ -216,7 +224,8 @@ func TestTailAndInotifySeeOtherNodesThroughAFailover(t *testing.T) {
 	c := cluster.ForTest(t, cluster.Config{Nodes: 4})
 	makeLog(t, c.Nodes[0].Path("log"))
 	leader := leaderOf(t, c, c.Nodes[0].Path("log"))
-	survivors := c.Others(leader) // one of them has no replica
+	// One of the survivors has no replica.
+	survivors := c.Others(leader)
 	var followers []*output
 	for _, n := range survivors[1:] {
 		followers = append(followers, watch(t, c, "tail", "-c", "+1", "-f", n.Path("log")), watch(t, c, "cat", n.Path("log@follow")))
@@ -235,7 +244,8 @@ func TestTailAndInotifySeeOtherNodesThroughAFailover(t *testing.T) {
 			want += string(record(i))
 		}
 		for _, follower := range followers {
-			if cluster.Eventually(t, follower.has(want)); follower.String() != want {
+			cluster.Eventually(t, follower.has(want))
+			if follower.String() != want {
 				t.Fatalf("a follower printed %d bytes of a log of %d", len(follower.String()), len(want))
 			}
 		}
@@ -267,7 +277,7 @@ func TestAMinorityGivesEIOAndNothingStale(t *testing.T) {
 	cluster.Eventually(t, func() error { _, err := os.Stat(other.Path("log")); return err })
 	cluster.Must(t, errors.Join(cluster.AppendTo(other.Path("log"), "new\n"), cluster.AppendTo(other.Path("made"), "new\n")))
 	for what, try := range map[string]func() error{
-		"write":         func() error { _, err := writer.WriteString("doubtful\n"); return err },
+		"write":         func() error { _, err := writer.WriteString("unacknowledged\n"); return err },
 		"read to end":   func() error { _, err := io.ReadAll(reader); return err },
 		"stat":          func() error { _, err := os.Stat(alone.Path("log")); return err },
 		"stat new name": func() error { _, err := os.Stat(alone.Path("made")); return err },

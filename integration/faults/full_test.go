@@ -19,7 +19,8 @@ func onSmallDisks(t *testing.T, nodes, small int, args ...string) (c *cluster.Cl
 	t.Helper()
 	c = cluster.UnstartedForTest(t, cluster.Config{Nodes: nodes, Args: append(args, "--segment-size=4MiB")})
 	for i, n := range c.Nodes {
-		if n.Args = append(n.Args, "--archive-root=file://"+filepath.Join(c.Dir, "archive")); i < small {
+		n.Args = append(n.Args, "--archive-root=file://"+filepath.Join(c.Dir, "archive"))
+		if i < small {
 			disks = append(disks, newSmallDisk(t, c, n, "192M"))
 		}
 	}
@@ -31,12 +32,14 @@ func onSmallDisks(t *testing.T, nodes, small int, args ...string) (c *cluster.Cl
 func writeUntilFull(t *testing.T, file *os.File) string {
 	t.Helper()
 	var text []byte
-	for record := make([]byte, 500<<10); len(text) < 192<<20; text = append(text, record...) {
+	record := make([]byte, 500<<10)
+	for len(text) < 192<<20 {
 		rand.Read(record)
 		if _, err := file.Write(record); err != nil {
 			cluster.WantError(t, "writing", err, syscall.ENOSPC)
 			return string(text)
 		}
+		text = append(text, record...)
 	}
 	t.Fatal("the disk never filled")
 	return ""
@@ -92,7 +95,7 @@ func TestAFullDiskRefusesWhatNeedsRoomAndNothingElse(t *testing.T) {
 			_, err = waiting.WriteString("resumed\n")
 			cluster.Must(t, errors.Join(err, cluster.Holds(n.Path("small"), "small\nresumed\n")()))
 
-			// The archived log's room is free again, and so is that of one that is removed.
+			// Archiving a log frees its space, and so does removing one.
 			for range 2 {
 				cluster.Eventually(t, hasRoom(c, len(text)*3/4))
 				awaitHealth(t, c, "up")
@@ -131,7 +134,8 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	cluster.Eventually(t, func() error {
 		status, err := cluster.StatusOf(full.Path("log"))
 		for _, replica := range status.Replicas {
-			if replica.Node == full.Name && replica.Lag > 150 { // which takes longer than the grace
+			// Falling this far behind takes longer than the failure grace.
+			if replica.Node == full.Name && replica.Lag > 150 {
 				return nil
 			}
 		}
@@ -141,7 +145,8 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	if l.failedWrites.Load() > 0 {
 		t.Errorf("%d writes failed", l.failedWrites.Load())
 	}
-	cluster.SetAttrs(t, full.Path("log"), "on-failure=repair") // a restart may take longer than this grace
+	// The restart may outlast the short failure grace, and must not close the log.
+	cluster.SetAttrs(t, full.Path("log"), "on-failure=repair")
 	full.Kill()
 	cluster.Must(t, full.Start())
 	cluster.Must(t, errors.Join(cluster.AppendTo(full.Path("new"), "made while full\n"), disks[0].free()))
@@ -150,7 +155,7 @@ func TestAFullFollowerLagsAndIsNotLost(t *testing.T) {
 	awaitCopies(t, c, full, "new", 3)
 }
 
-// With not even a reserve, the first flush that needs a block waits for it, and changes wait for that flush.
+// When even the reserve is gone, the first flush that needs a new block waits for space, and every change waits for that flush.
 func TestANodeWithNoRoomAtAllLosesNothing(t *testing.T) {
 	t.Parallel()
 	for _, then := range []string{"room is made", "it is stopped"} {
@@ -163,13 +168,14 @@ func TestANodeWithNoRoomAtAllLosesNothing(t *testing.T) {
 			writer, err := cluster.OpenToAppend(n.Path("log"))
 			cluster.Must(t, err)
 			defer writer.Close()
-			// Another program takes the reserve's room too, as it may once the node has given that up.
+			// The ballast takes the reserve's space too, as another program could once the node has released it.
 			cluster.Must(t, errors.Join(os.Remove(filepath.Join(n.Data, "logs", "reserve")), disks[0].fill()))
 			awaitHealth(t, c, "full")
 
 			renames := 0
 			cluster.Eventually(t, func() error {
-				for range 20 { // which outgrow the catalogue's last block
+				// These renames add enough entries to fill the catalogue's last disk block.
+				for range 20 {
 					if err = syscall.Rename(name(renames), name(renames+1)); err != nil {
 						return nil
 					}

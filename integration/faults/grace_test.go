@@ -55,7 +55,8 @@ func TestRestartsCloseNothing(t *testing.T) {
 	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
 	makeLog(t, c.Nodes[0].Path("busy"))
 	makeLog(t, c.Nodes[1].Path("idle"))
-	outlastGrace := func() { time.Sleep(grace + time.Second) } // what is tested is that nothing comes of it
+	// The test sleeps because it checks that nothing happens when the grace has passed.
+	outlastGrace := func() { time.Sleep(grace + time.Second) }
 	stillOpen := func(after string) {
 		t.Helper()
 		for _, name := range []string{"busy", "idle"} {
@@ -71,7 +72,8 @@ func TestRestartsCloseNothing(t *testing.T) {
 		cluster.Must(t, n.Stop())
 		outlastGrace()
 		cluster.Must(t, n.Start())
-		if l.stop(); l.failedWrites.Load() > 0 {
+		l.stop()
+		if l.failedWrites.Load() > 0 {
 			t.Errorf("%d writes failed while %s restarted", l.failedWrites.Load(), n.Name)
 		}
 		stillOpen("a rolling restart")
@@ -79,11 +81,11 @@ func TestRestartsCloseNothing(t *testing.T) {
 		makeLog(t, n.Path("busy"))
 	}
 
-	// The last node to stop has no quorum to tell, and is the last to come back.
+	// The last node to stop has no quorum in which to record its clean stop. It is also the last to restart.
 	for _, n := range c.Nodes {
 		cluster.Must(t, n.Stop())
 	}
-	cluster.Must(t, errors.Join(c.Nodes[0].Launch(), c.Nodes[1].Start()))
+	cluster.Must(t, errors.Join(c.Nodes[0].Spawn(), c.Nodes[1].Start()))
 	outlastGrace()
 	cluster.Must(t, c.Nodes[2].Start())
 	stillOpen("a full restart")
@@ -107,7 +109,8 @@ func TestTheGraceRunsOnlyWhileThereIsAQuorum(t *testing.T) {
 	})
 	began := time.Now()
 	cluster.Must(t, c.Nodes[1].Start())
-	if cluster.Eventually(t, cluster.AttrIs(log, "close-reason", "n3")); time.Since(began) < grace {
+	cluster.Eventually(t, cluster.AttrIs(log, "close-reason", "n3"))
+	if time.Since(began) < grace {
 		t.Errorf("the log closed %v after its quorum came back", time.Since(began))
 	}
 }

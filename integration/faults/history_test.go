@@ -13,12 +13,13 @@ import (
 
 // history is all that was written to one log and all that was read from it, on any mount.
 type history struct {
-	mu     sync.Mutex
-	clock  int
-	writes []attempt // a record's first word is its index here
+	mu    sync.Mutex
+	clock int
+	// writes is indexed by the number at the start of each record.
+	writes []attempt
 	// latest is the index of the write that was acknowledged last, or -1.
 	latest int
-	// seen is the longest prefix of the log that any reader has had.
+	// seen is the longest prefix of the log that any reader has read.
 	seen []byte
 }
 
@@ -26,12 +27,13 @@ type attempt struct {
 	handle int
 	// began and acknowledged are times on the history's clock; the second is 0 if the write failed.
 	began, acknowledged int
-	refused             bool // with an error that promises that it was not appended
+	// refused marks a write whose error guarantees that it was not appended.
+	refused bool
 }
 
 func newHistory() *history { return &history{latest: -1} }
 
-// record has an odd size, which is now and then more than a page.
+// record returns the record with an index. Sizes vary, and a few exceed a page.
 func record(index int) []byte {
 	size := index * 37 % 199
 	if index%97 == 0 {
@@ -40,7 +42,7 @@ func record(index int) []byte {
 	return fmt.Appendf(nil, "%d %s\n", index, strings.Repeat(string(rune('a'+index%26)), size))
 }
 
-// write notes what comes of writing the next record.
+// write writes the next record and records the outcome.
 func (h *history) write(handle int, write func([]byte) (int, error)) error {
 	h.mu.Lock()
 	h.clock++
@@ -52,18 +54,20 @@ func (h *history) write(handle int, write func([]byte) (int, error)) error {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.clock++; err == nil {
+	h.clock++
+	if err == nil {
 		h.writes[index].acknowledged, h.latest = h.clock, index
 	}
 	h.writes[index].refused = errors.Is(err, syscall.ENOSPC)
 	return err
 }
 
-// read checks what a read to the end of the log, from an offset, returns. It gives the offset
-// that was reached, and an error only if the read's answer was wrong, not if it failed.
+// read checks what a read to the end of the log, from an offset, returns. The results are the offset
+// that was reached, the read's own error, and an error that says how the data contradicts the history.
 func (h *history) read(offset int, read func() ([]byte, error)) (end int, failure, wrong error) {
 	h.mu.Lock()
-	latest, known := h.latest, len(h.seen)
+	latest := h.latest
+	known := len(h.seen)
 	h.mu.Unlock()
 
 	data, failure := read()
@@ -74,7 +78,8 @@ func (h *history) read(offset int, read func() ([]byte, error)) (end int, failur
 	if !bytes.Equal(data[:shared], h.seen[offset:offset+shared]) {
 		return offset, failure, fmt.Errorf("two histories: the %d bytes at %d are not those read before", shared, offset)
 	}
-	h.seen, end = append(h.seen, data[shared:]...), offset+len(data)
+	h.seen = append(h.seen, data[shared:]...)
+	end = offset + len(data)
 	if failure != nil {
 		return end, failure, nil
 	}
@@ -95,7 +100,9 @@ func (h *history) seenSoFar() (bytesSeen, records int) {
 
 // check compares the writes with the log, once it has been read to its end. It counts the acknowledged ones.
 func (h *history) check() (acknowledged int, err error) {
-	found, lastOfHandle, latestBegun := map[int]bool{}, map[int]int{}, 0
+	found := map[int]bool{}
+	lastOfHandle := map[int]int{}
+	latestBegun := 0
 	for line := range bytes.Lines(h.seen) {
 		word, _, _ := bytes.Cut(line, []byte(" "))
 		index, err := strconv.Atoi(string(word))
@@ -109,13 +116,16 @@ func (h *history) check() (acknowledged int, err error) {
 		case index < lastOfHandle[w.handle], w.acknowledged != 0 && w.acknowledged < latestBegun:
 			return 0, fmt.Errorf("reordered record %d", index)
 		}
-		found[index], lastOfHandle[w.handle], latestBegun = true, index, max(latestBegun, w.began)
+		found[index] = true
+		lastOfHandle[w.handle] = index
+		latestBegun = max(latestBegun, w.began)
 	}
 	for index, w := range h.writes {
 		if w.acknowledged == 0 {
 			continue
 		}
-		if acknowledged++; !found[index] {
+		acknowledged++
+		if !found[index] {
 			return 0, fmt.Errorf("lost record %d", index)
 		}
 	}

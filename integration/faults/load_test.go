@@ -21,7 +21,7 @@ const (
 )
 
 // load is a slow writer and a slow reader on each of some mounts, for each of some logs.
-// They put up with any error, and the logs' histories say whether the outcome is allowed.
+// They tolerate any error, and the logs' histories say whether the outcome is allowed.
 type load struct {
 	t       *testing.T
 	logs    map[string]*history
@@ -52,7 +52,7 @@ func (l *load) stop() {
 	l.workers.Wait()
 }
 
-// write keeps its handle through EIO and ENOSPC, which it should outlive.
+// write keeps its handle after EIO and ENOSPC, because a handle must stay usable after those errors.
 func (l *load) write(path string, h *history) {
 	for cluster.Sleep(l.ctx, writePause) {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
@@ -70,9 +70,11 @@ func (l *load) write(path string, h *history) {
 }
 
 func (l *load) read(path string, h *history) {
-	for offset := 0; cluster.Sleep(l.ctx, readPause); {
+	offset := 0
+	for cluster.Sleep(l.ctx, readPause) {
 		end, failure := l.readFrom(path, h, offset)
-		if offset = end; errors.Is(failure, syscall.ERANGE) {
+		offset = end
+		if errors.Is(failure, syscall.ERANGE) {
 			offset, _ = h.seenSoFar()
 		}
 	}
@@ -95,7 +97,8 @@ func (l *load) consume(nodes []*cluster.Node, name string) {
 	l.workers.Go(func() {
 		for turn := 0; cluster.Sleep(l.ctx, readPause); turn++ {
 			_, records := l.logs[name].seenSoFar()
-			_ = cluster.SetAttr(nodes[turn%len(nodes)].Path(name), "pointer.seen", strconv.Itoa(records)) // the next turn tries again
+			// A failure is ignored, because the next turn sets the pointer again.
+			_ = cluster.SetAttr(nodes[turn%len(nodes)].Path(name), "pointer.seen", strconv.Itoa(records))
 		}
 	})
 }
@@ -138,7 +141,8 @@ func (l *load) finish(nodes []*cluster.Node) (acknowledged int) {
 			})
 		}
 		count, err := h.check()
-		if acknowledged += count; err != nil {
+		acknowledged += count
+		if err != nil {
 			l.t.Fatalf("%s: %v", name, err)
 		}
 	}

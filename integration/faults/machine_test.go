@@ -25,7 +25,7 @@ func run(input string, commandLine ...string) error {
 	return nil
 }
 
-// network puts each node in a namespace of its own, on a bridge that has no way out.
+// network puts each node in a namespace of its own, on a bridge with no route to the outside.
 // The namespaces have no names, and so end with the processes that hold them.
 type network struct {
 	t       *testing.T
@@ -34,7 +34,7 @@ type network struct {
 	holders map[*cluster.Node]*cluster.Process
 }
 
-// newNetwork takes in the cluster's nodes, which must not have started.
+// newNetwork gives each of the cluster's nodes a namespace. The nodes must not have started.
 func newNetwork(t *testing.T, c *cluster.Cluster) *network {
 	t.Helper()
 	cluster.Need(t, "unshare", "nsenter", "ip", "nft")
@@ -65,13 +65,14 @@ func inside(holder *cluster.Process, input string, commandLine ...string) error 
 
 func (w *network) add(n *cluster.Node) {
 	holder := w.namespace(n.Name)
-	w.holders[n], n.Prefix = holder, enter(holder)
+	w.holders[n] = holder
+	n.Prefix = enter(holder)
 	n.Host = "192.0.2." + strconv.Itoa(len(w.holders))
 	cluster.Must(w.t, inside(w.bridge, fmt.Sprintf("link add %s up master hub type veth peer name eth0 netns %d", n.Name, holder.PID()), "ip", "-batch", "-"))
 	cluster.Must(w.t, inside(holder, fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up", n.Host), "ip", "-batch", "-"))
 }
 
-// deafen drops the packets that come to a node from others, and not those that it sends them.
+// deafen makes a one-way partition: it drops the packets from others to a node, but not those that the node sends.
 func (w *network) deafen(n *cluster.Node, to ...*cluster.Node) error {
 	rules := "table ip faults { chain input { type filter hook input priority 0\n"
 	for _, other := range to {
@@ -91,7 +92,7 @@ func (w *network) cut(n *cluster.Node, from ...*cluster.Node) error {
 
 func (w *network) isolate(n *cluster.Node) error { return w.cut(n, w.cluster.Others(n)...) }
 
-// rejoin lets nodes hear everyone again. Others that drop their packets go on doing so.
+// rejoin makes nodes accept every packet again. It does not change what other nodes drop.
 func (w *network) rejoin(nodes ...*cluster.Node) (err error) {
 	for _, n := range nodes {
 		err = errors.Join(err, inside(w.holders[n], "flush ruleset", "nft", "-f", "-"))
@@ -108,7 +109,8 @@ type smallDisk struct{ dir string }
 func newSmallDisk(t *testing.T, c *cluster.Cluster, n *cluster.Node, size string) smallDisk {
 	t.Helper()
 	cluster.Need(t, "mkfs.ext4", "mount")
-	image, dir := filepath.Join(n.Dir, "disk.img"), filepath.Join(n.Dir, "disk")
+	image := filepath.Join(n.Dir, "disk.img")
+	dir := filepath.Join(n.Dir, "disk")
 	cluster.Must(t, errors.Join(os.Mkdir(dir, 0o755), c.Group().DetachAtClose(dir)))
 	cluster.Must(t, run("", "mkfs.ext4", "-q", "-m", "0", "-b", "4096", image, size))
 	cluster.SkipUnlessCI(t, run("", "mount", "-o", "loop", image, dir))
@@ -123,8 +125,10 @@ func (d smallDisk) fill() error {
 		return err
 	}
 	defer ballast.Close()
-	for size, step := int64(0), int64(16<<20); step >= 4096; {
-		switch err := unix.Fallocate(int(ballast.Fd()), 0, size, step); {
+	var size int64
+	for step := int64(16 << 20); step >= 4096; {
+		err := unix.Fallocate(int(ballast.Fd()), 0, size, step)
+		switch {
 		case err == nil:
 			size += step
 		case errors.Is(err, unix.ENOSPC):

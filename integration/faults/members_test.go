@@ -20,7 +20,7 @@ func nodesSeenBy(t *testing.T, n *cluster.Node) []cluster.Member {
 	return nodes
 }
 
-// awaitHealth waits until every node has heard this of every node.
+// awaitHealth waits until every node reports this health for every node.
 func awaitHealth(t *testing.T, c *cluster.Cluster, health string) {
 	t.Helper()
 	for _, n := range c.Nodes {
@@ -84,8 +84,11 @@ var smallSegments = []string{"--segment-size=8KiB"}
 func TestRemoveOneOfFiveAndWipeAnotherUnderLoad(t *testing.T) {
 	t.Parallel()
 	c := cluster.ForTest(t, cluster.Config{Nodes: 5, Args: smallSegments})
-	wiped, removed, n := c.Nodes[0], c.Nodes[1], c.Nodes[2]
-	logs, busy := idleLogs(t, n, 20), []string{"a", "b", "c"}
+	wiped := c.Nodes[0]
+	removed := c.Nodes[1]
+	n := c.Nodes[2]
+	logs := idleLogs(t, n, 20)
+	busy := []string{"a", "b", "c"}
 	for _, name := range busy {
 		makeLog(t, n.Path(name))
 	}
@@ -99,7 +102,8 @@ func TestRemoveOneOfFiveAndWipeAnotherUnderLoad(t *testing.T) {
 	awaitAllCopies(t, c, n, logs, removed)
 	l.progress()
 
-	if l.finish(c.Others(removed)); l.failedWrites.Load() > 0 {
+	l.finish(c.Others(removed))
+	if l.failedWrites.Load() > 0 {
 		t.Errorf("%d writes failed", l.failedWrites.Load())
 	}
 	for _, name := range busy {
@@ -107,7 +111,7 @@ func TestRemoveOneOfFiveAndWipeAnotherUnderLoad(t *testing.T) {
 	}
 	awaitVoters(t, n, 4)
 
-	cluster.Must(t, removed.Launch())
+	cluster.Must(t, removed.Spawn())
 	cluster.WantText(t, removed.Wait(), "removed from the cluster")
 	stopAndVerify(t, c.Others(removed)...)
 }
@@ -128,7 +132,7 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	c := cluster.ForTest(t, cluster.Config{Args: smallSegments})
 	first := c.Nodes[0]
 	logs := idleLogs(t, first, 6)
-	// One log has lost its beginning, and one is archived where only the first node can read it.
+	// One log is trimmed, and one is archived where only the first node can read it.
 	cluster.SetAttrs(t, first.Path("idle1"), "retain.records=1")
 	cluster.SetAttrs(t, first.Path("idle0"), "archive=")
 	first.MustCLI(t, "wait", first.Path("idle0"), "archived", "--timeout=1m")
@@ -147,7 +151,7 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	cluster.Eventually(t, cluster.Replicated(first.Path("idle0"), 3))
 	awaitVoters(t, first, 3)
 	cluster.Must(t, cluster.Holds(c.Nodes[2].Path("idle0"), archived)())
-	// That is no place for new archives now, and with a shared root it can still be read.
+	// A cluster refuses new archives in the first node's own directory. The old archive stays readable once a shared root is added.
 	cluster.WantError(t, "archiving", cluster.SetAttr(first.Path("idle2"), "archive", ""), syscall.EACCES)
 	cluster.WantText(t, cluster.Attr(t, first.Path("idle2"), "error"), "without --archive-root")
 	first.Args = append(first.Args, "--archive-root=file://"+filepath.Join(c.Dir, "shared"), "--archive-root=file://"+filepath.Join(first.Data, "archive"))
@@ -161,9 +165,10 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	first.Standalone = true
 	cluster.WantText(t, first.Start(), "a member of a cluster")
 
-	// Its command line names no other node, and still it must not begin a cluster of its own.
+	// The wiped node's command line names no other node, but it must still rejoin rather than found a new cluster.
 	first.Standalone, logs["idle3"] = false, logs["idle3"]+"more\n"
-	for range 2 { // the second time it is the latest member, which the others call less often
+	// The second time, the wiped node is the newest member, which the others dial less often.
+	for range 2 {
 		cluster.Must(t, errors.Join(first.Wipe(), first.Start()))
 		awaitAllCopies(t, c, first, logs)
 		awaitVoters(t, first, 3)
@@ -188,7 +193,8 @@ func TestDrainMovesReplicasAndClosesNothing(t *testing.T) {
 	cluster.Must(t, cluster.AppendTo(drained.Path("later"), "text"))
 	logs["later"] = "text"
 	awaitAllCopies(t, c, drained, logs, drained)
-	if l.finish(c.Nodes); l.failedWrites.Load() > 0 {
+	l.finish(c.Nodes)
+	if l.failedWrites.Load() > 0 {
 		t.Errorf("%d writes failed", l.failedWrites.Load())
 	}
 	cluster.Eventually(t, func() error {
@@ -208,7 +214,9 @@ func TestReplacingANodeDuringAPartitionMakesNoSecondHistory(t *testing.T) {
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=2s"}})
 	w := newNetwork(t, c)
 	cluster.Must(t, c.Start())
-	wiped, stale, current := c.Nodes[0], c.Nodes[1], c.Nodes[2]
+	wiped := c.Nodes[0]
+	stale := c.Nodes[1]
+	current := c.Nodes[2]
 	makeLog(t, wiped.Path("log"))
 	l := startLoad(t, c.Nodes, "log")
 	l.progress()
@@ -218,7 +226,7 @@ func TestReplacingANodeDuringAPartitionMakesNoSecondHistory(t *testing.T) {
 	l.progress()
 	cluster.Eventually(t, func() error { return cluster.AppendTo(wiped.Path("made"), "") })
 	wiped.Kill()
-	cluster.Must(t, errors.Join(w.isolate(current), wiped.Wipe(), w.rejoin(stale, wiped), wiped.Launch()))
+	cluster.Must(t, errors.Join(w.isolate(current), wiped.Wipe(), w.rejoin(stale, wiped), wiped.Spawn()))
 	cluster.Must(t, wiped.WaitOutput("refused by "+stale.Name))
 	if err := cluster.AppendTo(stale.Path("fork"), "x"); err == nil || strings.Contains(wiped.Output(), "tlogfs ready") {
 		t.Fatal("a stale node and an empty one made a quorum")
@@ -240,7 +248,7 @@ func TestAWipedMajorityDoesNotStartAfresh(t *testing.T) {
 		n.Kill()
 	}
 	for _, n := range c.Nodes[:2] {
-		cluster.Must(t, errors.Join(n.Wipe(), n.Launch()))
+		cluster.Must(t, errors.Join(n.Wipe(), n.Spawn()))
 	}
 	for _, n := range c.Nodes[:2] {
 		cluster.Must(t, n.WaitOutput("no quorum"))
@@ -301,7 +309,8 @@ func TestALogThatLostItsMajorityCanBeCopiedOutAndRemoved(t *testing.T) {
 		cluster.Must(t, errors.Join(c.Node(name).Wipe(), c.Node(name).Start()))
 	}
 	cluster.Must(t, cluster.Holds(n.Path("log@local"), "text")())
-	for _, asked := range c.Nodes { // which say so at once, and do not wait for a quorum
+	// Every node reports the loss at once, without waiting for a quorum.
+	for _, asked := range c.Nodes {
 		_, err = os.Stat(asked.Path("log"))
 		cluster.WantError(t, "stat", err, syscall.EIO)
 		_, err = asked.CLI("cat", "log")
@@ -324,7 +333,8 @@ func TestANodeMovesToAnotherAddressOnlyWithAnEmptyDisk(t *testing.T) {
 	logs := idleLogs(t, moved, 2)
 	port, err := c.Group().ReservePort()
 	cluster.Must(t, errors.Join(err, moved.Stop()))
-	moved.Port, moved.JoinAddress = port, n.Address()
+	moved.Port = port
+	moved.JoinAddress = n.Address()
 	cluster.WantText(t, moved.Start(), "join it again with an empty data directory")
 	cluster.Must(t, errors.Join(moved.Wipe(), moved.Start()))
 	awaitAllCopies(t, c, moved, logs)

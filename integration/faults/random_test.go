@@ -26,7 +26,7 @@ var (
 // roundDuration is how long faults go on before the cluster is healed and checked.
 const roundDuration = 15 * time.Second
 
-// fault breaks something, calls hold, and mends it.
+// fault breaks something, calls hold, and repairs it.
 type fault struct {
 	name   string
 	inject func(victim, other *cluster.Node, hold func()) error
@@ -36,25 +36,28 @@ type fault struct {
 func TestRandomFaults(t *testing.T) {
 	// With a fourth node and a short grace, replicas move while the faults go on.
 	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 4, Args: []string{"--failure-grace=2s", "--write-timeout=2s", "--segment-size=16KiB"}})
-	w, disk := newNetwork(t, c), newSmallDisk(t, c, c.Nodes[0], "192M")
+	w := newNetwork(t, c)
+	disk := newSmallDisk(t, c, c.Nodes[0], "192M")
 	cluster.Must(t, c.Start())
 
 	var injectors []*injector
 	for i, faults := range [][]fault{networkFaults(c, w), processFaults(c), diskFaults(disk)} {
 		injectors = append(injectors, &injector{t: t, nodes: c.Nodes, faults: faults, random: rand.New(rand.NewPCG(*seed, uint64(i)))})
 	}
-	var acknowledged, failed, reads, lives int64
-	for round, began := 1, time.Now(); time.Since(began) < *faultDuration && !t.Failed(); round++ {
+	var acknowledged, failed, reads, logs int64
+	began := time.Now()
+	for round := 1; time.Since(began) < *faultDuration && !t.Failed(); round++ {
 		dir := fmt.Sprintf("round%d", round)
 		cluster.Must(t, os.Mkdir(c.Nodes[0].Path(dir), 0o755))
 		cluster.SetAttrs(t, c.Nodes[0].Path(dir), "on-failure=repair")
-		kept, trimmed := filepath.Join(dir, "kept"), filepath.Join(dir, "trimmed")
+		kept := filepath.Join(dir, "kept")
+		trimmed := filepath.Join(dir, "trimmed")
 		makeLog(t, c.Nodes[1].Path(kept))
 		makeLog(t, c.Nodes[2].Path(trimmed), "pointer.seen=start", "retain.records=1")
 		l := startLoad(t, c.Nodes, kept, trimmed)
 		l.consume(c.Nodes, trimmed)
-		var shortLives []shortLife
-		l.workers.Go(func() { shortLives = liveShortLives(l.ctx, c.Nodes, dir) })
+		var shortLived []shortLivedLog
+		l.workers.Go(func() { shortLived = runShortLivedLogs(l.ctx, c.Nodes, dir) })
 
 		ctx, cancel := context.WithTimeout(l.ctx, min(roundDuration, *faultDuration))
 		var injecting sync.WaitGroup
@@ -65,15 +68,17 @@ func TestRandomFaults(t *testing.T) {
 		cancel()
 
 		acknowledged += int64(l.finish(c.Nodes))
-		failed, reads, lives = failed+l.failedWrites.Load(), reads+l.reads.Load(), lives+int64(len(shortLives))
+		failed += l.failedWrites.Load()
+		reads += l.reads.Load()
+		logs += int64(len(shortLived))
 		awaitCopies(t, c, c.Nodes[0], kept, 3)
 		awaitCopies(t, c, c.Nodes[0], trimmed, 3)
-		for i, life := range shortLives {
-			cluster.Eventually(t, func() error { return life.check(c.Nodes[i%len(c.Nodes)]) })
+		for i, log := range shortLived {
+			cluster.Eventually(t, func() error { return log.check(c.Nodes[i%len(c.Nodes)]) })
 		}
 		cluster.Must(t, cluster.RemoveAttr(c.Nodes[0].Path(trimmed), "pointer.seen"))
 		cluster.Eventually(t, func() error { return os.RemoveAll(c.Nodes[round%len(c.Nodes)].Path(dir)) })
-		t.Logf("after round %d: %d writes acknowledged, %d failed, %d reads, %d short-lived logs", round, acknowledged, failed, reads, lives)
+		t.Logf("after round %d: %d writes acknowledged, %d failed, %d reads, %d short-lived logs", round, acknowledged, failed, reads, logs)
 	}
 	for _, n := range c.Nodes {
 		cluster.Must(t, n.Stop())
@@ -82,25 +87,29 @@ func TestRandomFaults(t *testing.T) {
 	}
 }
 
-// injector deals its faults like cards, so that even a short run has them all.
+// injector runs its faults in shuffled order and repeats none until all have run, so that even a short run has them all.
 type injector struct {
 	t      *testing.T
 	nodes  []*cluster.Node
 	faults []fault
 	random *rand.Rand
-	deck   []int
+	// pending holds the indexes of the faults that have yet to run in this shuffle.
+	pending []int
 }
 
 func (in *injector) run(ctx context.Context) {
 	// A fault's turn lasts this long on average. Some outlast the grace and the write timeout.
 	turn := roundDuration / time.Duration(max(len(in.faults), 2))
 	for cluster.Sleep(ctx, time.Duration(in.random.Int64N(int64(turn)))) {
-		if len(in.deck) == 0 {
-			in.deck = in.random.Perm(len(in.faults))
+		if len(in.pending) == 0 {
+			in.pending = in.random.Perm(len(in.faults))
 		}
-		f, order := in.faults[in.deck[0]], in.random.Perm(len(in.nodes))
-		in.deck = in.deck[1:]
-		victim, other, lasts := in.nodes[order[0]], in.nodes[order[1]], time.Duration(in.random.Int64N(int64(turn)))
+		f := in.faults[in.pending[0]]
+		order := in.random.Perm(len(in.nodes))
+		in.pending = in.pending[1:]
+		victim := in.nodes[order[0]]
+		other := in.nodes[order[1]]
+		lasts := time.Duration(in.random.Int64N(int64(turn)))
 		in.t.Logf("%s %s (%s, %s) for %v", time.Now().Format(time.StampMilli), f.name, victim.Name, other.Name, lasts.Round(time.Millisecond))
 		if err := f.inject(victim, other, func() { cluster.Sleep(ctx, lasts) }); err != nil {
 			in.t.Errorf("%s: %v", f.name, err)
@@ -138,26 +147,26 @@ func processFaults(c *cluster.Cluster) []fault {
 		{"kill the first", func(victim, _ *cluster.Node, hold func()) error {
 			victim.Kill()
 			hold()
-			return relaunch(victim)
+			return respawn(victim)
 		}},
 		{"stop the first", func(victim, _ *cluster.Node, hold func()) error {
 			err := victim.Stop()
 			hold()
-			return errors.Join(err, relaunch(victim))
+			return errors.Join(err, respawn(victim))
 		}},
 		{"kill all but the first", func(victim, _ *cluster.Node, _ func()) error {
 			for _, n := range c.Others(victim) {
 				n.Kill()
 			}
-			return relaunch(c.Others(victim)...)
+			return respawn(c.Others(victim)...)
 		}},
 	}
 }
 
-// relaunch waits for the nodes' mounts, and not for a quorum, which a partition may deny them.
-func relaunch(nodes ...*cluster.Node) (err error) {
+// respawn starts nodes and waits for their mounts. It does not wait for a quorum, because a partition may prevent one.
+func respawn(nodes ...*cluster.Node) (err error) {
 	for _, n := range nodes {
-		err = errors.Join(err, n.Launch())
+		err = errors.Join(err, n.Spawn())
 	}
 	for _, n := range nodes {
 		err = errors.Join(err, cluster.WaitFor(cluster.Patience, func() error {
@@ -179,10 +188,10 @@ func diskFaults(disk smallDisk) []fault {
 	}}}
 }
 
-// shortLife is a log that is written, renamed, closed and archived, as far as the faults allow.
-type shortLife struct {
+// shortLivedLog is a log that is written, renamed, closed and archived, as far as the faults allow.
+type shortLivedLog struct {
 	name string
-	// steps counts those that succeeded. The next may have happened or not.
+	// steps counts the steps that succeeded. The step after those may or may not have taken effect.
 	steps int
 }
 
@@ -193,37 +202,37 @@ const (
 	archiving
 )
 
-func liveShortLives(ctx context.Context, nodes []*cluster.Node, dir string) (lives []shortLife) {
+func runShortLivedLogs(ctx context.Context, nodes []*cluster.Node, dir string) (logs []shortLivedLog) {
 	for cluster.Sleep(ctx, readPause) {
-		life := shortLife{name: filepath.Join(dir, fmt.Sprint("short", len(lives)))}
+		log := shortLivedLog{name: filepath.Join(dir, fmt.Sprint("short", len(logs)))}
 		for _, step := range []func(path string) error{
-			func(path string) error { return cluster.AppendTo(path, life.name) },
+			func(path string) error { return cluster.AppendTo(path, log.name) },
 			func(path string) error { return os.Rename(path, path+".done") },
 			func(path string) error { return os.Chmod(path+".done", 0o444) },
 			func(path string) error { return cluster.SetAttr(path+".done", "archive", "") },
 		} {
-			if step(nodes[(len(lives)+life.steps)%len(nodes)].Path(life.name)) != nil {
+			if step(nodes[(len(logs)+log.steps)%len(nodes)].Path(log.name)) != nil {
 				break
 			}
-			life.steps++
+			log.steps++
 		}
-		lives = append(lives, life)
+		logs = append(logs, log)
 	}
-	return lives
+	return logs
 }
 
-func (life shortLife) check(n *cluster.Node) error {
-	path := n.Path(life.name + ".done")
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && life.steps < renamed {
-		path = n.Path(life.name)
+func (log shortLivedLog) check(n *cluster.Node) error {
+	path := n.Path(log.name + ".done")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && log.steps < renamed {
+		path = n.Path(log.name)
 	}
 	data, err := os.ReadFile(path)
-	if life.steps < written && (errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0) {
+	if log.steps < written && (errors.Is(err, fs.ErrNotExist) || err == nil && len(data) == 0) {
 		return nil
 	}
 	state, _ := cluster.GetAttr(path, "state")
-	if err == nil && (string(data) != life.name || life.steps >= closed && state == "open" || life.steps == archiving && state != "archived") {
-		return fmt.Errorf("after %d steps %s is %s and holds %q", life.steps, path, state, data)
+	if err == nil && (string(data) != log.name || log.steps >= closed && state == "open" || log.steps == archiving && state != "archived") {
+		return fmt.Errorf("after %d steps %s is %s and holds %q", log.steps, path, state, data)
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// startRecovered starts a survivor as `recover` says to, though with its address, so that others can join.
+// startRecovered starts a survivor without peers, as `recover` instructs. The node keeps its address, so that others can join.
 func startRecovered(t *testing.T, n *cluster.Node) {
 	t.Helper()
 	n.Unlisted = true
@@ -65,7 +65,8 @@ func TestRecoverFromOneSurvivor(t *testing.T) {
 		t.Errorf("nothing is uncertain about a closed log:\n%s", plan)
 	}
 	cluster.WantText(t, survivor.MustCLI(t, "recover", survivor.Data, "--accept-data-loss"), plan)
-	survivor.MustCLI(t, "recover", survivor.Data, "--accept-data-loss") // as after an interruption
+	// Running it again must be harmless, because that is what follows an interruption.
+	survivor.MustCLI(t, "recover", survivor.Data, "--accept-data-loss")
 	survivor.MustCLI(t, "verify", survivor.Data)
 	cluster.WantText(t, survivor.Start(), "without --peers")
 
@@ -78,7 +79,7 @@ func TestRecoverFromOneSurvivor(t *testing.T) {
 	cluster.Must(t, cluster.AppendTo(survivor.Path("new"), "new\n"))
 	logs["new"] = "new\n"
 
-	cluster.Must(t, old.Launch())
+	cluster.Must(t, old.Spawn())
 	cluster.Must(t, old.WaitOutput("belongs to cluster"))
 	old.Kill()
 	growAgain(t, c, survivor, logs)
@@ -115,7 +116,8 @@ func TestRecoverTakesTheBestOfSeveralSurvivors(t *testing.T) {
 		logs[name] = text
 	}
 	makeLog(t, other.Path("five/trimmed"), "retain.records=1")
-	chunk := strings.Repeat("x", 9<<10) // a segment's worth
+	// A chunk fills a segment.
+	chunk := strings.Repeat("x", 9<<10)
 	cluster.Must(t, errors.Join(cluster.AppendTo(other.Path("five/trimmed"), chunk), cluster.AppendTo(other.Path("five/trimmed"), "kept")))
 	logs["five/trimmed"] = "kept"
 	cluster.Eventually(t, cluster.Holds(other.Path("five/trimmed@local"), "kept"))
@@ -136,17 +138,17 @@ func TestRecoverTakesTheBestOfSeveralSurvivors(t *testing.T) {
 	growAgain(t, c, survivor, logs)
 }
 
-func TestRecoverMendsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
+func TestRecoverRepairsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
 	t.Parallel()
-	const mended, beyondRepair = 10, 70
+	const repairable, beyondRepair = 10, 70
 	c := stoppedWithRecords(t, 3)
 	survivor, other := c.Nodes[0], c.Nodes[1]
-	repaired := flipBit(t, survivor, anyLog, numbered(mended))
+	repaired := flipBit(t, survivor, anyLog, numbered(repairable))
 	flipBit(t, survivor, anyLog, numbered(beyondRepair))
 	flipBit(t, other, anyLog, numbered(beyondRepair))
 
 	plan, _ := survivor.CLI("recover", survivor.Data, "--from", other.Data)
-	// The other's copy is named too if a handover left it an entry ahead, as it is then tried first.
+	// The plan names the other node's copy too if a leadership transfer left it one entry ahead, because that copy is then tried first.
 	found := unreadableRecords.FindAllStringSubmatch(plan, -1)
 	elsewhere := slices.ContainsFunc(found, func(match []string) bool { return match[1] != strconv.Itoa(beyondRepair) })
 	if len(found) == 0 || elsewhere || repaired() == nil {
@@ -155,7 +157,8 @@ func TestRecoverMendsDamageFromOtherSurvivorsAndNamesTheRest(t *testing.T) {
 	cluster.WantText(t, survivor.MustCLI(t, "recover", survivor.Data, "--from", other.Data, "--accept-data-loss"), plan)
 	startRecovered(t, survivor)
 	data, err := os.ReadFile(survivor.Path("log"))
-	if cluster.WantError(t, "reading", err, syscall.EIO); string(data) != numberedRange(0, beyondRepair) {
+	cluster.WantError(t, "reading", err, syscall.EIO)
+	if string(data) != numberedRange(0, beyondRepair) {
 		t.Errorf("got %d bytes before the error", len(data))
 	}
 	cluster.Must(t, cluster.Holds(survivor.Path("other"), "other")())

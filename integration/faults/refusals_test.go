@@ -46,13 +46,13 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 	})
 
 	t.Run("another cluster's node", func(t *testing.T) {
-		// It has the same authority, name and address as n3.
+		// The stranger has the same CA, name and address as n3.
 		other := cluster.ForTest(t, cluster.Config{Nodes: 3, Configure: func(n *cluster.Node) { n.Certs = c.Certs }})
 		stranger := other.Nodes[2]
 		cluster.Must(t, errors.Join(stranger.Stop(), n3.Stop()))
-		// Its peers' addresses are in its data, so it is n1 and n2 that come to it.
+		// The stranger dials the peers in its own data directory, so n1 and n2 must dial it.
 		stranger.Args = []string{"--listen", n3.Address()}
-		cluster.Must(t, stranger.Launch())
+		cluster.Must(t, stranger.Spawn())
 		cluster.Must(t, errors.Join(n1.WaitOutput("belongs to cluster"), stranger.WaitOutput("belongs to cluster")))
 		stranger.Kill()
 	})
@@ -62,14 +62,16 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 		data := n3.Data
 		n3.Data = filepath.Join(n3.Dir, "empty")
 		cluster.WantText(t, n3.Start(), "its peer list is")
-		n3.Unlisted, n3.Args, n3.Data = false, nil, data
+		n3.Unlisted = false
+		n3.Args = nil
+		n3.Data = data
 	})
 	t.Run("a copy of a running node", func(t *testing.T) {
 		twin, err := c.Add(n1)
 		cluster.Must(t, errors.Join(err, os.CopyFS(twin.Data, os.DirFS(n3.Data)), n3.Start()))
 		awaitVoters(t, n3, 3)
 		twin.Name, twin.JoinAddress = n3.Name, ""
-		cluster.Must(t, errors.Join(twin.Launch(), twin.WaitOutput("another process is already running as n3")))
+		cluster.Must(t, errors.Join(twin.Spawn(), twin.WaitOutput("another process is already running as n3")))
 		twin.Kill()
 	})
 	t.Run("bad first bytes", func(t *testing.T) {
@@ -88,13 +90,14 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 	})
 
 	l.progress()
-	if l.finish(c.Nodes[:3]); l.failedWrites.Load() > 0 {
+	l.finish(c.Nodes[:3])
+	if l.failedWrites.Load() > 0 {
 		t.Errorf("%d writes failed", l.failedWrites.Load())
 	}
 	awaitVoters(t, n1, 3)
 }
 
-// sendAsPeer returns a node's answer to some bytes from one that has a good certificate.
+// sendAsPeer returns a node's answer to bytes from a peer that has a valid certificate.
 func sendAsPeer(t *testing.T, c *cluster.Cluster, to *cluster.Node, text string) string {
 	t.Helper()
 	identity, err := certs.Load(c.Certs, "n2")
@@ -106,6 +109,7 @@ func sendAsPeer(t *testing.T, c *cluster.Cluster, to *cluster.Node, text string)
 	defer conn.Close()
 	_, err = io.WriteString(conn, text)
 	cluster.Must(t, errors.Join(err, conn.SetDeadline(time.Now().Add(cluster.Patience))))
-	answer, _ := io.ReadAll(conn) // the node hangs up without a goodbye
+	// The read may end with an error, because the node closes the connection abruptly.
+	answer, _ := io.ReadAll(conn)
 	return string(answer)
 }

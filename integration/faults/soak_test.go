@@ -30,7 +30,8 @@ type gauge struct {
 
 var gauges = []gauge{
 	{"go_goroutines", 15},
-	{"tlogfs_loaded_replicas", 20}, // deleted ones count until they are collected
+	// Replicas of deleted logs count until they are collected.
+	{"tlogfs_loaded_replicas", 20},
 	{"process_open_fds", 10},
 	{"go_memstats_heap_alloc_bytes", 3 << 20},
 	{"process_resident_memory_bytes", 24 << 20},
@@ -46,7 +47,7 @@ func get(n *cluster.Node, path string) (string, error) {
 	return string(body), err
 }
 
-// metrics returns a node's figures, after a collection of its garbage.
+// metrics returns a node's metrics, after it has run the garbage collector.
 func metrics(t *testing.T, n *cluster.Node) map[string]float64 {
 	t.Helper()
 	_, err := get(n, "/debug/pprof/heap?gc=1")
@@ -85,7 +86,7 @@ func TestSoak(t *testing.T) {
 		return cluster.AppendTo(n.Path("steady"), string(record(turn)))
 	})
 	repeat(200*time.Millisecond, useSteadyLog)
-	repeat(200*time.Millisecond, liveWholeLife)
+	repeat(200*time.Millisecond, runLifeCycle)
 
 	const samples = 20
 	series := map[string][]float64{}
@@ -100,19 +101,21 @@ func TestSoak(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	// The first quarter fills caches. The least of several samples leaves out what was in use just then.
+	// The first quarter is skipped, because caches fill during it. Taking the minimum of several samples ignores short-lived use.
 	for _, n := range c.Nodes {
 		for _, g := range gauges {
 			values := series[n.Name+g.metric]
-			early, late := slices.Min(values[samples/4:samples/2]), slices.Min(values[samples*3/4:])
-			if t.Logf("%s %s: %.0f, then %.0f", n.Name, g.metric, early, late); early == 0 || late > early+g.slack {
+			early := slices.Min(values[samples/4 : samples/2])
+			late := slices.Min(values[samples*3/4:])
+			t.Logf("%s %s: %.0f, then %.0f", n.Name, g.metric, early, late)
+			if early == 0 || late > early+g.slack {
 				t.Errorf("%s: %s is not flat: %.0f", n.Name, g.metric, values)
 			}
 		}
 	}
 }
 
-// useSteadyLog locks a log, moves a pointer and reads, leaving behind nothing.
+// useSteadyLog locks a log, moves a pointer and reads. It releases all that it opens.
 func useSteadyLog(_ int, n, next *cluster.Node) error {
 	file, err := os.Open(n.Path("steady"))
 	if err != nil {
@@ -125,13 +128,14 @@ func useSteadyLog(_ int, n, next *cluster.Node) error {
 	}
 	defer follower.Close()
 	_, readErr := os.ReadFile(next.Path("steady@pointer=p,json"))
-	if errors.Is(readErr, syscall.EINVAL) { // before the pointer's first turn
+	// The pointer does not exist until the first turn has set it.
+	if errors.Is(readErr, syscall.EINVAL) {
 		readErr = nil
 	}
 	return errors.Join(readErr, syscall.Flock(int(file.Fd()), syscall.LOCK_SH), cluster.SetAttr(n.Path("steady"), "pointer.p", "end"))
 }
 
-func liveWholeLife(turn int, n, next *cluster.Node) error {
+func runLifeCycle(turn int, n, next *cluster.Node) error {
 	name := fmt.Sprint("life", turn)
 	old := next.Path(name + ".1")
 	return errors.Join(
@@ -159,12 +163,14 @@ func TestRestartsLeaveNoDescriptors(t *testing.T) {
 		cluster.Must(t, restarted.Start())
 		cluster.Must(t, cluster.AppendTo(restarted.Path("log"), string(record(round))))
 		want += string(record(round))
-		awaitHealth(t, c, "up") // or the first count could lack a link
-		// Segments that are read stay open, up to a limit of their own, so only the others are counted.
+		// The first count must include the connections to every peer.
+		awaitHealth(t, c, "up")
+		// Segments that are read stay open, up to a limit of their own, so only the other descriptors are counted.
 		cluster.Eventually(t, func() error {
 			var counts []int
 			for i, n := range c.Nodes {
-				if counts = append(counts, descriptorsBesideSegments(t, n)); first != nil && counts[i] > first[i]+2 {
+				counts = append(counts, descriptorsBesideSegments(t, n))
+				if first != nil && counts[i] > first[i]+2 {
 					return fmt.Errorf("after %d restarts %s has %d descriptors, and at first it had %d", round+1, n.Name, counts[i], first[i])
 				}
 			}

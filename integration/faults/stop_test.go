@@ -12,7 +12,7 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// It is not parallel, as it measures time.
+// This test is not parallel, because it measures time.
 func TestNodesThatStopTogetherDoNotWaitForEachOther(t *testing.T) {
 	c := cluster.ForTest(t, cluster.Config{Nodes: 3})
 	times := make([]time.Duration, 5)
@@ -30,12 +30,15 @@ func TestNodesThatStopTogetherDoNotWaitForEachOther(t *testing.T) {
 		times[round] = time.Since(began)
 	}
 	slices.Sort(times)
-	if t.Log(times); times[len(times)-2] > 900*time.Millisecond { // the slowest may say more about the machine
+	t.Log(times)
+	// The slowest round is ignored, because a busy machine can delay one.
+	if times[len(times)-2] > 900*time.Millisecond {
 		t.Error("stopping is slow")
 	}
 }
 
-// The event for one writer's record waits for the kernel's lock on the file, which another holds while it waits for a quorum.
+// The inotify event for one writer's record needs the kernel's inode lock, which the other writer holds while it
+// waits for a quorum. The node must be able to stop all the same.
 func TestANodeStopsWhileItsWritersWaitForEver(t *testing.T) {
 	t.Parallel()
 	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=0"}})
@@ -61,7 +64,8 @@ func TestANodeStopsWhileItsWritersWaitForEver(t *testing.T) {
 	for _, other := range c.Others(n) {
 		other.Kill()
 	}
-	cluster.Sleep(t.Context(), time.Second) // in which the last event falls due
+	// The inotify event for the last record becomes due during this sleep.
+	cluster.Sleep(t.Context(), time.Second)
 	cluster.Must(t, n.Stop())
 	writers.Wait()
 }

@@ -16,11 +16,11 @@ import (
 )
 
 //go:embed MiniHDFS.java
-var launcher []byte
+var miniHDFSSource []byte
 
 const nameservice = "tlogfs"
 
-// HDFSOptions shape a cluster.
+// HDFSOptions configure a cluster.
 type HDFSOptions struct {
 	DataNodes int  // 3 unless set
 	HA        bool // two NameNodes behind a nameservice
@@ -56,7 +56,7 @@ func StartHDFS(dir string, options HDFSOptions) (_ *HDFS, err error) {
 		}
 	}()
 	source := filepath.Join(dir, "MiniHDFS.java")
-	if err := errors.Join(os.MkdirAll(h.confDir, 0o755), os.WriteFile(source, launcher, 0o644)); err != nil {
+	if err := errors.Join(os.MkdirAll(h.confDir, 0o755), os.WriteFile(source, miniHDFSSource, 0o644)); err != nil {
 		return nil, err
 	}
 	nameNodes := "1"
@@ -65,15 +65,17 @@ func StartHDFS(dir string, options HDFSOptions) (_ *HDFS, err error) {
 	}
 	java := []string{"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + dir,
 		"-cp", filepath.Join(filepath.Dir(pom), "*")}
-	var properties []string // that clients and servers share
+	// Clients and servers share these properties.
+	var properties []string
 	if options.Kerberos {
 		if h.KDC, err = startKDC(dir); err != nil {
 			return nil, err
 		}
-		java, properties = append(java, "-Djava.security.krb5.conf="+h.KDC.conf), h.KDC.hadoopProperties()
+		java = append(java, "-Djava.security.krb5.conf="+h.KDC.conf)
+		properties = h.KDC.hadoopProperties()
 	}
 	java = append(java, source, filepath.Join(dir, "hdfs"), nameNodes, strconv.Itoa(cmp.Or(options.DataNodes, 3)))
-	if err := h.launch(exec.Command("java", append(java, properties...)...), dir); err != nil {
+	if err := h.startJVM(exec.Command("java", append(java, properties...)...), dir); err != nil {
 		return nil, err
 	}
 	if options.HA {
@@ -89,13 +91,16 @@ func StartHDFS(dir string, options HDFSOptions) (_ *HDFS, err error) {
 	return h, os.WriteFile(filepath.Join(h.confDir, "hdfs-site.xml"), []byte(site+"</configuration>\n"), 0o644)
 }
 
-func (h *HDFS) launch(cmd *exec.Cmd, dir string) (err error) {
+func (h *HDFS) startJVM(cmd *exec.Cmd, dir string) (err error) {
 	var output *os.File
 	if h.pipe, output, err = os.Pipe(); err != nil {
 		return err
 	}
-	cmd.Dir, cmd.Stdout, h.answers = dir, output, bufio.NewReader(h.pipe)
-	cmd.Env = append(os.Environ(), "HADOOP_USER_NAME=hdfs") // so that no client is the superuser
+	cmd.Dir = dir
+	cmd.Stdout = output
+	h.answers = bufio.NewReader(h.pipe)
+	// The servers run as "hdfs", so that no client is the superuser.
+	cmd.Env = append(os.Environ(), "HADOOP_USER_NAME=hdfs")
 	if h.commands, err = cmd.StdinPipe(); err == nil {
 		h.process, err = start(cmd, filepath.Join(dir, "hdfs.log"))
 	}

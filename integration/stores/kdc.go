@@ -104,6 +104,7 @@ func (k *KDC) hadoopProperties() []string {
 		"dfs.web.authentication.kerberos.principal=" + servicePrincipal,
 		"dfs.block.access.token.enable=true",
 		"dfs.data.transfer.protection=authentication",
-		"ignore.secure.ports.for.testing=true", // spares the web servers their certificates
+		// This lets Hadoop's web servers run without certificates.
+		"ignore.secure.ports.for.testing=true",
 	}
 }

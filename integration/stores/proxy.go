@@ -58,7 +58,8 @@ func (m *MinIO) startProxy(listen func(http.Handler) *httptest.Server) *Proxy {
 	p.forward = &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(&url.URL{Scheme: "http", Host: m.Client.EndpointURL().Host})
-			r.Out.Host = r.In.Host // it is signed
+			// The Host header must not change, because the request's signature covers it.
+			r.Out.Host = r.In.Host
 		},
 		Transport: p.transport,
 		ErrorLog:  log.New(io.Discard, "", 0),
@@ -101,7 +102,8 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, "<Error><Code>SlowDown</Code><Message>injected</Message></Error>")
 		return
 	case Stall:
-		_, _ = io.Copy(io.Discard, r.Body) // or else the client's leaving goes unnoticed
+		// The server notices that a client has disconnected only after the body has been read.
+		_, _ = io.Copy(io.Discard, r.Body)
 		p.stall(r)
 		panic(http.ErrAbortHandler)
 	case FlipBit:
@@ -135,7 +137,8 @@ func (a *answer) Write(data []byte) (int, error) {
 	if a.fault == StallBody {
 		a.proxy.stall(a.request)
 	}
-	return n, io.ErrClosedPipe // which makes the reverse proxy hang up
+	// This error makes the reverse proxy close the connection.
+	return n, io.ErrClosedPipe
 }
 
 type flipped struct {

@@ -72,7 +72,8 @@ func start(cmd *exec.Cmd, logPath string) (*process, error) {
 		return nil, err
 	}
 	defer log.Close()
-	if cmd.Stderr = log; cmd.Stdout == nil {
+	cmd.Stderr = log
+	if cmd.Stdout == nil {
 		cmd.Stdout = log
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
@@ -81,7 +82,8 @@ func start(cmd *exec.Cmd, logPath string) (*process, error) {
 	}
 	p := &process{cmd, logPath, make(chan struct{})}
 	go func() {
-		_ = cmd.Wait() // it is expected to be killed
+		// The exit status is ignored, because a server normally ends by being killed.
+		_ = cmd.Wait()
 		close(p.exited)
 	}()
 	return p, nil
@@ -99,9 +101,10 @@ func (p *process) failed(err error) error {
 	return fmt.Errorf("%s: %w\n%s", filepath.Base(p.cmd.Path), err, log[max(0, len(log)-4000):])
 }
 
-// await calls ready until it succeeds, and stops a server that never gets there.
+// await calls ready until it succeeds, and stops a server that does not become ready in time.
 func (p *process) await(ready func() error) error {
-	for deadline := time.After(startTimeout); ; {
+	deadline := time.After(startTimeout)
+	for {
 		err := ready()
 		if err == nil {
 			return nil
