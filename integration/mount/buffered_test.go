@@ -15,7 +15,8 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// A program that starts another closes a copy of each of its descriptors, and nobody looks at the result.
+// A child process closes its copies of its parent's descriptors and ignores the results.
+// An error that such a close reports must therefore be reported again.
 func TestClosingACopyOfADescriptorDoesNotHideAPipelinedFailure(t *testing.T) {
 	t.Parallel()
 	node := start(t, 1).Nodes[0]
@@ -41,15 +42,17 @@ func modifications(t *testing.T, path string) (next func() error) {
 	events := os.NewFile(uintptr(fd), "inotify")
 	t.Cleanup(func() { events.Close() })
 	_, err = unix.InotifyAddWatch(fd, path, unix.IN_MODIFY)
-	cluster.Must(t, errors.Join(err, events.SetDeadline(time.Now().Add(cluster.Patience))))
+	cluster.Must(t, err)
+	cluster.Must(t, events.SetDeadline(time.Now().Add(cluster.Patience)))
 	return func() error {
 		_, err := events.Read(make([]byte, 4096))
 		return err
 	}
 }
 
-// The kernel's own event comes when write returns, and then there is nothing to read yet.
-func TestWatchersHearOfARecordThatCommitsAfterItsWrite(t *testing.T) {
+// The kernel raises IN_MODIFY when write returns. A buffered record is not readable by then,
+// so the daemon must raise a second event when the record commits.
+func TestWatchersGetAnEventWhenABufferedRecordCommits(t *testing.T) {
 	t.Parallel()
 	for _, setting := range []string{"ack=pipelined", "framing=lines"} {
 		t.Run(setting, func(t *testing.T) {
@@ -59,16 +62,22 @@ func TestWatchersHearOfARecordThatCommitsAfterItsWrite(t *testing.T) {
 			cluster.SetAttrs(t, node.Mount, setting)
 			file := open(t, node.Path("log"), appending)
 			cluster.Must(t, write(file, "first\n"))
-			cluster.Must(t, errors.Join(file.Close(), node.Restart())) // so that no event of that record is still to come
+			cluster.Must(t, file.Close())
+			// The restart ensures that no event for the first record is still pending.
+			cluster.Must(t, node.Restart())
 			file = open(t, node.Path("log"), appending)
 			nextEvent := modifications(t, node.Path("log"))
-			cluster.Must(t, errors.Join(c.Nodes[1].Pause(), c.Nodes[2].Pause(), write(file, "second"), nextEvent()))
-			cluster.Must(t, errors.Join(c.Nodes[1].Resume(), c.Nodes[2].Resume(), file.Sync(), nextEvent()))
+			pause(t, c.Others(node))
+			cluster.Must(t, write(file, "second"))
+			cluster.Must(t, nextEvent())
+			resume(t, c.Others(node))
+			cluster.Must(t, file.Sync())
+			cluster.Must(t, nextEvent())
 		})
 	}
 }
 
-func TestAWriterKilledWhileItsLineIsUnderWayRepeatsNoneOfIt(t *testing.T) {
+func TestKillingAWriterWhoseLineIsInFlightRepeatsNoneOfIt(t *testing.T) {
 	t.Parallel()
 	c := start(t, 3)
 	cluster.SetAttrs(t, c.Nodes[0].Mount, "framing=lines")
@@ -80,7 +89,8 @@ func TestAWriterKilledWhileItsLineIsUnderWayRepeatsNoneOfIt(t *testing.T) {
 
 	writer := c.Group().Command("dd", "of="+node.Path("log"), "oflag=append", "conv=notrunc", "bs=100")
 	input, err := writer.StdinPipe()
-	cluster.Must(t, errors.Join(err, writer.Start()))
+	cluster.Must(t, err)
+	cluster.Must(t, writer.Start())
 	await := func(file, pattern string) {
 		t.Helper()
 		cluster.Eventually(t, func() error {
@@ -93,15 +103,17 @@ func TestAWriterKilledWhileItsLineIsUnderWayRepeatsNoneOfIt(t *testing.T) {
 	_, err = io.WriteString(input, "half")
 	cluster.Must(t, err)
 	await("io", `wchar: 4\n`)
-	cluster.Must(t, errors.Join(others[0].Pause(), others[1].Pause()))
+	pause(t, others)
 	_, err = io.WriteString(input, " a line\n")
 	cluster.Must(t, err)
 	await("wchan", "request_wait_answer")
-	// A kill withdraws a request that the daemon has not read. It reads them in order, and this one needs no quorum.
+	// SIGKILL withdraws a request that the daemon has not read. The daemon reads requests in order and
+	// statfs needs no quorum, so the reply to statfs shows that the daemon has read the write.
 	cluster.Must(t, syscall.Statfs(node.Mount, &syscall.Statfs_t{}))
 	cluster.Must(t, writer.Process.Kill())
-	await("cmdline", "^$") // its write has ended, and it is exiting
-	cluster.Must(t, errors.Join(others[0].Resume(), others[1].Resume()))
+	// An empty command line shows that the write has returned and the process is exiting.
+	await("cmdline", "^$")
+	resume(t, others)
 	cluster.WantText(t, writer.Wait(), "killed")
 
 	cluster.Must(t, echo(node.Path("log"), "last\n"))

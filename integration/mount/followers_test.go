@@ -15,14 +15,14 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// TestBlockedFollowers is not parallel, as it compares times.
+// TestBlockedFollowers does not run in parallel, because it compares latencies.
 func TestBlockedFollowers(t *testing.T) {
-	const count = 1000
+	count := scaled(1000, 50)
 	c := start(t, 1)
 	node := c.Nodes[0]
 	cluster.Must(t, echo(node.Path("quiet")))
 	typical := func() time.Duration {
-		times := make([]time.Duration, 201)
+		times := make([]time.Duration, scaled(201, 51))
 		for i := range times {
 			began := time.Now()
 			cluster.Must(t, echo(node.Path("busy"), "x\n"))
@@ -30,7 +30,8 @@ func TestBlockedFollowers(t *testing.T) {
 			times[i] = time.Since(began)
 		}
 		slices.Sort(times)
-		return times[len(times)/10] // the slower ones say more about what else the machine is doing
+		// The tenth percentile is used because slower samples mostly measure other load on the machine.
+		return times[len(times)/10]
 	}
 	alone := typical()
 
@@ -39,7 +40,7 @@ func TestBlockedFollowers(t *testing.T) {
 	var starting errgroup.Group
 	starting.SetLimit(50)
 	for range count {
-		// env undoes what a shell does to the programs that it starts in the background.
+		// A shell starts background jobs with SIGINT ignored, and cat would inherit that from the test.
 		cmd := c.Group().Command("env", "--default-signal=INT", "cat", node.Path("quiet@follow"))
 		cmd.Stdout = output
 		starting.Go(cmd.Start)

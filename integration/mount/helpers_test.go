@@ -16,6 +16,28 @@ func start(t *testing.T, nodes int, args ...string) *cluster.Cluster {
 	return cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: args})
 }
 
+// scaled returns the size of a heavy test: full, or short under -short.
+func scaled(full, short int) int {
+	if testing.Short() {
+		return short
+	}
+	return full
+}
+
+func pause(t *testing.T, nodes []*cluster.Node) {
+	t.Helper()
+	for _, node := range nodes {
+		cluster.Must(t, node.Pause())
+	}
+}
+
+func resume(t *testing.T, nodes []*cluster.Node) {
+	t.Helper()
+	for _, node := range nodes {
+		cluster.Must(t, node.Resume())
+	}
+}
+
 func absolute(t *testing.T, path string) string {
 	t.Helper()
 	path, err := filepath.Abs(path)
@@ -30,7 +52,7 @@ func read(t *testing.T, path string) string {
 	return string(data)
 }
 
-// open returns a file that is closed when the test ends, if not before.
+// open opens a file and closes it when the test ends.
 func open(t *testing.T, path string, flags int) *os.File {
 	t.Helper()
 	file, err := os.OpenFile(path, flags, 0o644)
@@ -67,7 +89,7 @@ func equal[T comparable](t *testing.T, got, want T) {
 	}
 }
 
-// gives checks an error's errno, or with nil that there is none.
+// gives ends the test unless err wraps want. A nil want requires a nil err.
 func gives(t *testing.T, err, want error) {
 	t.Helper()
 	if !errors.Is(err, want) {

@@ -1,7 +1,6 @@
 package mount
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -16,7 +15,7 @@ import (
 
 var killRounds = flag.Int("kill-rounds", 5, "how often TestKillUnderWriters kills the daemon")
 
-// TestKillUnderWriters restarts with the dead mount in place and files still open on it.
+// TestKillUnderWriters kills the daemon under load, and restarts it while files are still open on the dead mount.
 func TestKillUnderWriters(t *testing.T) {
 	t.Parallel()
 	const writers, logs = 16, 4
@@ -26,20 +25,23 @@ func TestKillUnderWriters(t *testing.T) {
 		return fmt.Sprintf("%d %d %s\n", writer, number, strings.Repeat("x", (writer*131+number*17)%200))
 	}
 	path := func(log int) string { return node.Path(fmt.Sprint("log", log)) }
-	var next [writers]int // each writer's first line that is not known to be in the log
+	// next holds, for each writer, the number of its first line that is not known to be in the log.
+	var next [writers]int
 	var checked [logs]string
 	for range *killRounds {
 		var running sync.WaitGroup
 		var files []*os.File
 		var remaining atomic.Int64
 		remaining.Store(1 + random.Int64N(600))
-		enough, acknowledged := make(chan struct{}), next
+		enough := make(chan struct{})
+		acknowledged := next
 		for writer := range writers {
 			files = append(files, open(t, path(writer%logs), appending))
 		}
 		for writer, file := range files {
 			running.Go(func() {
-				for ; write(file, line(writer, acknowledged[writer])) == nil; acknowledged[writer]++ {
+				for write(file, line(writer, acknowledged[writer])) == nil {
+					acknowledged[writer]++
 					if remaining.Add(-1) == 0 {
 						close(enough)
 					}
@@ -68,7 +70,8 @@ func TestKillUnderWriters(t *testing.T) {
 			checked[log] = all
 		}
 		for writer, found := range next {
-			if extra := found - acknowledged[writer]; extra != 0 && extra != 1 { // the write under way may have committed
+			// The write that was in flight at the kill may have committed without being acknowledged.
+			if extra := found - acknowledged[writer]; extra != 0 && extra != 1 {
 				t.Fatalf("writer %d had %d lines acknowledged, and the log has %d", writer, acknowledged[writer], found)
 			}
 		}
@@ -79,7 +82,7 @@ func TestKillUnderWriters(t *testing.T) {
 func TestStoppingCommitsWhatIsBuffered(t *testing.T) {
 	t.Parallel()
 	node := start(t, 1).Nodes[0]
-	cluster.Must(t, errors.Join(cluster.SetAttr(node.Mount, "ack", "pipelined"), cluster.SetAttr(node.Mount, "framing", "lines")))
+	cluster.SetAttrs(t, node.Mount, "ack=pipelined", "framing=lines")
 	file := open(t, node.Path("log"), appending)
 	cluster.Must(t, write(file, "whole\nhalf"))
 	cluster.Must(t, node.Restart())

@@ -22,7 +22,7 @@ func TestLifeCycle(t *testing.T) {
 	states := [...]string{"open", "closed", "archiving", "archived"}
 	type cell struct {
 		err  error
-		then string // the next state, if it is another
+		then string // then is the state afterwards, or empty if the state does not change.
 	}
 	perm := cell{err: syscall.EPERM}
 	table := []struct {
@@ -40,7 +40,7 @@ func TestLifeCycle(t *testing.T) {
 		{"rm", os.Remove, [...]cell{{then: "deleted"}, {then: "deleted"}, {err: syscall.EBUSY}, {then: "deleted"}}},
 	}
 
-	// A log stays archiving while its destination cannot be written, and closing does not check that first.
+	// Closing a log does not check its archive destination, so an unwritable one keeps the log in state archiving.
 	cluster.Must(t, os.Mkdir(node.Path("archiving"), 0o755))
 	cluster.Must(t, cluster.SetAttr(node.Path("archiving"), "archive-on-close", broken))
 	cluster.Must(t, os.RemoveAll(roots+"/broken"))
@@ -49,7 +49,8 @@ func TestLifeCycle(t *testing.T) {
 	for _, row := range table {
 		for i, state := range states {
 			t.Run(row.action+"/"+state, func(t *testing.T) {
-				log, want := node.Path(state, row.action), row.cells[i]
+				log := node.Path(state, row.action)
+				want := row.cells[i]
 				cluster.Must(t, errors.Join(os.MkdirAll(filepath.Dir(log), 0o755), echo(log, "one\n", "two\n")))
 				if state != "open" {
 					cluster.Must(t, os.Chmod(log, 0o444))

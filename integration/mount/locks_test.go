@@ -14,7 +14,8 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-// These tests are not parallel: a child of another test would hold their files open for a moment.
+// These tests do not run in parallel, because a process that another test forks would briefly
+// inherit their descriptors and keep their locks.
 
 func fcntlLock(file *os.File, command int, kind int16) error {
 	return unix.FcntlFlock(file.Fd(), command, &unix.Flock_t{Type: kind})
@@ -41,7 +42,7 @@ func TestFcntlLocks(t *testing.T) {
 	read(t, there)
 	gives(t, fcntlLock(holder, unix.F_SETLK, unix.F_RDLCK), syscall.EAGAIN)
 
-	// The two kinds do not exclude each other, and a file gives up both.
+	// Locks from flock and fcntl do not exclude each other, and closing a file releases both kinds.
 	cluster.Must(t, flock(holder, unix.LOCK_EX))
 	cluster.Must(t, rival.Close())
 	cluster.Must(t, fcntlLock(holder, unix.F_SETLK, unix.F_WRLCK))
@@ -49,7 +50,7 @@ func TestFcntlLocks(t *testing.T) {
 	cluster.Must(t, flock(open(t, there, os.O_RDONLY), unix.LOCK_EX))
 }
 
-func TestOneOwnersRequestsMakeOneLock(t *testing.T) {
+func TestConcurrentRequestsOfOneOwnerMakeOneLock(t *testing.T) {
 	log := start(t, 1).Nodes[0].Path("log")
 	rival := open(t, log, os.O_RDWR|os.O_CREATE)
 	for range 10 {
@@ -70,7 +71,8 @@ func TestALockReleasedWhileItsConversionWaitsIsNotLeaked(t *testing.T) {
 	log := start(t, 1).Nodes[0].Path("log")
 	owner, rival := open(t, log, os.O_RDWR|os.O_CREATE), open(t, log, os.O_RDWR)
 	cluster.Must(t, errors.Join(fcntlLock(owner, unix.F_OFD_SETLK, unix.F_RDLCK), fcntlLock(rival, unix.F_OFD_SETLK, unix.F_RDLCK)))
-	thread, converted := make(chan int), make(chan error)
+	thread := make(chan int)
+	converted := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -78,7 +80,9 @@ func TestALockReleasedWhileItsConversionWaitsIsNotLeaked(t *testing.T) {
 		converted <- fcntlLock(owner, unix.F_OFD_SETLKW, unix.F_WRLCK)
 	}()
 	cluster.Eventually(t, cluster.Holds(fmt.Sprintf("/proc/self/task/%d/wchan", <-thread), "request_wait_answer"))
-	cluster.Must(t, errors.Join(fcntlLock(owner, unix.F_OFD_SETLK, unix.F_UNLCK), fcntlLock(rival, unix.F_OFD_SETLK, unix.F_UNLCK), <-converted))
+	cluster.Must(t, fcntlLock(owner, unix.F_OFD_SETLK, unix.F_UNLCK))
+	cluster.Must(t, fcntlLock(rival, unix.F_OFD_SETLK, unix.F_UNLCK))
+	cluster.Must(t, <-converted)
 	gives(t, fcntlLock(rival, unix.F_OFD_SETLK, unix.F_RDLCK), syscall.EAGAIN)
 	cluster.Must(t, errors.Join(fcntlLock(owner, unix.F_OFD_SETLK, unix.F_UNLCK), fcntlLock(rival, unix.F_OFD_SETLK, unix.F_WRLCK)))
 }

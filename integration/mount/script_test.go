@@ -17,7 +17,7 @@ import (
 const scriptTimeout = 5 * time.Minute
 
 // TestScripts runs each script in testdata on a cluster of its own, after lib.bash.
-// Header lines say what it needs:
+// A script's header lines give the number of nodes, their flags and the script's prerequisites:
 //
 //	# nodes: 3
 //	# serve: --segment-size 4096
@@ -51,17 +51,25 @@ func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 	work, err := os.MkdirTemp(c.Dir, "work")
 	cluster.Must(t, err)
 	cluster.Must(t, os.Chmod(work, 0o777))
-	env := []string{"LC_ALL=C", "WORK=" + work, "DOCS=" + absolute(t, "../../docs"), "DATA=" + c.Nodes[0].Data, "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH")}
+	env := []string{
+		"LC_ALL=C",
+		"WORK=" + work,
+		"DOCS=" + absolute(t, "../../docs"),
+		"DATA=" + c.Nodes[0].Data,
+		"PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH"),
+		"SHORT=" + strconv.FormatBool(testing.Short()),
+	}
 	for _, n := range c.Nodes {
 		env = append(env, strings.ToUpper(n.Name)+"="+n.Mount)
 	}
 	line := slices.Concat(prefix, []string{"bash", "-c", read(t, "testdata/lib.bash") + script})
 	cmd := c.Group().Command(line[0], line[1:]...)
-	// A file, unlike a pipe, is not waited for when the script leaves a process behind.
+	// The output goes to a file, because with a pipe Wait would block on any process that the script leaves running.
 	output, err := os.Create(work + ".out")
 	cluster.Must(t, err)
 	defer output.Close()
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, env...), output, output
+	cmd.Env = append(cmd.Env, env...)
+	cmd.Stdout, cmd.Stderr = output, output
 	cluster.Must(t, cmd.Start())
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
@@ -70,7 +78,6 @@ func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 	case <-time.After(scriptTimeout):
 		err = fmt.Errorf("the script is still running after %v", scriptTimeout)
 	}
-	if t.Log(read(t, output.Name())); err != nil {
-		t.Fatal(err)
-	}
+	t.Log(read(t, output.Name()))
+	cluster.Must(t, err)
 }

@@ -11,7 +11,9 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-func TestAThreadThatHadTheMountToItselfBlocksNobody(t *testing.T) {
+// The daemon may serve a mount's only active thread from a single goroutine. When that thread
+// blocks in a read, the requests of other threads must still be served.
+func TestBlockingTheOnlyActiveThreadBlocksNoOther(t *testing.T) {
 	t.Parallel()
 	log := start(t, 1).Nodes[0].Path("log")
 	writer := open(t, log, appending)

@@ -37,7 +37,7 @@ func TestAWriteIsARecord(t *testing.T) {
 	cluster.Must(t, echo(log, larger))
 	equal(t, read(t, log+"@record=8"), larger)
 
-	// The kernel passes on 256 pages at a time, and each piece of a writev takes at least one.
+	// A FUSE request holds at most 256 pages, and each piece of a writev takes at least one.
 	file := open(t, log+"v", appending)
 	for pieces, records := range map[int]int{256: 1, 257: 2} {
 		before, _ := strconv.Atoi(cluster.Attr(t, log+"v", "next"))
@@ -51,7 +51,7 @@ func TestAWriteIsARecord(t *testing.T) {
 	}
 }
 
-// Writers who share one of the kernel's inodes take turns at its lock, and so cannot share a sync.
+// The kernel holds an inode's lock during an append, so writers that share an inode cannot share a disk sync.
 func TestWritersWhoOpenTogetherGetAnInodeEach(t *testing.T) {
 	t.Parallel()
 	log := start(t, 3).Nodes[0].Path("log")
@@ -81,7 +81,8 @@ func TestPipelinedWrites(t *testing.T) {
 	node := c.Nodes[0]
 	cluster.Must(t, cluster.SetAttr(node.Mount, "ack", "pipelined"))
 	for name, flags := range map[string]int{"append": appending, "offsets": os.O_WRONLY | os.O_CREATE} {
-		file, want := open(t, node.Path(name), flags), ""
+		file := open(t, node.Path(name), flags)
+		want := ""
 		for _, wait := range []func() error{file.Sync, file.Close} {
 			for i := range 500 {
 				cluster.Must(t, write(file, strconv.Itoa(i)))
@@ -92,7 +93,7 @@ func TestPipelinedWrites(t *testing.T) {
 		}
 	}
 
-	// A refusal comes with whichever call waits.
+	// The first call that waits for the commit reports the refusal.
 	log := node.Path("append")
 	synced, closed, dsync := open(t, log, appending), open(t, log, appending), open(t, log, appending|syscall.O_DSYNC)
 	cluster.Must(t, os.Chmod(c.Nodes[1].Path("append"), 0o444))
@@ -100,7 +101,6 @@ func TestPipelinedWrites(t *testing.T) {
 	gives(t, errors.Join(write(closed, "x"), closed.Close()), syscall.EPERM)
 	gives(t, write(dsync, "x"), syscall.EPERM)
 	equal(t, cluster.Attr(t, log, "next"), "1000")
-
 }
 
 func TestWithoutAQuorumAPipelinedWriteReturnsAndOnlyALocalViewReads(t *testing.T) {
@@ -154,7 +154,8 @@ func TestAnAttributeFitsItsMeasuredSize(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	size, err := unix.Getxattr(log, "user.tlog.next", nil)
-	cluster.Must(t, errors.Join(err, echo(log, "x")))
+	cluster.Must(t, err)
+	cluster.Must(t, echo(log, "x"))
 	value := make([]byte, size)
 	_, err = unix.Getxattr(log, "user.tlog.next", value)
 	cluster.Must(t, err)

@@ -12,7 +12,7 @@ fails ENODATA get archived-to log
 is 4 bash -c 'getfattr --only-values -n user.tlog.state log | wc -c'
 is '"open" 3 6 1' jq '.state, .next, .size, .segments' <(get status log)
 
-# Defaults, and values as people type them.
+# Each setting has a default, and accepts values as people type them.
 for pair in replicas=3 on-failure=close ack=durable framing=write protect=none; do is "${pair#*=}" get "${pair%=*}" log; done
 for name in retain.{bytes,records,age,max-bytes} archive-on-close; do fails ENODATA get "$name" log; done
 while IFS='|' read -r name typed shown; do
@@ -70,7 +70,7 @@ fails EPERM put framing lines log
 says fixed get error log
 is "$before" jq -c 'del(.error, ."disk-bytes")' <(get status log)
 
-# Other attributes are stored, and copies carry no control.
+# Other attributes are stored, and copying a log copies none of its settings or pointers.
 setfattr -n user.note -v 0x00ff0a log
 says user.note=0x00ff0a getfattr -d -e hex log
 is '# file: log user.note user.tlog.status' getfattr log
@@ -99,7 +99,7 @@ is write get framing dir/earlier
 fails EINVAL put archive default dir
 says 'logs only' get error dir
 
-# Pointers.
+# A pointer moves only when it is set, and its unread records prevent rm.
 is 1 get pointer.p log
 fails EBUSY put pointer.p 0:2 log
 put pointer.p 1:2 log
@@ -111,7 +111,7 @@ says 'pointer p has 1 unread' get error log
 put pointer.p END log
 rm log
 
-# protect and archive-on-close.
+# A protected log cannot be removed until archive-on-close has archived it.
 mkdir kept
 put protect until-archived kept
 append kept/log x
@@ -124,7 +124,7 @@ says "file://$DATA/archive/" get archived-to kept/log
 is x cat kept/log
 rm kept/log
 
-# An export is of the records there now, and the state stays.
+# An export copies the records that exist when it starts, and leaves the log open.
 append ten {0..9}
 put export 'default from=3' ten
 put export "file://$DATA/archive/second FROM=5" ten

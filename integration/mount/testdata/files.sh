@@ -1,5 +1,5 @@
 # needs: python3
-# Logs, directories and symlinks.
+# Logs and directories can be made, read and listed.
 mkdir -p a/b/c
 append a/b/c/log one two
 is 'one two' cat a/b/c/log
@@ -72,7 +72,7 @@ for i in {1..20}; do
 	rm brief
 done
 
-# Modes.
+# Removing the last write bit closes a log, and other changes of mode do not.
 append m x
 chmod 600 m
 chmod 620 m
@@ -96,7 +96,7 @@ cmp "$WORK/ro" ro1
 is open get state made-empty
 is open get state made-appending
 
-# Symlinks, times, and what is not supported.
+# Symlinks and times work as on a disk. Hard links, FIFOs and ACLs are refused.
 ln -s z/b/moved link
 append link 9
 is '12345 678 9' cat link
@@ -139,7 +139,7 @@ cmp <(find odd -mindepth 1 -printf '%f\0' | sort -z) <(printf '%s\0' "${names[@]
 fails ENAMETOOLONG touch "$(printf 'x%.0s' {1..256})"
 rm -r odd
 
-# A listing longer than one request.
+# A listing may take more than one request.
 mkdir many
 mkdir many/{1..100}"$(printf 'x%.0s' {1..250})"
 is 100 bash -c 'ls many | wc -l'

@@ -1,4 +1,4 @@
-# What every script may use. Any command that fails ends the script.
+# Every script runs after this file and may use its functions. Any command that fails ends the script.
 set -Eeuo pipefail
 trap 'echo "FAILED at ${BASH_SOURCE[0]:-script}:$LINENO: $BASH_COMMAND; called from line ${BASH_LINENO[*]}" >&2' ERR
 umask 022
@@ -49,6 +49,9 @@ eventually() {
 		sleep 0.01
 	done
 }
+
+# scaled FULL SHORT: prints the size of a heavy test, which is SHORT under -short.
+scaled() { if $SHORT; then echo "$2"; else echo "$1"; fi; }
 
 # append LOG LINE...: each line is a record.
 append() {

@@ -26,7 +26,7 @@ fails "can't cd" eve dash -c 'cd team/sub'
 eve test ! -r team/log
 is 8 eve stat -c %s team/log
 
-# Control needs ownership, and no write bit.
+# Settings and actions need ownership of the log, and do not need its write bit.
 for action in ack=pipelined pointer.p=0 rotate=old export=default archive=default; do
 	fails EPERM bob setfattr -n "user.tlog.${action%=*}" -v "${action#*=}" team/log
 done
@@ -44,7 +44,7 @@ ann setfattr -n user.tlog.archive team/log
 eventually is archived get state team/log
 is 'ann bob' ann cat team/log
 
-# The first class that matches decides, and a directory that was entered can be locked afterwards.
+# The first of owner, group and others that matches the caller decides, and a directory that was entered can be locked afterwards.
 install -o 2001 -g 3000 -m 0206 /dev/null team/odd
 fails EACCES ann cat team/odd
 fails EACCES ann sh -c 'exec 3<>team/odd'

@@ -1,4 +1,4 @@
-# The machine's own logs and a binary file go in three ways, and must read the same as outside.
+# The machine's own logs and a binary file are copied in with cat, cp and tee, and must read the same as the originals.
 load() {
 	mkdir "$REAL" cat cp tee
 	for file in /var/log/*.log; do if [[ -r $file ]]; then cat "$file" >"$REAL/${file##*/}"; fi; done
@@ -20,7 +20,7 @@ summary() {
 	wc -lc <"$1"
 	grep -ac in "$1" || true
 	tail -n 7 "$1"
-	tail -f -s 0.01 --pid $((1 << 22)) "$1" # no process has that id, so it ends after one look
+	tail -f -s 0.01 --pid $((1 << 22)) "$1" # No process has that id, so tail exits after one poll.
 }
 compare() {
 	cmp "$REAL.big" cp/big

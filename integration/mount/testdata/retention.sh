@@ -31,7 +31,7 @@ put pointer.late start log
 is "$first" get pointer.late log
 drop pointer.late log
 
-# An open reader is a pointer too, and keeps its offsets when the log is trimmed behind it.
+# An open reader holds records back as a pointer does, and keeps its offsets when the log is trimmed behind it.
 exec 3<log
 dd bs=500 count=$((50 - first)) status=none <&3 >/dev/null
 drop pointer.slow log
@@ -50,7 +50,7 @@ put retain.records 1000 log
 printf '%499d\n' 101 | dd of=log conv=notrunc oflag=seek_bytes seek="$(stat -c %s log)" status=none
 is 101 number log@record=101
 
-# An archive holds first to next.
+# The archive of a trimmed log holds the records that were kept.
 cp log "$WORK/kept"
 chmod a-w log
 put archive default log
@@ -78,7 +78,7 @@ exec 3<&- 4<&-
 put pointer.gone start capped
 cmp capped capped@pointer=gone
 
-# The cap holds even if the live segment is over it again whenever the leader looks.
+# The cap holds even if the live segment is over it again whenever the leader checks.
 : >busy
 put retain.max-bytes 4096 busy
 sealed() { get status busy | jq -e '.first == .next or .segments > .next - .first' >/dev/null; }

@@ -25,7 +25,7 @@ for mount in "$N1" "$N2" "$N3"; do
 done
 for writer in 0 1 2; do eventually grep -q "^$writer " app.log; done
 mounts=("$N1" "$N2" "$N3")
-for round in {001..100}; do
+for round in $(seq -f %03g "$(scaled 100 10)"); do
 	eventually test -s app.log
 	put rotate "app.log.$round" "${mounts[10#$round % 3]}/app.log"
 done
@@ -37,7 +37,7 @@ counts=$(cat "$N3"/app.log.* "$N3/app.log" | awk '
 	END { print next_line[0], next_line[1], next_line[2] }')
 is "$counts" cat "$WORK"/count?
 echo "lines by writer: $counts"
-is closed get state app.log.100
+is closed get state "app.log.$round"
 is 640 stat -c %a "$N2/app.log"
 is 30d get retain.age "$N2/app.log"
 fails EEXIST put rotate app.log.001 app.log

@@ -13,9 +13,9 @@ exec 3>>log
 echo start | tee "$WORK/all" >&3
 for reader in "${readers[@]}"; do eventually cmp "$WORK/all" "$WORK/$reader"; done
 
-# Moving a pointer makes the leader look at the log at once.
+# Moving a pointer makes the leader apply retention at once.
 trimmed() { put pointer.step end log && (($(get first log) > first)); }
-for round in {1..100}; do
+for round in $(seq "$(scaled 100 10)"); do
 	first=$(get first log)
 	for part in 1 2 3; do printf "%$((2000 + round))s\n" "$round.$part" | tee -a "$WORK/all" >&3; done
 	eventually trimmed

@@ -35,7 +35,7 @@ for view in long@offset=1234 long@json,record=3; do
 	cmp <(tac "$view") <(cat "$view" | tac)
 	cmp <(tail -n 3 "$view") <(cat "$view" | tail -n 3)
 done
-is 30000 bash -c "tail -n 1 -f -s 0.01 --pid $((1 << 22)) long@record=5 2>&1" # not taken for truncated
+is 30000 bash -c "tail -n 1 -f -s 0.01 --pid $((1 << 22)) long@record=5 2>&1" # tail must not report a truncation.
 rm long
 is '8 log@record=1' wc -c log@record=1
 is 3 grep 3 log@record=1
@@ -109,7 +109,7 @@ done <<-'END'
 	pointer=nobody|no pointer nobody
 END
 
-# json.
+# The json option gives an object for each record.
 printf 'tab\t"ü"' >>mixed
 printf '\xff\0' >>mixed
 is "0 n1 $UID" jq -r '.record, .node, .uid' mixed@json,before=1

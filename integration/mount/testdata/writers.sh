@@ -1,5 +1,5 @@
 # needs: inotifywait
-# A second writer of a log has an inode of its own, which must not show.
+# A second writer of a log has an inode of its own, and programs must not notice that.
 exec 3>>log 4>>log 5>>log
 inode=$(stat -c %i log)
 for fd in 3 4 5; do
@@ -12,7 +12,7 @@ is 'fd3 stdout3 proc3 fd4 stdout4 proc4 fd5 stdout5 proc5' cat log
 cmp log /proc/self/fd/5
 is "$(stat -c %s log)" stat -L -c %s /proc/self/fd/4
 
-# Watchers of the log and of its directory hear of every writer.
+# Watchers of the log and of its directory get events for every writer.
 for watched in log .; do
 	for fd in 3 5; do
 		inotifywait -e modify -t 45 "$watched" >/dev/null 2>"$WORK/watch-$watched$fd" &
