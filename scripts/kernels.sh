@@ -105,13 +105,14 @@ cp -r integration/mount/testdata "$guest/src/integration/mount"
 cp scripts/kernels/init.sh "$guest/init"
 GOARCH=$goarch CGO_ENABLED=0 go build -ldflags '-s -w' -o "$guest/src/bin/tlogfs" ./cmd/tlogfs
 GOARCH=$goarch CGO_ENABLED=0 go test -c -ldflags '-s -w' -o "$guest/src/mount.test" ./integration/mount
-printf '%s\0' -test.parallel=2 -test.timeout=1h "$@" >"$guest/src/flags"
+printf '%s\0' -test.parallel=2 -test.timeout=2h -script-timeout=20m "$@" >"$guest/src/flags"
 chmod -R a+rX "$guest"
 pack "$guest" | cat "$image/root.cpio" - >"$work/initrd"
 mke2fs -q -t ext4 -E lazy_itable_init=0 "$work/disk" 4G >/dev/null
 
 # The disk ignores flushes, because these tests kill processes and never the machine.
+# With norandmaps each program has the same addresses every time, so the emulator can reuse its translations.
 "${qemu[@]}" -accel tcg -smp 2 -m 4G -nodefaults -nic none -display none -serial stdio -no-reboot \
-	-kernel "$image/kernel" -initrd "$work/initrd" -append "console=$console loglevel=3 panic=-1 mitigations=off" \
+	-kernel "$image/kernel" -initrd "$work/initrd" -append "console=$console loglevel=3 panic=-1 mitigations=off norandmaps" \
 	-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" </dev/null | tee "$work/console"
-grep -q '^kernels: the tests exited with status 0' "$work/console"
+grep -aq '^kernels: the tests exited with status 0' "$work/console"

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,7 +15,7 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-const scriptTimeout = 5 * time.Minute
+var scriptTimeout = flag.Duration("script-timeout", 5*time.Minute, "how long one shell script may run")
 
 // TestScripts runs each script in testdata on a cluster of its own, after lib.bash.
 // A script's header lines give the number of nodes, their flags and the script's prerequisites:
@@ -75,8 +76,8 @@ func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 	go func() { exited <- cmd.Wait() }()
 	select {
 	case err = <-exited:
-	case <-time.After(scriptTimeout):
-		err = fmt.Errorf("the script is still running after %v", scriptTimeout)
+	case <-time.After(*scriptTimeout):
+		err = fmt.Errorf("the script is still running after %v", *scriptTimeout)
 	}
 	t.Log(read(t, output.Name()))
 	cluster.Must(t, err)

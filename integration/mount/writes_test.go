@@ -56,7 +56,7 @@ func TestWritersWhoOpenTogetherGetAnInodeEach(t *testing.T) {
 	t.Parallel()
 	log := start(t, 3).Nodes[0].Path("log")
 	cluster.Must(t, echo(log, "first\n"))
-	files := make([]*os.File, 32)
+	files := make([]*os.File, scaled(32, 8))
 	var openers errgroup.Group
 	for i := range files {
 		openers.Go(func() (err error) {
@@ -80,11 +80,12 @@ func TestPipelinedWrites(t *testing.T) {
 	c := start(t, 3)
 	node := c.Nodes[0]
 	cluster.Must(t, cluster.SetAttr(node.Mount, "ack", "pipelined"))
+	writes := scaled(500, 50)
 	for name, flags := range map[string]int{"append": appending, "offsets": os.O_WRONLY | os.O_CREATE} {
 		file := open(t, node.Path(name), flags)
 		want := ""
 		for _, wait := range []func() error{file.Sync, file.Close} {
-			for i := range 500 {
+			for i := range writes {
 				cluster.Must(t, write(file, strconv.Itoa(i)))
 				want += strconv.Itoa(i)
 			}
@@ -100,7 +101,7 @@ func TestPipelinedWrites(t *testing.T) {
 	gives(t, errors.Join(write(synced, "x"), synced.Sync()), syscall.EPERM)
 	gives(t, errors.Join(write(closed, "x"), closed.Close()), syscall.EPERM)
 	gives(t, write(dsync, "x"), syscall.EPERM)
-	equal(t, cluster.Attr(t, log, "next"), "1000")
+	equal(t, cluster.Attr(t, log, "next"), strconv.Itoa(2*writes))
 }
 
 func TestWithoutAQuorumAPipelinedWriteReturnsAndOnlyALocalViewReads(t *testing.T) {

@@ -22,6 +22,8 @@ chmod 666 /dev/fuse
 mount -t ext4 /dev/vda /tmp
 chmod 1777 /tmp
 
+# The kernel may have left a line unfinished.
+echo
 echo "kernels: Linux $(uname -rm), with $(sed -n '/^KernelPageSize: */{s///p;q}' /proc/self/smaps) pages"
 mapfile -d '' flags </src/flags
 cd /src/integration/mount

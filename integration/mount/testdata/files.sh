@@ -67,7 +67,7 @@ append old after
 fails ESTALE cat <&3
 exec 3<&-
 [[ $(stat -c %i old) != "$inode" ]]
-for i in {1..20}; do
+for i in $(seq "$(scaled 20 2)"); do
 	echo x >>brief
 	rm brief
 done
@@ -87,7 +87,7 @@ chmod a-w d2
 chmod u+w d2
 echo read-only >"$WORK/ro"
 chmod 444 "$WORK/ro"
-for i in {1..20}; do
+for i in $(seq "$(scaled 20 2)"); do
 	cp "$WORK/ro" "ro$i"
 	is closed get state "ro$i"
 done

@@ -18,18 +18,19 @@ wait $!
 test -e "$WORK/taken"
 
 # A lock is free as soon as its holder has exited.
-for round in {1..30}; do
+for round in $(seq "$(scaled 30 2)"); do
 	for mount in "$N1" "$N1" "$N2"; do flock -n "$mount/log" true; done
 done
 
 # Under the lock, reading the last number and appending the next is safe.
 echo 0 >counter
 counters=()
+rounds=$(scaled 10 2)
 for mount in "$N1" "$N2" "$N3"; do
-	for round in {1..10}; do
+	for round in $(seq "$rounds"); do
 		flock "$mount/counter" sh -c 'echo $(($(tail -n 1 "$0") + 1)) >>"$0"' "$mount/counter"
 	done &
 	counters+=($!)
 done
 for counter in "${counters[@]}"; do wait "$counter"; done
-cmp counter <(seq 0 30)
+cmp counter <(seq 0 $((3 * rounds)))

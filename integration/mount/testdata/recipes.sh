@@ -11,12 +11,13 @@ for host in N1 N2 N3; do
 	END
 	rsyslogd -n -f "$WORK/$host.conf" -i "$WORK/$host.pid" &
 done
+messages=$(scaled 1000 50)
 for host in N1 N2 N3; do
 	eventually test -S "$WORK/$host.sock"
-	seq 1000 | logger -u "$WORK/$host.sock" -t $host &
+	seq "$messages" | logger -u "$WORK/$host.sock" -t $host &
 done
 from() { awk -v tag="$1:" '$(NF-1) == tag { print $NF }' syslog/all.log; }
-for host in N1 N2 N3; do eventually is "$(echo {1..1000})" from $host; done
+for host in N1 N2 N3; do eventually is "$(seq -s ' ' "$messages")" from $host; done
 
 recipe sh flock >"$WORK/consume"
 chmod +x "$WORK/consume"
@@ -39,7 +40,7 @@ exec 3>&-
 eventually is archived get state app.log.*
 is 'old new' cat app.log.* app.log
 
-# Ten rounds under a writer on another node. What logrotate is about to drop is saved first.
+# logrotate runs repeatedly under a writer on another node. What logrotate is about to drop is saved first.
 mkdir rotated
 (
 	trap 'reopen=1' HUP
@@ -52,7 +53,7 @@ mkdir rotated
 ) &
 echo $! >"$WORK/app.pid"
 recipe logrotate create "$N1/rotated" >"$WORK/create.conf"
-for round in {1..10}; do
+for round in $(seq "$(scaled 10 4)"); do
 	eventually test -s rotated/app.log
 	if ((round > 3)); then zcat rotated/app.log.3.gz >>"$WORK/dropped"; fi
 	logrotate -f -s "$WORK/state" "$WORK/create.conf"

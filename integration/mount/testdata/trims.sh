@@ -15,7 +15,7 @@ for reader in "${readers[@]}"; do eventually cmp "$WORK/all" "$WORK/$reader"; do
 
 # Moving a pointer makes the leader apply retention at once.
 trimmed() { put pointer.step end log && (($(get first log) > first)); }
-for round in $(seq "$(scaled 100 10)"); do
+for round in $(seq "$(scaled 100 5)"); do
 	first=$(get first log)
 	for part in 1 2 3; do printf "%$((2000 + round))s\n" "$round.$part" | tee -a "$WORK/all" >&3; done
 	eventually trimmed

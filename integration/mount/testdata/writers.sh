@@ -27,7 +27,8 @@ exec 3>&- 4>&- 5>&-
 rm log
 
 # Racing to create a log, all writers end up in one, and only one wins an exclusive create.
-for round in {1..10}; do
+rounds=$(scaled 10 2)
+for round in $(seq "$rounds"); do
 	writers=()
 	for writer in {1..8}; do
 		(
@@ -39,7 +40,7 @@ for round in {1..10}; do
 	for writer in "${writers[@]}"; do wait "$writer"; done
 	is "$(echo {1..8}\ {1..3})" sort -s -k1,1 "race$round"
 done
-is "$(echo {1..10})" cat "$WORK/winners"
+cmp <(seq "$rounds") "$WORK/winners"
 
 # Under framing=lines a line waits for its newline, or for its own process to close.
 : >lines
