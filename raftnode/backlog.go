@@ -1,72 +1,100 @@
 package raftnode
 
 import (
-	"fmt"
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-const maxBacklogEvents = 16 << 10
-
-var errBacklogFull = fmt.Errorf("%w: too much waits for it to load", ErrNoReplica)
+const (
+	// Followers drop appends while this much waits for the disk, and Raft sends them again.
+	maxUnwrittenBytes = 64 << 20
+	// At most this many groups are loaded in the background at once.
+	maxBackgroundLoads = 16
+)
 
 // Propose is Group.Propose for a goroutine that must not wait for a group to load, such as
 // a link's reader. If the group is not in memory, it is loaded in the background, and the
 // proposals that one goroutine makes meanwhile keep their order. If it cannot be loaded, Done gets the error.
 func (h *Host) Propose(group tlog.ID, p Proposal) {
-	if g := h.running(group); g != nil {
+	if g := h.registry.ready(group); g != nil {
 		g.Propose(p)
 		return
 	}
-	p.Inline = NeverInline
-	h.mu.Lock()
-	waiting, loading := h.backlogs[group]
-	full := len(waiting) >= maxBacklogEvents
-	if !full {
-		h.backlogs[group] = append(waiting, p)
-	}
-	h.mu.Unlock()
-	if full {
-		p.Done(nil, errBacklogFull)
-	} else if !loading {
-		go h.drainBacklog(group)
+	queued := p // Only this copy escapes to the heap.
+	queued.Inline = NeverInline
+	if err := h.enqueue(group, pending{proposal: &queued}); err != nil {
+		p.Done(nil, err)
 	}
 }
 
-// running returns a group that has been loaded and has no backlog, and otherwise nil.
-func (h *Host) running(id tlog.ID) *Group {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	g := h.groups[id]
-	if _, waiting := h.backlogs[id]; g == nil || waiting {
-		return nil
+// deliver steps a message from another node, or queues it while its group loads. The caller must dispatch.
+func (h *Host) deliver(group tlog.ID, m *raftpb.Message) {
+	if len(m.Entries) > 0 && group != SystemGroup && h.unwritten.Bytes() > maxUnwrittenBytes {
+		return
 	}
-	select {
-	case <-g.loaded:
-		return g
-	default:
-		return nil
+	if g := h.registry.ready(group); g != nil {
+		g.receive(m)
+		return
 	}
+	_ = h.enqueue(group, pending{message: m}) // Raft sends again what is dropped.
 }
 
+func (h *Host) enqueue(group tlog.ID, event pending) error {
+	return h.registry.enqueue(group, event, func() {
+		h.workers.Go(func() { h.drainBacklog(group) })
+	})
+}
+
+// drainBacklog loads a group and gives it the events that have waited, until there are none.
 func (h *Host) drainBacklog(id tlog.ID) {
 	for {
-		h.mu.Lock()
-		waiting := h.backlogs[id]
-		if len(waiting) == 0 {
-			delete(h.backlogs, id)
-			h.mu.Unlock()
-			return
-		}
-		h.backlogs[id] = nil
-		h.mu.Unlock()
-		g, err := h.Group(id)
-		for _, p := range waiting {
-			if err != nil {
-				p.Done(nil, err)
-			} else {
-				g.Propose(p)
+		// The backlog stays in the registry during the load, where it counts towards the bounds.
+		h.loadSlots <- struct{}{}
+		g, _ := h.Group(id) // A group that has failed answers proposals with its error.
+		<-h.loadSlots
+		for _, event := range h.registry.takeBacklog(id) {
+			switch {
+			case g == nil:
+				h.handleUnplaced(id, event)
+			case event.proposal != nil:
+				g.Propose(*event.proposal)
+			default:
+				g.receive(event.message)
 			}
 		}
+		h.dispatch()
+		if h.registry.endDrain(id) {
+			return
+		}
 	}
+}
+
+// handleUnplaced deals with an event for a group that had no replica here a moment ago.
+func (h *Host) handleUnplaced(id tlog.ID, event pending) {
+	if event.proposal != nil {
+		event.proposal.Done(nil, ErrNoReplica)
+		return
+	}
+	if len(event.message.Entries) > 0 || event.message.Snapshot != nil {
+		return
+	}
+	h.registry.park(id, event.message)
+	if placed, _ := h.Owner.Placement(id); placed != 0 { // The group was placed just now.
+		h.PlacementChanged()
+	}
+}
+
+// PlacementChanged delivers the messages that came for groups before they were placed here.
+func (h *Host) PlacementChanged() {
+	parked := h.registry.takeParked()
+	if len(parked) == 0 {
+		return
+	}
+	go func() {
+		for _, p := range parked {
+			h.deliver(p.group, p.message)
+		}
+		h.dispatch()
+	}()
 }

@@ -1,55 +1,37 @@
 package raftnode
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"go.etcd.io/raft/v3"
-	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
-
+	"github.com/tlogfs/tlogfs/raftnode/internal/barrier"
+	"github.com/tlogfs/tlogfs/raftnode/internal/rawnode"
+	"github.com/tlogfs/tlogfs/raftnode/internal/replica"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
-const (
-	electionTicks    = 10
-	heartbeatTicks   = 2
-	maxMessageBytes  = 1 << 20
-	maxInflightBytes = 8 << 20
-)
-
-// Group is this node's replica of one Raft group.
+// Group is this node's replica of one Raft group. It puts a lock around
+// a replica.Replica, and does the disk work and the timing that that asks for.
 type Group struct {
-	host    *Host
-	log     *tlog.Log
-	loading sync.Once
-	loaded  chan struct{}
-	machine Machine
-	failure atomic.Pointer[error] // set once, when the group stops
-	lead    atomic.Uint64
+	host      *Host
+	log       *tlog.Log
+	faultedAt time.Time     // when an earlier load of this group failed
+	loaded    chan struct{} // closed when machine and replica have been set
+	machine   Machine
+	failure   atomic.Pointer[error] // set once, when the group stops
+	lead      atomic.Uint64         // the replica's Lead, for readers with no lock
+	// singleVoter lets Propose decide on an inline write before it takes the lock.
+	singleVoter atomic.Bool
+	changed     notify.Broadcast
 
 	mu      sync.Mutex
-	raft    *raft.RawNode
-	storage storage
-	role    raft.StateType
-	hard    tlog.HardState
-	members Members
-	last    uint64 // index of the last entry, written or not
-	applied uint64
-	// ready says that this replica leads and its machine has been told so.
-	ready    bool
-	changed  chan struct{}
-	lastUsed time.Time
-	// quietCommit is set while handling an event that can only move the commit index.
-	quietCommit bool
-
-	writer
-	proposer
-	barriers
-	election
-	doubter
-	spares
+	replica *replica.Replica // nil if the group stopped before it was loaded
+	watched bool             // Changed has been called since the last notification
+	writing bool             // a write to the log is under way
+	faulted bool             // the group has failed, and is forgotten once its write has ended
 }
 
 // ID is the group's id, which is also its log's.
@@ -58,18 +40,16 @@ func (g *Group) ID() tlog.ID { return g.log.ID() }
 // Log is the group's Raft log.
 func (g *Group) Log() *tlog.Log { return g.log }
 
-// Machine is the group's state as this replica has applied it.
-func (g *Group) Machine() Machine { <-g.loaded; return g.machine }
-
 func (g *Group) self() ReplicaID { return ReplicaID(g.log.Replica()) }
 
-// Leader is the live node that this replica takes for the leader, or 0.
-func (g *Group) Leader() NodeID {
-	if node := ReplicaID(g.lead.Load()).Node(); g.host.Live(node) {
-		return node
-	}
-	return 0
+// Machine is the group's state as this replica has applied it.
+func (g *Group) Machine() Machine {
+	<-g.loaded
+	return g.machine
 }
+
+// Leader is the live node that this replica takes for the leader, or 0.
+func (g *Group) Leader() NodeID { return rawnode.NodeIfLive(g.host, ReplicaID(g.lead.Load())) }
 
 // Err is nil while the group runs. After that, Host.Group may load it again.
 func (g *Group) Err() error {
@@ -83,145 +63,84 @@ func (g *Group) Err() error {
 func (g *Group) Changed() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.changed == nil {
-		g.changed = make(chan struct{})
-	}
-	changed := g.changed
+	g.watched = true
+	changed := g.changed.Next()
 	if g.Err() != nil {
-		g.announce()
+		g.notifyWatchers()
 	}
 	return changed
 }
 
-func (g *Group) announce() {
-	if g.changed != nil {
-		close(g.changed)
-		g.changed = nil
+func (g *Group) notifyWatchers() {
+	if g.watched {
+		g.watched = false
+		g.changed.Notify()
 	}
 }
 
-// run handles one event, and all that Raft has to do as a result.
-func (g *Group) run(event func()) (ran bool) {
-	defer g.host.dispatch()
-	return g.step(event)
+// Status describes the group.
+func (g *Group) Status() (status Status) {
+	g.run(func() { status = g.replica.Status() })
+	return status
 }
 
-// step is run, but leaves messages and writes queued for the caller to dispatch with those of other events.
-func (g *Group) step(event func()) (ran bool) {
-	<-g.loaded
-	g.mu.Lock()
-	defer g.unlock()
-	defer g.contain()
-	if g.Err() != nil {
+// Members returns the group's replicas as this one knows them.
+func (g *Group) Members() (members Members) {
+	g.run(func() { members = g.replica.Members() })
+	return members
+}
+
+// Votes reports whether this replica has a vote, as far as it knows.
+func (g *Group) Votes() bool { return slices.Contains(g.Members().Voters, g.self()) }
+
+// Wake makes sure that the group has a leader, and that the leader looks after its followers.
+// A replica with no vote asks the voters to hold the election.
+func (g *Group) Wake() { g.run(func() { g.replica.Wake() }) }
+
+// DistrustLeader starts Raft's election timer for a leader that does not answer, though its node is alive.
+func (g *Group) DistrustLeader() { g.run(func() { g.replica.DistrustLeader() }) }
+
+// Barrier calls done once this replica has applied all that was committed
+// before the call, or with the reason why it cannot. It elects a leader if there is none.
+func (g *Group) Barrier(done func(error)) {
+	ran := g.run(func() { g.replica.Barrier(func(_ any, err error) { done(err) }) })
+	if !ran {
+		done(g.Err())
+	}
+}
+
+// LeaderProof returns this node's proof for a group, or the zero LeaderProof. It does not load the group.
+func (h *Host) LeaderProof(group tlog.ID) LeaderProof {
+	if log := h.Store.Log(group); log != nil {
+		return barrier.ProofFrom(log)
+	}
+	return LeaderProof{}
+}
+
+// Current reports whether another replica's proof, made after a read began, shows
+// that this replica has applied all that was committed by then. If so, the read needs no Barrier.
+func (g *Group) Current(proof LeaderProof) (current bool) {
+	if proof.Replica == 0 || proof.Replica == g.self() {
 		return false
 	}
-	ran = true
-	event()
-	g.advance()
-	return ran
+	g.run(func() { current = g.replica.Current(proof) })
+	return current
 }
 
-// unlock gives the answers that were reached under the lock.
-func (g *Group) unlock() {
-	answers := g.answers
-	g.answers = nil
-	g.mu.Unlock()
-	for _, a := range answers {
-		a.done(a.result, a.err)
+// DropBefore deletes the segments before the checkpoint at index, once that has been applied. It waits for the disk.
+func (g *Group) DropBefore(index uint64) error {
+	g.run(func() { index = min(index, g.replica.Applied()) })
+	if err := g.Err(); err != nil {
+		return err
 	}
+	return g.log.DropBefore(index)
 }
 
-func (g *Group) advance() {
-	for {
-		for g.raft.HasReady() {
-			g.handle(g.raft.Ready())
-		}
-		g.quietCommit = false
-		if !g.campaignIfDue() && !g.propose() && !g.requestReadIndex() {
-			break
-		}
-	}
-	g.startWrite()
-	if !g.ticking && g.busy() {
-		g.ticking = true
-		g.host.setAwake(g, true)
-	}
-}
-
-func (g *Group) handle(rd raft.Ready) {
-	term := g.hard.Term
-	if rd.HardState != nil {
-		g.hard = tlog.HardState{Term: rd.GetTerm(), Vote: rd.GetVote(), Commit: rd.GetCommit()}
-	}
-	if rd.Snapshot != nil {
-		g.last = rd.Snapshot.GetMetadata().GetIndex()
-	}
-	if len(rd.Entries) > 0 {
-		g.last = rd.Entries[len(rd.Entries)-1].GetIndex()
-	}
-	if rd.SoftState != nil {
-		g.role = rd.RaftState
-		g.lead.Store(rd.Lead)
-	}
-	if rd.SoftState != nil || term != g.hard.Term {
-		g.leaderChanged()
-	}
-	for _, state := range rd.ReadStates {
-		g.readIndexKnown(state)
-	}
-	for _, m := range rd.Messages {
-		switch m.GetTo() {
-		case raft.LocalAppendThread:
-			g.queueWrite(m)
-		case raft.LocalApplyThread:
-			g.apply(m.Entries)
-			g.route(m.Responses)
-		default:
-			g.send(m)
-		}
-	}
-}
-
-func (g *Group) leaderChanged() {
-	g.ready, g.origin = false, origin{}
-	g.setSpares(nil)
-	g.failProposed()
-	if leader := g.Leader(); leader != 0 && leader != g.host.Node {
-		g.failQueued(NotLeaderError{leader})
-		g.awakeTicks, g.campaignIn, g.campaigned = 0, 0, false
-	}
-	g.restartBarriers()
-	g.announce()
-}
-
-func (g *Group) apply(entries []*raftpb.Entry) {
-	for _, e := range entries {
-		var result any
-		switch entry := fromRaft(e); {
-		case entry.Config:
-			var change raftpb.ConfChangeV2
-			must(proto.Unmarshal(e.Data, &change))
-			g.members, g.membersUnsaved = membersOf(g.raft.ApplyConfChange(&change)), true
-		case len(e.Data) > 0:
-			if _, checkpoint := entry.Checkpoint(); checkpoint {
-				g.applyCheckpoint(entry)
-			} else {
-				var err error
-				result, err = g.machine.Apply(e.Data)
-				must(err)
-			}
-		}
-		g.applied = e.GetIndex()
-		g.appliedBytes += 1 + len(e.Data)
-		g.finishProposal(result)
-	}
-	if g.role == raft.StateLeader {
-		g.awakeTicks = max(g.awakeTicks, 2*heartbeatTicks) // to tell the followers
-		if !g.ready && g.applied == g.last && entries[len(entries)-1].GetTerm() == g.hard.Term {
-			g.takeLead()
-		}
-	}
-	g.storage.evict()
-	g.finishBarriers()
-	g.announce()
+// Reconcile takes one step towards the wanted members, if this replica leads, and reports whether they have
+// been reached. A voter joins as a learner, and none leaves until all that are wanted vote. It may wait for the disk.
+func (g *Group) Reconcile(want Members) (reached bool) {
+	var flush bool
+	g.run(func() { reached, flush = g.replica.Reconcile(want) })
+	// The caller may now delete the replicas that have left. After a restart that forgot they had, this one would wait for their votes.
+	return reached && (!flush || g.log.Flush() == nil)
 }

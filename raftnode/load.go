@@ -3,136 +3,165 @@ package raftnode
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"runtime"
-	"runtime/debug"
 	"time"
 
-	"go.etcd.io/raft/v3"
-
+	"github.com/tlogfs/tlogfs/raftnode/internal/fault"
+	"github.com/tlogfs/tlogfs/raftnode/internal/replica"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// load restores the state from the disk and starts Raft. Events wait for it.
+const (
+	// A group that has been idle this long gives up its memory, and is loaded again on demand.
+	unloadAfter = 10 * time.Minute
+	// A group that has failed is not loaded again for this long.
+	faultPause = 500 * time.Millisecond
+	// A group that has failed does not campaign for this long. If it has the longest log and
+	// cannot read its end, it would otherwise win each election before the others could try.
+	faultDistrust = 4 * time.Second
+)
+
+// load restores the replica from the disk. It needs no lock for that, because every event waits for g.loaded.
 func (g *Group) load(genesis *Genesis) {
-	defer g.host.dispatch()
-	defer close(g.loaded)
 	g.machine = g.host.Owner.NewMachine(g.ID())
+	restored, err := g.restore(genesis)
+	g.mu.Lock()
+	if err != nil {
+		g.failLocked(err)
+	} else {
+		g.replica = restored
+		g.singleVoter.Store(len(restored.Members().Voters) == 1)
+		g.log.SetSnapshotter(g.stateToSave)
+	}
+	g.mu.Unlock()
+	close(g.loaded)
+	g.run(func() {}) // A new group has its first entry to write, and a lone voter may have to campaign.
+}
+
+func (g *Group) restore(genesis *Genesis) (_ *replica.Replica, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fault.FromPanic(cause)
+		}
+	}()
+	return replica.Load(replica.Config{
+		Log: g.log, Machine: g.machine, Network: g.host.transport, Genesis: genesis,
+		DistrustedUntil: g.faultedAt.Add(faultDistrust), Throttle: g.host.throttle, Unwritten: &g.host.unwritten,
+	}), nil
+}
+
+// skipLoad stands in for load in a group that is registered only to be removed.
+func (g *Group) skipLoad() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	defer g.contain()
-	g.storage.group, g.hard, g.readSerial = g, g.log.HardState(), rand.Uint64()
-	if start, end := g.log.Bounds(); end.Index > 0 {
-		g.last = end.Index - 1
-		g.hard.Commit = max(g.hard.Commit, start.Index)
-		g.restoreLatest()
-		g.hard.Commit = max(g.hard.Commit, g.applied)
-	}
-	var err error
-	g.raft, err = raft.NewRawNode(&raft.Config{
-		ID: uint64(g.self()), ElectionTick: electionTicks, HeartbeatTick: heartbeatTicks,
-		Storage: &g.storage, Applied: g.applied, AsyncStorageWrites: true,
-		MaxSizePerMsg: maxMessageBytes, MaxInflightMsgs: 256, MaxInflightBytes: maxInflightBytes,
-		CheckQuorum: true, PreVote: true, DisableProposalForwarding: true, StepDownOnRemoval: true,
-		Logger: raftLogger{},
-	})
-	must(err)
-	g.log.SetSnapshotter(g.snapshotForFlush)
-	if genesis != nil && g.last == 0 {
-		g.found(genesis)
-	}
-	if len(g.members.Voters) == 1 && g.applied < g.last {
-		g.needLeader() // no other node will come to say that the rest is committed
-	}
-	g.advance()
+	g.stopLocked(ErrNoReplica)
+	close(g.loaded)
 }
 
-// must stops the group on an error that leaves its state unknown.
-func must(err error) {
-	if err != nil {
-		panic(err)
+func (g *Group) isLoaded() bool {
+	select {
+	case <-g.loaded:
+		return true
+	default:
+		return false
 	}
 }
 
-// contain turns a panic into the end of this one group. Raft panics on any storage error.
-func (g *Group) contain() {
-	cause := recover()
-	if cause == nil {
-		return
+// stateToSave is called by each flush of the store.
+func (g *Group) stateToSave() *tlog.Snapshot {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.faulted {
+		return nil
 	}
-	err, _ := cause.(error)
-	if _, bug := cause.(runtime.Error); bug || err == nil {
-		err = fmt.Errorf("%v\n%s", cause, debug.Stack())
+	return g.replica.StateToSave()
+}
+
+// containPanic turns a panic under the group's lock into the failure of this one group.
+func (g *Group) containPanic() {
+	if cause := recover(); cause != nil {
+		g.failLocked(fault.FromPanic(cause))
 	}
+}
+
+// failLocked stops the group in a way that lets it be loaded again.
+func (g *Group) failLocked(err error) {
 	if g.host.Store.Err() == nil && !errors.Is(err, tlog.ErrClosed) {
 		g.host.Logger.Error("a replica stopped and will be loaded again", "log", g.ID(), "error", err)
 	}
 	g.host.RepairSoon(g.log, err)
-	g.host.noteFault(g.ID())
+	g.host.registry.noteFault(g.ID())
 	g.stopLocked(fmt.Errorf("%w: %w", ErrNoReplica, err))
-	g.forgetWhenWritten(faultPause)
+	g.faulted = true
+	g.forgetAfterPause()
 }
 
+// stop stops the group and leaves it registered, so that it is not loaded again.
 func (g *Group) stop(cause error) {
+	<-g.loaded
 	g.mu.Lock()
 	defer g.unlock()
 	g.stopLocked(cause)
-	g.unloading = false
+	g.faulted = false
 }
 
 func (g *Group) stopLocked(cause error) {
 	if !g.failure.CompareAndSwap(nil, &cause) {
 		return
 	}
-	g.ready = false
 	g.lead.Store(0)
-	g.failProposed()
-	g.failQueued(cause)
-	g.failBarriers(cause)
-	g.host.forgetUnwritten(g.unwritten)
-	g.unwritten = nil
-	g.host.setAwake(g, false)
-	g.announce()
+	if g.replica != nil {
+		g.replica.Stop(cause)
+	}
+	g.host.ticker.remove(g)
+	g.notifyWatchers()
 }
 
-func (g *Group) unloadIfIdle() {
-	<-g.loaded
-	g.mu.Lock()
-	defer g.unlock()
-	if g.Err() != nil || g.ticking || g.writing || g.ID() == SystemGroup || time.Since(g.lastUsed) < unloadAfter {
+// forgetAfterPause lets a failed group be loaded again, but not while a write of its own is under way.
+func (g *Group) forgetAfterPause() {
+	if g.writing {
 		return
 	}
-	g.stopLocked(ErrNoReplica)
-	g.log.SetSnapshotter(nil)
-	g.host.forget(g)
-}
-
-// forgetWhenWritten lets a failed group be loaded again, but not beside a write of its own.
-func (g *Group) forgetWhenWritten(pause time.Duration) {
-	if g.unloading = true; g.writing {
-		return
-	}
-	time.AfterFunc(pause, func() {
+	time.AfterFunc(faultPause, func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if g.unloading && !g.writing {
-			g.host.forget(g)
+		if g.faulted && !g.writing {
+			g.host.registry.forget(g)
 		}
 	})
 }
 
-// raftLogger passes on only what Raft cannot survive, as a panic that stops the one group.
-type raftLogger struct{}
+func (g *Group) writeDoneWhileStopped() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.writing = false
+	if g.faulted {
+		g.forgetAfterPause()
+	}
+}
 
-func (raftLogger) Debug(...any)                   {}
-func (raftLogger) Debugf(string, ...any)          {}
-func (raftLogger) Info(...any)                    {}
-func (raftLogger) Infof(string, ...any)           {}
-func (raftLogger) Warning(...any)                 {}
-func (raftLogger) Warningf(string, ...any)        {}
-func (raftLogger) Error(...any)                   {}
-func (raftLogger) Errorf(string, ...any)          {}
-func (l raftLogger) Fatal(v ...any)               { l.Panic(v...) }
-func (l raftLogger) Fatalf(f string, v ...any)    { l.Panicf(f, v...) }
-func (raftLogger) Panic(v ...any)                 { panic(errors.New(fmt.Sprint(v...))) }
-func (raftLogger) Panicf(format string, v ...any) { panic(fmt.Errorf(format, v...)) }
+func (h *Host) unloadIdleGroups() {
+	for {
+		select {
+		case <-h.ctx.Done():
+			return
+		case <-time.After(unloadAfter / 2):
+		}
+		for _, g := range h.Loaded() {
+			g.unloadIfIdle()
+		}
+	}
+}
+
+func (g *Group) unloadIfIdle() {
+	if !g.isLoaded() || g.ID() == SystemGroup {
+		return
+	}
+	g.mu.Lock()
+	defer g.unlock()
+	if g.Err() != nil || g.writing || g.replica.Ticking() || time.Since(g.replica.LastUsed()) < unloadAfter {
+		return
+	}
+	g.stopLocked(ErrNoReplica)
+	g.log.SetSnapshotter(nil)
+	g.host.registry.forget(g)
+}

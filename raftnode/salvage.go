@@ -2,16 +2,25 @@ package raftnode
 
 import (
 	"errors"
-	"slices"
 
-	"go.etcd.io/raft/v3/raftpb"
-
+	"github.com/tlogfs/tlogfs/raftnode/internal/checkpoint"
+	"github.com/tlogfs/tlogfs/raftnode/internal/entry"
+	"github.com/tlogfs/tlogfs/raftnode/internal/rawnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
+// SavedState reads a machine's state without loading its group. It returns nil if the saved state may be out of date.
+func SavedState(log *tlog.Log) []byte {
+	_, end := log.Bounds()
+	if c, at, ok := checkpoint.Saved(log); ok && at+1 == end.Index {
+		return c.State
+	}
+	return nil
+}
+
 // Replay applies the whole of a stopped node's log to a machine, also the
 // entries that are not known to be committed. It reports whether the log has
-// ever had to agree with another replica since its last checkpoint.
+// had to agree with another replica at any time since its last checkpoint.
 func Replay(log *tlog.Log, machine Machine) (shared bool, err error) {
 	sealed, live := log.Segments()
 	if live.End.Byte == 0 && len(sealed) > 0 {
@@ -21,18 +30,20 @@ func Replay(log *tlog.Log, machine Machine) (shared bool, err error) {
 		return false, errors.New("the replica is blank")
 	}
 	index := live.Start.Index
-	restore := func(c checkpoint) error {
+	restore := func(c checkpoint.Checkpoint) error {
 		shared = len(c.Members.Voters) != 1 || c.Members.Voters[0] != ReplicaID(log.Replica())
 		return machine.Restore(c.State)
 	}
-	if c, at, ok := savedCheckpoint(log); ok && at >= index {
-		index, err = at+1, restore(c)
+	if c, at, ok := checkpoint.Saved(log); ok && at >= index {
+		index = at + 1
+		err = restore(c)
 	}
 	for err == nil && index < live.End.Index {
 		var entries []tlog.Entry
-		entries, err = log.Entries(index, live.End.Index, maxMessageBytes)
+		entries, err = log.Entries(index, live.End.Index, rawnode.MaxMessageBytes)
 		for _, e := range entries {
-			switch c, notCheckpoint := decodeCheckpoint(e); {
+			c, notCheckpoint := checkpoint.Decode(e)
+			switch {
 			case e.Config:
 				shared = true
 			case notCheckpoint == nil:
@@ -48,37 +59,18 @@ func Replay(log *tlog.Log, machine Machine) (shared bool, err error) {
 }
 
 // Ahead reports whether one replica's log is further on than another's, as an election would judge.
-func Ahead(log, other *tlog.Log) bool { return lastEntry(other).before(lastEntry(log)) }
+func Ahead(log, other *tlog.Log) bool { return entry.Last(other).Before(entry.Last(log)) }
 
 // Refound makes a stopped node's replica the only member of its group, with all its log committed and a new state.
 func Refound(log *tlog.Log, state []byte) error {
+	last := entry.Last(log)
 	_, end := log.Bounds()
-	term := max(log.HardState().Term, lastEntry(log).Term) + 1
-	c := checkpoint{Members: Members{Voters: []ReplicaID{ReplicaID(log.Replica())}}, State: state, Refounded: true}
-	entry := tlog.Entry{Index: end.Index, Term: term, Data: tlog.CheckpointPayload(end.Position(), end.Time, encode(c))}
-	if err := log.Write(tlog.HardState{Term: term, Commit: entry.Index}, []tlog.Entry{entry}); err != nil {
+	term := max(log.HardState().Term, last.Term) + 1
+	c := checkpoint.Checkpoint{Members: Members{Voters: []ReplicaID{ReplicaID(log.Replica())}}, State: state, Refounded: true}
+	refounding := tlog.Entry{Index: end.Index, Term: term, Data: c.Payload(log)}
+	if err := log.Write(tlog.HardState{Term: term, Commit: refounding.Index}, []tlog.Entry{refounding}); err != nil {
 		return err
 	}
 	log.TrustTail()
 	return nil
-}
-
-// applyCheckpoint does nothing at most checkpoints, which only sum up what came before.
-// A replica that is being filled across a refounding takes the new state and members.
-func (g *Group) applyCheckpoint(e tlog.Entry) {
-	c, err := decodeCheckpoint(e)
-	if must(err); !c.Refounded {
-		return
-	}
-	must(g.machine.Restore(c.State))
-	change := func(kind raftpb.ConfChangeType, replica ReplicaID) {
-		g.members = membersOf(g.raft.ApplyConfChange(singleChange(kind, replica)))
-	}
-	survivor := c.Members.Voters[0]
-	change(raftpb.ConfChangeAddNode, survivor)
-	for _, replica := range slices.Concat(g.members.Voters, g.members.Learners) {
-		if replica != survivor && replica != g.self() {
-			change(raftpb.ConfChangeRemoveNode, replica)
-		}
-	}
 }

@@ -33,9 +33,9 @@ mutant "no sync before an ack" tlog/journal.go \
 	'err := j.store.writeAndSync(file, b.encode(' '_, err := file.WriteAt(b.encode(' 'lost'
 mutant "no deduplication" engine/logstate/machine.go \
 	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
-mutant "no read barrier" raftnode/barrier.go \
-	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; true {' 'not linearizable'
-mutant "no read barrier on a log's leader" raftnode/barrier.go \
-	'g.readTicks = 0; g.ready && len(g.members.Voters) == 1 {' 'g.readTicks = 0; g.ready && (len(g.members.Voters) == 1 || g.ID() != SystemGroup) {' 'not linearizable'
+mutant "no read barrier" raftnode/internal/barrier/queue.go \
+	'if q.node.Leading && q.node.SingleVoter() {' 'if true {' 'not linearizable'
+mutant "no read barrier on a log's leader" raftnode/internal/barrier/queue.go \
+	'if q.node.Leading && q.node.SingleVoter() {' 'if q.node.Leading && (q.node.SingleVoter() || !q.node.System) {' 'not linearizable'
 
 ((survivors == 0))

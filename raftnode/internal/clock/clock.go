@@ -1,0 +1,34 @@
+// Package clock chooses the time that a node stamps records with.
+package clock
+
+import (
+	"slices"
+	"time"
+)
+
+// A node's own clock is used while it is within this much of the median.
+const tolerance = time.Second
+
+// Reading is another node's clock, as its last heartbeat gave it.
+type Reading struct {
+	UnixNano int64     // 0 if no heartbeat has come
+	At       time.Time // when the heartbeat came, by this node's monotonic clock
+}
+
+// Choose returns own, unless that is more than a second from the median of all the clocks.
+// Of two middle clocks the earlier is the median, because a clock that runs ahead would
+// expire records, and commit times could never come back from it.
+func Choose(own time.Time, others []Reading) time.Time {
+	var memory [8]int64
+	clocks := append(memory[:0], own.UnixNano())
+	for _, other := range others {
+		if other.UnixNano != 0 {
+			clocks = append(clocks, other.UnixNano+int64(time.Since(other.At)))
+		}
+	}
+	slices.Sort(clocks)
+	if median := time.Unix(0, clocks[(len(clocks)-1)/2]); median.Sub(own).Abs() > tolerance {
+		return median
+	}
+	return own
+}

@@ -1,0 +1,144 @@
+package transport
+
+import (
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tlogfs/tlogfs/raftnode/internal/clock"
+	"github.com/tlogfs/tlogfs/raftnode/internal/cluster"
+)
+
+type peer struct{ view atomic.Pointer[peerView] }
+
+// peerView is replaced under Transport.mu and never changed, so that readers need no lock.
+type peerView struct {
+	cluster.PeerState
+	link  *link
+	clock clock.Reading
+}
+
+var (
+	unknownPeer peerView
+	errEnded    = errors.New("the link was ended by this node")
+)
+
+func (t *Transport) view(node cluster.NodeID) *peerView {
+	if p := (*t.peers.Load())[node]; p != nil {
+		return p.view.Load()
+	}
+	return &unknownPeer
+}
+
+func (t *Transport) link(node cluster.NodeID) *link { return t.view(node).link }
+
+func (t *Transport) links() (links []*link) {
+	for _, p := range *t.peers.Load() {
+		if l := p.view.Load().link; l != nil {
+			links = append(links, l)
+		}
+	}
+	return links
+}
+
+// Peer returns the state of a node, which may be this one.
+func (t *Transport) Peer(node cluster.NodeID) cluster.PeerState {
+	if node == t.config.Node {
+		return cluster.PeerState{Live: true, Since: t.started, Boot: t.config.Boot, Full: t.full.Load(), Leaving: t.leaving.Load()}
+	}
+	return t.view(node).PeerState
+}
+
+// LivePeers returns the other nodes that have a link to this one, in order.
+func (t *Transport) LivePeers() (nodes []cluster.NodeID) {
+	for _, l := range t.links() {
+		nodes = append(nodes, l.node)
+	}
+	slices.Sort(nodes)
+	return nodes
+}
+
+// Now is this node's clock, checked against the clocks that heartbeats have brought.
+func (t *Transport) Now() time.Time {
+	var memory [8]clock.Reading
+	others := memory[:0]
+	for _, p := range *t.peers.Load() {
+		others = append(others, p.view.Load().clock)
+	}
+	return clock.Choose(t.config.Clock(), others)
+}
+
+// NoteSlow records that a node has been slow to acknowledge appends.
+func (t *Transport) NoteSlow(node cluster.NodeID) {
+	if l := t.link(node); l != nil {
+		l.slowAt.Store(int64(time.Since(t.started)))
+	}
+}
+
+// SlowAt returns a number that is larger the more recently a node was slow, or 0 if it has not been on its present link.
+func (t *Transport) SlowAt(node cluster.NodeID) int64 {
+	if l := t.link(node); l != nil {
+		return l.slowAt.Load()
+	}
+	return 0
+}
+
+// Attach makes a link of connections to a node, in place of any other. The result is closed when the link ends.
+func (t *Transport) Attach(node cluster.NodeID, boot uint64, conns [LinkConns]net.Conn) <-chan struct{} {
+	t.mu.Lock()
+	if t.isClosed() {
+		t.mu.Unlock()
+		for _, conn := range conns {
+			_ = conn.Close()
+		}
+		return t.closed
+	}
+	old := t.link(node)
+	l := newLink(t, node, conns)
+	peers := maps.Clone(*t.peers.Load())
+	peers[node] = &peer{}
+	peers[node].view.Store(&peerView{PeerState: cluster.PeerState{Live: true, Since: time.Now(), Boot: boot}, link: l})
+	t.peers.Store(&peers)
+	l.start()
+	t.mu.Unlock()
+	if old != nil {
+		old.close(errEnded)
+	}
+	t.sendHeartbeats()
+	t.config.Handler.PeerChanged(node)
+	return l.closed
+}
+
+// Detach ends the link to a node.
+func (t *Transport) Detach(node cluster.NodeID) {
+	if l := t.link(node); l != nil {
+		l.close(errEnded)
+	}
+}
+
+// changeView updates what is known of a link's node. It reports false, and changes nothing, if the link has been replaced.
+func (t *Transport) changeView(l *link, change func(*peerView)) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	view := *t.view(l.node)
+	if view.link != l {
+		return false
+	}
+	change(&view)
+	(*t.peers.Load())[l.node].view.Store(&view)
+	return true
+}
+
+func (t *Transport) linkClosed(l *link, cause error) {
+	wasCurrent := t.changeView(l, func(v *peerView) {
+		v.link = nil
+		v.PeerState = cluster.PeerState{Since: time.Now(), Boot: v.Boot, Leaving: v.Leaving}
+	})
+	if wasCurrent && !t.isClosed() {
+		t.config.Logger.Info("lost the link to a node", "node", l.node, "cause", cause)
+		t.config.Handler.PeerChanged(l.node)
+	}
+}

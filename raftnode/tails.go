@@ -1,0 +1,75 @@
+package raftnode
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tlogfs/tlogfs/raftnode/internal/rawnode"
+	"github.com/tlogfs/tlogfs/raftnode/internal/suspect"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+const maxTailsPerCall = 1024
+
+// CatchUp wakes those of the groups in which another node is behind this one.
+// Idle groups send nothing, so this is how a node learns what it has missed. It loads the groups that it wakes.
+func (h *Host) CatchUp(ctx context.Context, node NodeID, groups []tlog.ID) {
+	for ids := range slices.Chunk(groups, maxTailsPerCall) {
+		tails, err := h.askTails(ctx, node, ids)
+		if err != nil {
+			return
+		}
+		for i, mine := range h.tailsOf(ids) {
+			theirs := tails[i]
+			if mine.State == tlog.Intact && !theirs.Last.Before(mine.Last) && theirs.Hard.Commit >= mine.Last.Index {
+				continue
+			}
+			if g, err := h.Group(ids[i]); err == nil {
+				g.run(func() { g.replica.CheckTail() })
+				g.Wake()
+			}
+		}
+	}
+}
+
+// compareTails fetches the other voters' tails for a replica whose own is suspect.
+func (g *Group) compareTails(voters []ReplicaID) {
+	ctx, cancel := context.WithTimeout(g.host.ctx, rawnode.ElectionTimeout)
+	defer cancel()
+	var others []suspect.Tail
+	for _, voter := range voters {
+		if voter == g.self() {
+			continue
+		}
+		// A blank tail counts too, because a founding replica that is not on its node's disk has promised nothing yet.
+		tails, err := g.host.askTails(ctx, voter.Node(), []tlog.ID{g.ID()})
+		if err == nil && (tails[0].Replica == voter || tails[0].Replica == 0) {
+			others = append(others, tails[0])
+		}
+	}
+	g.run(func() { g.replica.TailsFetched(others, len(voters)) })
+}
+
+func (h *Host) askTails(ctx context.Context, node NodeID, groups []tlog.ID) ([]suspect.Tail, error) {
+	var tails []suspect.Tail
+	if err := h.call(ctx, node, methodTails, groups, &tails); err != nil {
+		return nil, err
+	}
+	if len(tails) != len(groups) {
+		return nil, tlog.ErrMalformed
+	}
+	return tails, nil
+}
+
+func (h *Host) tailsOf(groups []tlog.ID) []suspect.Tail {
+	tails := make([]suspect.Tail, len(groups))
+	for i, id := range groups {
+		if log := h.Store.Log(id); log != nil {
+			tails[i] = suspect.TailOf(log)
+		}
+		if g := h.IfLoaded(id); g != nil {
+			tails[i].Leading = g.Leader() == h.Node
+		}
+	}
+	return tails
+}
