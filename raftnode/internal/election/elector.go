@@ -141,7 +141,7 @@ func (e *Elector) Tick() {
 	if e.node.IsLeader() || e.MayLead() {
 		e.node.Tick()
 	} else {
-		e.node.TickQuiesced() //nolint:staticcheck // Only this lets the leader's lease run out with no campaign.
+		e.node.TickQuiesced() // This lets the leader's lease run out with no campaign.
 	}
 }
 
