@@ -1,75 +1,85 @@
 package engine
 
 import (
+	"cmp"
+	"errors"
 	"log/slog"
 	"os"
 	"time"
 
-	"github.com/tlogfs/tlogfs/engine/catalog"
-	"github.com/tlogfs/tlogfs/engine/mesh"
+	"github.com/tlogfs/tlogfs/engine/internal/node"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
-type (
-	// ID names a log, a directory or a symlink for good, whatever it is called.
-	ID = tlog.ID
-	// Caller is the user on whose behalf something is done. The zero value is root.
-	Caller = meta.Caller
-	// Entry is a name and what it names. It must not be changed.
-	Entry = catalog.Entry
-)
+// Never, as a WriteTimeout or a ScrubInterval, turns it off.
+const Never time.Duration = -1
 
-// Root is the top directory.
-const Root = catalog.Root
-
-// Config sets up a node. Start from DefaultConfig.
+// Config sets up a node. Only DataDir is required: every other zero value means the default, which is one node by itself.
 type Config struct {
 	DataDir string
 	// Name is the node's name. A node that is alone keeps the one it had, or takes the host's.
 	Name string
 
-	// Network is nil for a node that is alone. The engine closes it.
-	Network mesh.Network
-	Address string            // where other nodes reach this one
-	Peers   map[string]string // the founders' addresses by name, to found a cluster
-	Join    string            // or a member's address, to join one
+	// Network connects the node to others, and the engine closes it.
+	Network network.Network
+	// Address is where other nodes reach this one.
+	Address string
+	// Peers has the addresses of all the founders by name, to found a cluster.
+	Peers map[string]string
+	// Join is the address of a member, to join a running cluster.
+	Join string
 
-	// ArchiveRoots are where archives may go. With none, a node that is alone uses DataDir/archive.
-	ArchiveRoots     []string
-	FailureGrace     time.Duration
+	// ArchiveRoots are the URLs below which archives may go. With none, a node that is alone uses DataDir/archive.
+	ArchiveRoots []string
+	// FailureGrace is how long a node may be unreachable before its replicas count as lost: 5 minutes.
+	FailureGrace time.Duration
+	// MaintenanceGrace is the same for a node that was stopped on purpose: 1 hour.
 	MaintenanceGrace time.Duration
-	WriteTimeout     time.Duration // 0 waits for ever
-	SegmentBytes     int64
-	// RebuildBytesPerSecond bounds what this node reads to fill new replicas.
-	RebuildBytesPerSecond int
-	// ScrubInterval is the pause between checks of everything on the disk; 0 is never.
+	// WriteTimeout is how long a call waits for a quorum: 30 seconds.
+	WriteTimeout time.Duration
+	// ScrubInterval is the pause between checks of everything on the disk: 24 hours.
 	ScrubInterval time.Duration
-	// Operator is the user who owns the root directory, manages nodes and may lift protect.
-	Operator Caller
-
+	// SegmentBytes is the size at which a log begins a new segment: 64 MiB.
+	SegmentBytes int64
+	// RebuildBytesPerSecond bounds what this node reads to fill new replicas: 128 MiB.
+	RebuildBytesPerSecond int
+	// Store tunes the storage of logs.
 	Store tlog.Options
-	// Disk, if set, stands in for DataDir. The engine closes it.
-	Disk   disk.FS
-	Clock  func() time.Time
+
+	// Logger is slog.Default if it is nil.
 	Logger *slog.Logger
-	// OnAppend, if set, is told of each batch of records that this node has sent.
+	// OnAppend, if set, is told of each batch of records that this node has sent. It must not block.
 	OnAppend func(took time.Duration, records uint64, bytes int, err error)
+
+	// Disk and Clock stand in for DataDir and time.Now in tests. The engine closes Disk.
+	Disk  disk.FS
+	Clock func() time.Time
 }
 
-// DefaultConfig is one node by itself, run by the current user.
-func DefaultConfig(dataDir string) Config {
-	return Config{
-		DataDir:               dataDir,
-		FailureGrace:          5 * time.Minute,
-		MaintenanceGrace:      time.Hour,
-		WriteTimeout:          30 * time.Second,
-		SegmentBytes:          64 << 20,
-		RebuildBytesPerSecond: 128 << 20,
-		ScrubInterval:         24 * time.Hour,
-		Operator:              Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
-		Clock:                 time.Now,
-		Logger:                slog.Default(),
+func (c Config) withDefaults() (node.Config, error) {
+	switch {
+	case c.DataDir == "" && c.Disk == nil:
+		return node.Config{}, errors.New("the configuration has no DataDir")
+	case c.FailureGrace < 0 || c.MaintenanceGrace < 0 || c.SegmentBytes < 0 || c.RebuildBytesPerSecond < 0:
+		return node.Config{}, errors.New("the configuration has a negative grace period, segment size or rebuild rate")
 	}
+	if c.Clock == nil {
+		c.Clock = time.Now
+	}
+	return node.Config{
+		DataDir: c.DataDir, Name: c.Name, Network: c.Network, Address: c.Address, Peers: c.Peers, Join: c.Join,
+		ArchiveRoots: c.ArchiveRoots, Store: c.Store, Disk: c.Disk, Clock: c.Clock, OnAppend: c.OnAppend,
+
+		FailureGrace:          cmp.Or(c.FailureGrace, 5*time.Minute),
+		MaintenanceGrace:      cmp.Or(c.MaintenanceGrace, time.Hour),
+		WriteTimeout:          max(0, cmp.Or(c.WriteTimeout, 30*time.Second)),
+		ScrubInterval:         max(0, cmp.Or(c.ScrubInterval, 24*time.Hour)),
+		SegmentBytes:          cmp.Or(c.SegmentBytes, 64<<20),
+		RebuildBytesPerSecond: cmp.Or(c.RebuildBytesPerSecond, 128<<20),
+		Logger:                cmp.Or(c.Logger, slog.Default()),
+		Operator:              meta.Caller{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
+	}, nil
 }

@@ -1,9 +1,16 @@
-// Package engine is a tlogfs node as a Go library: names, logs, readers,
-// archives and the upkeep of the cluster. The mount, the API and the CLI are
-// thin callers of its methods, and it needs none of them.
+// Package engine runs a tlogfs node inside a Go program, with no mount needed.
 //
-// Methods that take a Caller check its permissions, and every error a user can
-// cause has an errcode.Code. Any node serves any log. Each method is
-// linearizable, waits for a quorum for at most Config.WriteTimeout, and takes
-// effect at most once however often it has to be sent.
+//	node, err := engine.Open(ctx, engine.Config{DataDir: "data"})
+//	log, err := node.Session().Create(ctx, "app.log", 0o644)
+//	w, err := log.OpenWriter(ctx, engine.WriterOptions{})
+//	err = w.Append(ctx, []byte("started\n"))
+//
+// An [Engine] is the node. A [Session] is the cluster's tree of files as one user sees it, and gives a
+// [File] for a path. A log's File opens a [Writer] or a [Reader], and closes, rotates and archives the log.
+// Any node serves any log. To reach a node in another process, use package client.
+//
+// Every method that takes a context is linearizable unless it says that it is local, waits for a quorum
+// for at most [Config.WriteTimeout], and takes effect at most once. Its errors match a code of package
+// errcode with errors.Is. After Unavailable or Interrupted a change may or may not have been made,
+// and after any other error it has not.
 package engine

@@ -2,66 +2,62 @@ package engine
 
 import (
 	"context"
-	"io"
-	"sort"
 
-	"github.com/tlogfs/tlogfs/engine/logstate"
-	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
-// File reads a log as bytes, at any offset. It is a temporary pointer at the place it last read.
-// It is not safe for concurrent use.
+// File is a log, a directory or a symlink. It goes on meaning that file whatever becomes of the name
+// that it was found under. It holds nothing, and is safe for concurrent use.
 type File struct {
-	cursor *cursor
-	opened *logstate.State
-	runs   []tlog.Run
+	// Entry is the file's id and kind, and its name when it was found.
+	meta.Entry
+	session *Session
 }
 
-// OpenFile opens a log for reading by offset.
-func (e *Engine) OpenFile(ctx context.Context, c Caller, log ID) (*File, error) {
-	cur, err := e.openCursor(ctx, c, log, false)
-	if err != nil {
-		return nil, err
-	}
-	return &File{cursor: cur, opened: cur.state}, nil
+// Stat describes the file.
+func (f *File) Stat(ctx context.Context) (Info, error) { return f.session.node.Tree.Stat(ctx, f.ID) }
+
+// StatLocal describes the file as this node last knew it, with no quorum needed. For a log the node must have a replica.
+func (f *File) StatLocal() (Info, error) { return f.session.node.Tree.StatLocal(f.ID) }
+
+// List returns a directory's entries in order of name.
+func (f *File) List(ctx context.Context) ([]meta.Entry, error) {
+	return f.session.node.Tree.List(ctx, f.session.caller, f.ID)
 }
 
-// Opened is the log's state when it was opened.
-func (f *File) Opened() *logstate.State { return f.opened }
-
-// ReadAt fills p from an offset in bytes since the log began. It sees every
-// write that returned before it was called, and gives io.EOF only at the log's end.
-func (f *File) ReadAt(ctx context.Context, p []byte, offset uint64) (n int, err error) {
-	if len(p) == 0 {
-		return 0, nil
-	}
-	c := f.cursor
-	if _, err := c.reaches(ctx, tlog.AtOffset(offset+uint64(len(p))-1)); err != nil {
-		return 0, err
-	}
-	for n < len(p) && c.state.Holds(tlog.AtOffset(offset)) {
-		i := sort.Search(len(f.runs), func(i int) bool { return f.runs[i].End().Offset > offset })
-		if i == len(f.runs) || offset < f.runs[i].Start.Offset {
-			if f.runs, err = c.read(ctx, tlog.AtOffset(offset)); err != nil {
-				return n, err
-			}
-			c.hold.record.Store(f.runs[0].Start.Record)
-			continue
-		}
-		for ; i < len(f.runs) && n < len(p); i++ {
-			copied := copy(p[n:], f.runs[i].Data[offset-f.runs[i].Start.Offset:])
-			n, offset = n+copied, offset+uint64(copied)
-		}
-	}
-	if n == len(p) {
-		return n, nil
-	}
-	if c.hold.record.Store(c.state.Next.Record); n == 0 {
-		f.runs = nil
-		c.rest()
-	}
-	return n, io.EOF
+// Listed returns the file of an entry that List has just given. It checks, with no quorum
+// needed, that the user may search the directory and that the name is still there.
+func (f *File) Listed(entry meta.Entry) (*File, error) {
+	return f.session.file(f.session.node.Tree.LookupLocal(f.session.caller, f.ID, entry.Name))
 }
 
-// Close releases the file's hold on the log.
-func (f *File) Close() { f.cursor.close() }
+// Change is the attributes that SetAttr alters. Those that are nil stay as they are.
+type Change struct {
+	Mode, UID, GID *uint32
+	Atime, Mtime   *meta.TimeChange
+}
+
+// SetAttr changes the file's mode, owner or times. Taking away a log's last write bit closes it.
+func (f *File) SetAttr(ctx context.Context, c Change) error {
+	return f.session.node.Attrs.SetAttr(ctx, f.session.caller, f.ID, meta.Change{Mode: c.Mode, UID: c.UID, GID: c.GID, Atime: c.Atime, Mtime: c.Mtime})
+}
+
+// Set changes a setting, such as "retain.age" to "7d". A directory's settings are copied to what is made in it afterwards.
+func (f *File) Set(ctx context.Context, setting, value string) error {
+	return f.ChangeXattr(ctx, meta.XattrChange{Name: meta.ControlPrefix + setting, Value: value})
+}
+
+// GetXattr returns an extended attribute, as getxattr(2) does on a mount.
+func (f *File) GetXattr(ctx context.Context, name string) (string, error) {
+	return f.session.node.Attrs.GetXattr(ctx, f.session.caller, f.ID, name)
+}
+
+// ListXattrs names the file's extended attributes, as listxattr(2) does on a mount.
+func (f *File) ListXattrs(ctx context.Context) ([]string, error) {
+	return f.session.node.Attrs.ListXattrs(ctx, f.ID)
+}
+
+// ChangeXattr sets or removes an extended attribute, which may be a setting or an action.
+func (f *File) ChangeXattr(ctx context.Context, change meta.XattrChange) error {
+	return f.session.node.Attrs.ChangeXattr(ctx, f.session.caller, f.ID, change)
+}

@@ -25,16 +25,16 @@ var writeFixture = flag.String("write-fixture", "", "save a data directory in th
 type fixture struct {
 	*testing.T
 	*engine.Engine
+	root *engine.Session
 }
 
 func openFixture(t *testing.T, dir string, options tlog.Options) fixture {
-	config := engine.DefaultConfig(dir)
-	config.Name, config.SegmentBytes, config.Store, config.Logger = "n1", 2048, options, slog.New(slog.DiscardHandler)
+	config := engine.Config{DataDir: dir, Name: "n1", SegmentBytes: 2048, Store: options, Logger: slog.New(slog.DiscardHandler)}
 	e, err := engine.Open(t.Context(), config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := fixture{t, e}
+	f := fixture{t, e, e.SessionAs(0, 0, nil)}
 	t.Cleanup(func() { f.ok(e.Close()) })
 	return f
 }
@@ -46,18 +46,18 @@ func (f fixture) ok(err error) {
 	}
 }
 
-func (f fixture) id(path string) engine.ID {
-	entry, err := f.Resolve(f.Context(), engine.Caller{}, path, engine.PathOptions{NoFollow: true})
+func (f fixture) file(path string) *engine.File {
+	file, err := f.root.Find(f.Context(), path, engine.FindOptions{NoFollow: true})
 	f.ok(err)
-	return entry.ID
+	return file
 }
 
 func (f fixture) set(path, attr, value string) {
-	f.ok(f.ChangeXattr(f.Context(), engine.Caller{}, f.id(path), meta.XattrChange{Name: attr, Value: value}))
+	f.ok(f.file(path).ChangeXattr(f.Context(), meta.XattrChange{Name: attr, Value: value}))
 }
 
 func (f fixture) append(path string, from, to int) {
-	w, err := f.OpenWriter(f.Context(), engine.Caller{}, f.id(path), engine.WriterOptions{Append: true})
+	w, err := f.file(path).OpenWriter(f.Context(), engine.WriterOptions{})
 	f.ok(err)
 	for i := from; i < to; i++ {
 		f.ok(w.Append(f.Context(), []byte(fixtureRecords(i, i+1))))
@@ -74,7 +74,7 @@ func fixtureRecords(from, to int) string {
 }
 
 func (f fixture) read(path string, view engine.View) string {
-	reader, err := f.OpenReader(f.Context(), engine.Caller{}, f.id(path), view)
+	reader, err := f.file(path).OpenReader(f.Context(), view)
 	f.ok(err)
 	defer reader.Close()
 	var all []byte
@@ -93,20 +93,22 @@ func TestWriteFixture(t *testing.T) {
 	if *writeFixture == "" {
 		t.Skip("give -write-fixture NAME to save one")
 	}
-	dir, ctx, root, small := t.TempDir(), t.Context(), engine.Caller{}, tlog.Options{JournalBytes: 1 << 20, IndexBytes: 512}
+	dir, ctx := t.TempDir(), t.Context()
+	small := tlog.Options{JournalBytes: 1 << 20, IndexBytes: 512}
 	f := openFixture(t, dir, small)
-	made, err := f.Mkdir(ctx, root, engine.Root, "caf\xe9", 0o2750)
+	_, err := f.root.Mkdir(ctx, "caf\xe9", 0o2750)
 	f.ok(err)
 	f.set("caf\xe9", "user.tlog.on-failure", "repair")
 	f.set("caf\xe9", "user.tlog.retain.age", "36500d")
-	_, err = f.Create(ctx, root, made.ID, "app.log", 0o640)
+	_, err = f.root.Create(ctx, "caf\xe9/app.log", 0o640)
 	f.ok(err)
-	_, err = f.Symlink(ctx, root, engine.Root, "link", "caf\xe9/app.log")
+	_, err = f.root.Symlink(ctx, "caf\xe9/app.log", "link")
 	f.ok(err)
 	f.append("caf\xe9/app.log", 0, 100)
 	f.set("caf\xe9/app.log", "user.tlog.pointer.billing", "42")
 	f.set("caf\xe9/app.log", "user.note", "kept\x00whole")
-	f.ok(f.NewLock(f.id("caf\xe9/app.log"), false).Try(ctx, true))
+	_, err = f.file("caf\xe9/app.log").Lock(ctx, engine.LockOptions{})
+	f.ok(err)
 	f.ok(f.Close())
 
 	f = openFixture(t, dir, small)
@@ -146,13 +148,13 @@ func TestStoredFormatsOpen(t *testing.T) {
 func (f fixture) checkContents() {
 	const live, rotated = "caf\xe9/app.log", "caf\xe9/app.log.1"
 	get := func(path, attr string) string {
-		value, err := f.GetXattr(f.Context(), engine.Caller{}, f.id(path), attr)
+		value, err := f.file(path).GetXattr(f.Context(), attr)
 		f.ok(err)
 		return value
 	}
-	info, err := f.Stat(f.Context(), f.id(live))
+	info, err := f.file(live).Stat(f.Context())
 	f.ok(err)
-	link, err := f.Stat(f.Context(), f.id("link"))
+	link, err := f.file("link").Stat(f.Context())
 	f.ok(err)
 	f.append(live, 105, 106)
 	for _, pair := range [][2]any{

@@ -2,72 +2,23 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 
-	"github.com/tlogfs/tlogfs/engine/catalog"
-	"github.com/tlogfs/tlogfs/raftnode"
-	"github.com/tlogfs/tlogfs/tlog"
-	"github.com/tlogfs/tlogfs/tlog/disk"
+	"github.com/tlogfs/tlogfs/engine/internal/offline"
 )
 
-// Finding is something that an operator should know about a log.
-type Finding struct{ Path, Text string }
-
-// Report is the outcome of Verify.
-type Report struct {
-	Logs     int
-	Bytes    uint64
-	Findings []Finding
-}
-
-const catalogPath = "(catalogue)"
-
-// openStopped opens the data directory of a node that is not running, and makes none where there is none.
-func openStopped(dir string) (*tlog.Store, error) {
-	if _, err := os.Stat(filepath.Join(dir, disk.TableFile)); err != nil {
-		return nil, fmt.Errorf("%s is not a data directory: %w", dir, err)
-	}
-	fs, err := disk.OpenDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	return tlog.Open(fs, tlog.Options{})
-}
-
-func replayCatalog(log *tlog.Log) (names *catalog.Catalog, shared bool, err error) {
-	names = catalog.New(nil, func() {})
-	if log == nil {
-		return names, false, errors.New("the data directory has no catalogue")
-	}
-	shared, err = raftnode.Replay(log, names)
-	return names, shared, err
-}
+type (
+	// Finding is something that an operator should know about a log: its Path, and a Text.
+	Finding = offline.Finding
+	// Report is the outcome of Verify: how many Logs and Bytes were checked, and the Findings.
+	Report = offline.Report
+)
 
 // Verify checks every checksum in the data directory of a stopped node. Like a start, it first finishes recovery from a crash.
-func Verify(ctx context.Context, dir string) (report Report, err error) {
-	store, err := openStopped(dir)
-	if err != nil {
-		return report, err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	names, _, _ := replayCatalog(store.Log(raftnode.SystemGroup)) // damage to it is reported below
-	for _, log := range store.Logs() {
-		path, named := names.Path(log.ID())
-		if log.ID() == raftnode.SystemGroup {
-			path = catalogPath
-		} else if report.Logs++; !named {
-			path = fmt.Sprintf("(log %d)", log.ID())
-		}
-		if log.Tail() == tlog.Damaged {
-			report.Findings = append(report.Findings, Finding{path, "its last writes were damaged, and acknowledged records may be missing from this replica"})
-		}
-		count := func(bytes int) bool { report.Bytes += uint64(bytes); return ctx.Err() == nil }
-		for _, damage := range verifyLog(log, func(*tlog.DamageError) bool { return false }, count) {
-			report.Findings = append(report.Findings, Finding{path, damage.Error()})
-		}
-	}
-	return report, ctx.Err()
+func Verify(ctx context.Context, dir string) (Report, error) { return offline.Verify(ctx, dir) }
+
+// Recover turns the data directory of a stopped node into a cluster of one, after a majority has been lost for good.
+// Of each log it takes the replica that is furthest on, there or in the other survivors' directories. It returns
+// what is lost or uncertain, and changes nothing unless commit is set. If it is interrupted it can be run again.
+func Recover(ctx context.Context, dir string, others []string, commit bool) ([]Finding, error) {
+	return offline.Recover(ctx, dir, others, commit)
 }

@@ -20,8 +20,6 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/logstate"
-	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 )
@@ -36,7 +34,7 @@ const (
 type readerModel struct {
 	disk   *crashable.Disk
 	engine *engine.Engine
-	log    engine.ID
+	log    *engine.File
 
 	records  []tlog.Record
 	end      tlog.Position
@@ -61,9 +59,9 @@ func TestReadersAgainstAModel(t *testing.T) {
 			m := &readerModel{disk: crashable.New(1 << 30), pointers: map[string]uint64{}}
 			m.start(t)
 			defer func() { _ = m.engine.Close() }()
-			entry, err := m.engine.Create(context.Background(), engine.Caller{}, engine.Root, "log", 0o644)
+			var err error
+			m.log, err = m.engine.Session().Create(context.Background(), "log", 0o644)
 			m.expect(t, err, nil)
-			m.log = entry.ID
 			t.Repeat(map[string]func(*rapid.T){
 				"append": m.append, "retain": m.setRetention, "trim": m.trim, "restart": m.restart, "pointer": m.movePointer,
 				"open": m.open, "close": m.close, "next": m.next, "seek": m.seek, "back": m.back,
@@ -74,14 +72,14 @@ func TestReadersAgainstAModel(t *testing.T) {
 }
 
 func (m *readerModel) expect(t *rapid.T, got, want error) {
-	if t.Helper(); !errors.Is(got, want) {
+	t.Helper()
+	if !errors.Is(got, want) {
 		t.Fatalf("got error %v, want %v", got, want)
 	}
 }
 
 func (m *readerModel) start(t *rapid.T) {
-	config := engine.DefaultConfig("")
-	config.Disk, config.SegmentBytes, config.Logger = m.disk.Mount(), modelSegmentBytes, slog.New(slog.DiscardHandler)
+	config := engine.Config{Disk: m.disk.Mount(), SegmentBytes: modelSegmentBytes, Logger: slog.New(slog.DiscardHandler)}
 	config.Store = tlog.Options{JournalBytes: 64 << 10, IndexBytes: 128, MaxOpenFiles: 4}
 	var err error
 	m.engine, err = engine.Open(context.Background(), config)
@@ -96,12 +94,15 @@ func (m *readerModel) restart(t *rapid.T) {
 	_ = m.engine.Close() // fails after a power loss
 	m.readers = nil
 	m.start(t)
+	var err error
+	m.log, err = m.engine.Session().Find(context.Background(), "log", engine.FindOptions{})
+	m.expect(t, err, nil)
 	m.trim(t)
 }
 
 func (m *readerModel) append(t *rapid.T) {
 	ctx := context.Background()
-	w, err := m.engine.OpenWriter(ctx, engine.Caller{}, m.log, engine.WriterOptions{Append: true})
+	w, err := m.log.OpenWriter(ctx, engine.WriterOptions{})
 	m.expect(t, err, nil)
 	for _, sizes := range rapid.SliceOfN(rapid.SliceOfN(rapid.IntRange(1, 150), 1, 4), 1, 8).Draw(t, "batches") {
 		time.Sleep(time.Duration(sizes[0] % 2)) // some batches share a time
@@ -109,7 +110,8 @@ func (m *readerModel) append(t *rapid.T) {
 		want := m.end.Record
 		for _, size := range sizes {
 			record := tlog.Record{Position: m.end, Time: time.Now().UnixNano(), Data: bytes.Repeat([]byte{byte(m.end.Record)}, size)}
-			m.records, m.end = append(m.records, record), tlog.Position{Record: m.end.Record + 1, Offset: m.end.Offset + uint64(size)}
+			m.records = append(m.records, record)
+			m.end = tlog.Position{Record: m.end.Record + 1, Offset: m.end.Offset + uint64(size)}
 			run.Add(record.Data)
 		}
 		if first, err := w.AppendBatch(ctx, engine.Batch{Runs: []tlog.Run{run}}); err != nil || first != want {
@@ -119,16 +121,15 @@ func (m *readerModel) append(t *rapid.T) {
 	m.expect(t, w.Close(ctx), nil)
 }
 
-func (m *readerModel) state(t *rapid.T) *logstate.State {
-	info, err := m.engine.Stat(context.Background(), m.log)
+func (m *readerModel) state(t *rapid.T) engine.Info {
+	info, err := m.log.Stat(context.Background())
 	m.expect(t, err, nil)
-	return info.Log
+	return info
 }
 
 func (m *readerModel) setRetention(t *rapid.T) {
 	m.retain = new(rapid.Uint64Range(0, 20).Draw(t, "records"))
-	change := meta.XattrChange{Name: engine.ControlPrefix + "retain.records", Value: fmt.Sprint(*m.retain)}
-	m.expect(t, m.engine.ChangeXattr(context.Background(), engine.Caller{}, m.log, change), nil)
+	m.expect(t, m.log.Set(context.Background(), "retain.records", fmt.Sprint(*m.retain)), nil)
 }
 
 // needed is the first record that must be kept.
@@ -146,10 +147,11 @@ func (m *readerModel) needed() uint64 {
 	return max(needed, m.first)
 }
 
-// trim lets time pass, which is when the node does its chores.
+// trim lets time pass, which is when the node does its maintenance.
 func (m *readerModel) trim(t *rapid.T) {
 	time.Sleep(time.Second)
-	if m.check(t); m.first+modelSegmentRecords < m.needed() {
+	m.check(t)
+	if m.first+modelSegmentRecords < m.needed() {
 		t.Fatalf("the log begins at %d, though nothing before %d is needed", m.first, m.needed())
 	}
 }
@@ -189,12 +191,12 @@ func (m *readerModel) pointerName(t *rapid.T) string {
 func (m *readerModel) movePointer(t *rapid.T) {
 	ctx, name := context.Background(), m.pointerName(t)
 	if _, exists := m.pointers[name]; exists && rapid.Bool().Draw(t, "release") {
-		m.expect(t, m.engine.ReleasePointer(ctx, engine.Caller{}, m.log, name), nil)
+		m.expect(t, m.log.ReleasePointer(ctx, name), nil)
 		delete(m.pointers, name)
 		return
 	}
 	to := m.end.Record + 1 - rapid.Uint64Range(0, m.end.Record+1).Draw(t, "back")
-	switch err := m.engine.SetPointer(ctx, engine.Caller{}, m.log, name, fmt.Sprint(to)); {
+	switch err := m.log.SetPointer(ctx, name, fmt.Sprint(to)); {
 	case to > m.end.Record:
 		m.expect(t, err, errcode.Invalid)
 	case to < m.first:
@@ -209,10 +211,11 @@ func (m *readerModel) open(t *rapid.T) {
 	view, at := engine.View{}, m.first
 	if name := m.pointerName(t); m.pointers[name] > 0 {
 		view.Pointer, at = name, m.pointers[name]
-	} else if view.End = rapid.Bool().Draw(t, "end"); view.End {
+	} else if rapid.Bool().Draw(t, "end") {
+		view.End = true
 		at = m.end.Record
 	}
-	r, err := m.engine.OpenReader(context.Background(), engine.Caller{}, m.log, view)
+	r, err := m.log.OpenReader(context.Background(), view)
 	m.expect(t, err, nil)
 	m.readers = append(m.readers, &modelReader{Reader: r, at: at})
 }
@@ -286,13 +289,14 @@ func (m *readerModel) child(t *rapid.T) {
 
 func (m *readerModel) commit(t *rapid.T) {
 	r := m.reader(t)
-	if r.Commit(); r.parent != nil {
+	r.Commit()
+	if r.parent != nil {
 		r.parent.at = r.at
 	}
 }
 
 func (m *readerModel) save(t *rapid.T) {
 	r, name := m.reader(t), m.pointerName(t)
-	m.expect(t, r.Save(context.Background(), engine.Caller{}, name), nil)
+	m.expect(t, r.Save(context.Background(), name), nil)
 	m.pointers[name] = r.at
 }

@@ -46,6 +46,6 @@ func (f *fileSystem) status(err error) fuse.Status {
 	if errno, known := errnos[errcode.From(err).Code]; known {
 		return fuse.Status(errno)
 	}
-	f.requests.logFailure.Do(func() { f.logger.Warn("a request failed with EIO", "error", err) })
+	f.logFailure.Do(func() { f.logger.Warn("a request failed with EIO", "error", err) })
 	return fuse.EIO
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // readXattr serves the two requests that return a value or its size.
@@ -26,18 +26,18 @@ func (f *fileSystem) readXattr(interrupt <-chan struct{}, in *fuse.InHeader, des
 	return uint32(len(value)), status
 }
 
-// GetXAttr implements fuse.RawFileSystem.
 func (f *fileSystem) GetXAttr(interrupt <-chan struct{}, in *fuse.InHeader, attr string, dest []byte) (uint32, fuse.Status) {
 	return f.readXattr(interrupt, in, dest, func(r *request, n *inode) (string, error) {
-		value, err := f.engine.GetXattr(r, r.caller, n.file, attr)
+		value, err := f.tree.GetXattr(r, r.caller, n.ref, attr)
 		if err != nil {
 			return "", err
 		}
 		// A program asks for a value's size, makes that much room, perhaps with a NUL, and asks again. If the
 		// size has changed meanwhile getfattr or rsync fails, so it gets the value that was measured.
-		key := measurement{r.thread, n.file, attr}
+		key := measurement{r.thread, n.ref.ID, attr}
 		measured, known := f.measured.Peek(key)
-		if f.measured.Remove(key); len(dest) == 0 {
+		f.measured.Remove(key)
+		if len(dest) == 0 {
 			f.measured.Add(key, value)
 		} else if known && len(value) != len(measured) && (len(dest) == len(measured) || len(dest) == len(measured)+1) {
 			value = measured
@@ -49,43 +49,34 @@ func (f *fileSystem) GetXAttr(interrupt <-chan struct{}, in *fuse.InHeader, attr
 // measurement is a thread's question about the size of an attribute.
 type measurement struct {
 	thread uint32
-	file   engine.ID
+	file   tlog.ID
 	attr   string
 }
 
-// ListXAttr implements fuse.RawFileSystem.
 func (f *fileSystem) ListXAttr(interrupt <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
 	return f.readXattr(interrupt, in, dest, func(r *request, n *inode) (string, error) {
-		if n.view != "" {
-			return "", nil
-		}
-		names, err := f.engine.ListXattrs(r, n.file)
+		names, err := f.tree.ListXattrs(r, n.ref)
 		return strings.Join(append(names, ""), "\x00"), err
 	})
 }
 
 func (f *fileSystem) changeXattr(interrupt <-chan struct{}, in *fuse.InHeader, change meta.XattrChange) fuse.Status {
 	return f.onInode(interrupt, in, func(r *request, n *inode) error {
-		if n.view != "" {
-			return errReadOnlyView
-		}
 		r.awaitClosing(n)
-		err := f.engine.ChangeXattr(r, r.caller, n.file, change)
-		if errors.Is(err, errcode.Conflict) { // the kernel would turn EAGAIN from setxattr(2) into EOPNOTSUPP
+		err := f.tree.ChangeXattr(r, r.caller, n.ref, change)
+		if errors.Is(err, errcode.Conflict) { // The kernel would turn EAGAIN from setxattr(2) into EOPNOTSUPP.
 			return errcode.Busy.New("%v", err)
 		}
 		return err
 	})
 }
 
-// SetXAttr implements fuse.RawFileSystem.
 func (f *fileSystem) SetXAttr(interrupt <-chan struct{}, in *fuse.SetXAttrIn, attr string, value []byte) fuse.Status {
 	return f.changeXattr(interrupt, &in.InHeader, meta.XattrChange{
 		Name: attr, Value: string(value), MustBeNew: in.Flags&unix.XATTR_CREATE != 0, MustExist: in.Flags&unix.XATTR_REPLACE != 0,
 	})
 }
 
-// RemoveXAttr implements fuse.RawFileSystem.
 func (f *fileSystem) RemoveXAttr(interrupt <-chan struct{}, in *fuse.InHeader, attr string) fuse.Status {
 	return f.changeXattr(interrupt, in, meta.XattrChange{Name: attr, Remove: true})
 }

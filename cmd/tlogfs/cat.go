@@ -13,10 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/api"
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -48,7 +48,7 @@ func (f *rangeFlags) printer() recordPrinter {
 func (p recordPrinter) print(run tlog.Run) {
 	if p.json {
 		for record := range run.Records() {
-			_, _ = p.Write(engine.AppendJSON(p.AvailableBuffer(), record))
+			_, _ = p.Write(view.AppendJSON(p.AvailableBuffer(), record))
 		}
 		return
 	}
@@ -82,7 +82,7 @@ func (c *catCommand) Run(ctx context.Context) error {
 }
 
 func isView(path string) bool {
-	_, _, ok := engine.SplitView(path)
+	_, _, ok := view.Split(path)
 	return ok
 }
 

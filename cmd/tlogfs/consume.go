@@ -9,9 +9,9 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -100,7 +100,7 @@ func (c *consumeCommand) readBatch(ctx context.Context, log client.File, first, 
 		}
 		if c.JSON {
 			record := tlog.Record{Position: tlog.Position{Record: r.Number}, Time: r.Time.UnixNano(), Node: r.Node, UID: r.UID, Data: r.Data}
-			r.Data = engine.AppendJSON(into.AvailableBuffer(), record)
+			r.Data = view.AppendJSON(into.AvailableBuffer(), record)
 		}
 		into.Write(r.Data)
 	}

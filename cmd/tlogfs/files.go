@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
 type closeCommand struct {
@@ -78,7 +78,7 @@ type attrCommand struct {
 func (c *attrCommand) Run(ctx context.Context) error {
 	name := c.Attribute
 	if !strings.HasPrefix(name, "user.") {
-		name = engine.ControlPrefix + name
+		name = meta.ControlPrefix + name
 	}
 	if c.Remove && c.Value != nil {
 		return usageError{errors.New("--remove takes no value")}

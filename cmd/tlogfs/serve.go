@@ -19,8 +19,8 @@ import (
 	"github.com/tlogfs/tlogfs/engine/api/socket"
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/certs"
-	"github.com/tlogfs/tlogfs/engine/mesh"
 	"github.com/tlogfs/tlogfs/engine/metrics"
+	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/fs"
 )
 
@@ -69,11 +69,17 @@ func (c *serveCommand) Validate() error {
 }
 
 func (c *serveCommand) config(logger *slog.Logger) (engine.Config, error) {
-	config := engine.DefaultConfig(c.Data)
-	config.Name, config.Join, config.Address, config.Logger = c.Name, c.Join, cmp.Or(c.Advertise, c.Listen), logger
-	config.FailureGrace, config.MaintenanceGrace = time.Duration(c.FailureGrace), time.Duration(c.MaintenanceGrace)
-	config.WriteTimeout, config.ScrubInterval = time.Duration(c.WriteTimeout), time.Duration(c.ScrubInterval)
-	config.SegmentBytes, config.RebuildBytesPerSecond, config.Store.MaxOpenFiles = int64(c.SegmentSize), int(c.RebuildRate), c.MaxOpenSegments
+	config := engine.Config{
+		DataDir: c.Data, Name: c.Name, Join: c.Join, Address: cmp.Or(c.Advertise, c.Listen), Logger: logger,
+
+		FailureGrace:          time.Duration(c.FailureGrace),
+		MaintenanceGrace:      time.Duration(c.MaintenanceGrace),
+		WriteTimeout:          cmp.Or(time.Duration(c.WriteTimeout), engine.Never),
+		ScrubInterval:         cmp.Or(time.Duration(c.ScrubInterval), engine.Never),
+		SegmentBytes:          int64(c.SegmentSize),
+		RebuildBytesPerSecond: int(c.RebuildRate),
+	}
+	config.Store.MaxOpenFiles = c.MaxOpenSegments
 	for _, root := range c.ArchiveRoot {
 		if words := strings.Fields(root); len(words) > 1 && strings.Contains(words[1], "://") {
 			config.ArchiveRoots = append(config.ArchiveRoots, words...)
@@ -139,11 +145,12 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		network, err := mesh.ListenTLS(c.Listen, identity, logger)
+		peers, err := network.ListenTLS(c.Listen, identity, logger)
 		if err != nil {
 			return err
 		}
-		config.Network, listeners = network, append(listeners, network.API())
+		config.Network = peers
+		listeners = append(listeners, peers.API())
 		monitor.WatchCertificate(identity.Expiry)
 	}
 	node, err := engine.Open(ctx, config)
@@ -167,7 +174,7 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 
 	var unmounted <-chan struct{}
 	if c.Mount != "" {
-		mount, failure := fs.New(node, c.Mount, fs.Options{Source: socketPath, AllowOther: c.AllowOther, Logger: logger})
+		mount, failure := fs.New(node.FileSystem(), c.Mount, fs.Options{Source: socketPath, AllowOther: c.AllowOther, Logger: logger})
 		if failure != nil {
 			return failure
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
 // statusPatience is how long status waits for a quorum before it says what it can without one.
@@ -86,7 +87,7 @@ func (c *statusCommand) Run(ctx context.Context) error {
 }
 
 func fetchReport(ctx context.Context, log client.File, path string) (*logReport, error) {
-	encoded, err := briefly(ctx, func(ctx context.Context) (string, error) { return log.GetXattr(ctx, engine.ControlPrefix+"status") })
+	encoded, err := briefly(ctx, func(ctx context.Context) (string, error) { return log.GetXattr(ctx, meta.ControlPrefix+"status") })
 	if err != nil {
 		return nil, err
 	}

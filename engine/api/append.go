@@ -11,17 +11,17 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
-func (s *service) openWriter(ctx context.Context, r *pb.AppendRequest) (*engine.Writer, error) {
-	entry, err := s.find(ctx, r, engine.PathOptions{})
+func openWriter(ctx context.Context, r *pb.AppendRequest) (*engine.Writer, error) {
+	log, err := find(ctx, r, engine.FindOptions{})
 	if r.Create && errors.Is(err, errcode.NotFound) {
-		if entry, err = s.create(ctx, &pb.CreateRequest{Path: r.Path}); errors.Is(err, errcode.Exists) {
-			entry, err = s.find(ctx, r, engine.PathOptions{})
+		if log, err = create(ctx, &pb.CreateRequest{Path: r.Path}); errors.Is(err, errcode.Exists) {
+			log, err = find(ctx, r, engine.FindOptions{})
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return s.engine.OpenWriter(ctx, callerOf(ctx), entry.ID, engine.WriterOptions{Append: true, Resume: r.Resume || r.Producer.GetRetry()})
+	return log.OpenWriter(ctx, engine.WriterOptions{Resume: r.Resume || r.Producer.GetRetry()})
 }
 
 // started is a batch on its way, and then what became of it.
@@ -50,10 +50,10 @@ func (s *service) start(ctx context.Context, w *engine.Writer, r *pb.AppendReque
 	}
 	p := r.Producer
 	batch := engine.Batch{
-		Runs: each(runs, UnpackRun), Verbatim: r.Verbatim, IfNext: r.IfNext, Lock: s.lockFor(ctx, w.Log(), r.Lock),
+		Runs: each(runs, UnpackRun), Verbatim: r.Verbatim, IfNext: r.IfNext, Lock: s.lockFor(ctx, w.Opened().ID, r.Lock),
 		Producer: engine.Producer{ID: p.GetId(), Sequence: p.GetSequence(), After: p.GetAfter(), Retry: p.GetRetry(), Since: p.GetSince()},
 	}
-	response := &pb.AppendResponse{Id: uint64(w.Log())}
+	response := &pb.AppendResponse{Id: uint64(w.Opened().ID)}
 	for _, run := range runs {
 		response.Next += run.Count
 	}
@@ -63,17 +63,19 @@ func (s *service) start(ctx context.Context, w *engine.Writer, r *pb.AppendReque
 func (b started) wait() started {
 	if b.pending != nil {
 		first, err := b.pending.Wait()
-		b.pending, b.err, b.response.First, b.response.Next = nil, err, &first, first+b.response.Next
+		b.pending, b.err = nil, err
+		b.response.First = &first
+		b.response.Next += first
 	}
 	return b
 }
 
 func (s *service) Append(ctx context.Context, r *pb.AppendRequest) (*pb.AppendResponse, error) {
-	w, err := s.openWriter(ctx, r)
+	w, err := openWriter(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	defer w.Close(ctx) // batches leave it nothing to flush
+	defer w.Close(ctx) // Batches leave it nothing to flush.
 	outcome := s.start(ctx, w, r).wait()
 	return outcome.response, outcome.err
 }
@@ -99,13 +101,13 @@ func (s *service) Produce(stream pb.Tlogfs_ProduceServer) error {
 	if err != nil {
 		return ignoreEOF(err)
 	}
-	w, err := s.openWriter(ctx, first)
+	w, err := openWriter(ctx, first)
 	if err != nil {
 		return err
 	}
 	defer w.Close(ctx)
 	if first.Entries() == 0 {
-		if err := stream.Send(&pb.AppendResponse{Id: uint64(w.Log()), Next: w.Opened().Next.Record}); err != nil {
+		if err := stream.Send(&pb.AppendResponse{Id: uint64(w.Opened().ID), Next: w.Opened().Next.Record}); err != nil {
 			return err
 		}
 		first = nil
@@ -126,7 +128,8 @@ func (s *service) Produce(stream pb.Tlogfs_ProduceServer) error {
 		if err = batch.err; err == nil {
 			err = stream.Send(batch.response)
 		}
-		if <-p.window; err != nil {
+		<-p.window
+		if err != nil {
 			cancel()
 			p.stop()
 		}
@@ -154,7 +157,7 @@ func (p *production) receive(ctx context.Context, stream pb.Tlogfs_ProduceServer
 		if request == nil {
 			request, err = stream.Recv()
 		}
-		// gRPC has itself ended the call if the error is any but the client's last word.
+		// gRPC has itself ended the call if the error is any but the end of the client's stream.
 		if err != nil || !p.start(ctx, request) {
 			return
 		}
@@ -169,7 +172,7 @@ func (p *production) start(ctx context.Context, request *pb.AppendRequest) bool 
 		return false
 	}
 	batch := p.service.start(ctx, p.writer, request)
-	if request.Producer.GetId() == 0 { // nothing else would keep the next batch behind this one
+	if request.Producer.GetId() == 0 { // Without a producer, only waiting keeps the next batch behind this one.
 		batch = batch.wait()
 	}
 	p.begun <- batch

@@ -25,7 +25,7 @@ const noGroup = 65534
 
 // identity is who is at the other end of a connection, or why every call of theirs is refused.
 type identity struct {
-	caller  engine.Caller
+	session *engine.Session
 	refusal error
 }
 
@@ -36,18 +36,18 @@ func identityOf(ctx context.Context) identity {
 	return p.AuthInfo.(identity)
 }
 
-func callerOf(ctx context.Context) engine.Caller { return identityOf(ctx).caller }
+func sessionOf(ctx context.Context) *engine.Session { return identityOf(ctx).session }
 
 // authenticator names the caller of a connection that the kernel or TLS has vouched for.
-type authenticator struct{ operator engine.Caller }
+type authenticator struct{ engine *engine.Engine }
 
 func (a authenticator) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	var id identity
 	switch inner := conn.(*countedConn).Conn.(type) {
 	case *net.UnixConn:
-		id.caller, id.refusal = socketCaller(inner)
+		id.session, id.refusal = a.socketSession(inner)
 	case interface{ ConnectionState() tls.ConnectionState }:
-		id.caller, id.refusal = a.certificateCaller(certs.Peer(inner.ConnectionState()))
+		id.session, id.refusal = a.certificateSession(certs.Peer(inner.ConnectionState()))
 	default:
 		return nil, nil, fmt.Errorf("a %T does not say who is calling", inner)
 	}
@@ -61,38 +61,38 @@ func (authenticator) Info() credentials.ProtocolInfo            { return credent
 func (a authenticator) Clone() credentials.TransportCredentials { return a }
 func (authenticator) OverrideServerName(string) error           { return nil }
 
-func socketCaller(conn *net.UnixConn) (engine.Caller, error) {
+func (a authenticator) socketSession(conn *net.UnixConn) (*engine.Session, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return engine.Caller{}, err
+		return nil, err
 	}
 	var process *unix.Ucred
 	failure := raw.Control(func(fd uintptr) { process, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	if err = errors.Join(failure, err); err != nil {
-		return engine.Caller{}, err
+		return nil, err
 	}
-	return engine.Caller{UID: process.Uid, GID: process.Gid, LoadGroups: groupsOf(process.Uid)}, nil
+	return a.engine.SessionAs(process.Uid, process.Gid, groupsOf(process.Uid)), nil
 }
 
-func (a authenticator) certificateCaller(name string, role certs.Role) (engine.Caller, error) {
+func (a authenticator) certificateSession(name string, role certs.Role) (*engine.Session, error) {
 	if role == certs.Node {
-		return a.operator, nil
+		return a.engine.Session(), nil
 	}
 	account, err := user.Lookup(name)
 	if uid, isNumber := parseID(name); isNumber {
 		if account, err = user.LookupId(name); err != nil {
-			return engine.Caller{UID: uid, GID: noGroup}, nil
+			return a.engine.SessionAs(uid, noGroup, nil), nil
 		}
 	}
 	if err != nil {
-		return engine.Caller{}, errcode.Denied.New("the certificate is for %q, which is neither a user on this node nor a numeric uid: %v", name, err)
+		return nil, errcode.Denied.New("the certificate is for %q, which is neither a user on this node nor a numeric uid: %v", name, err)
 	}
 	uid, validUID := parseID(account.Uid)
 	gid, validGID := parseID(account.Gid)
 	if !validUID || !validGID {
-		return engine.Caller{}, errcode.Denied.New("user %q has no usable uid and gid", name)
+		return nil, errcode.Denied.New("user %q has no usable uid and gid", name)
 	}
-	return engine.Caller{UID: uid, GID: gid, LoadGroups: groupsOf(uid)}, nil
+	return a.engine.SessionAs(uid, gid, groupsOf(uid)), nil
 }
 
 func parseID(text string) (uint32, bool) {

@@ -13,8 +13,8 @@ import (
 
 func (s *service) GetXattr(ctx context.Context, r *pb.GetXattrRequest) (*pb.GetXattrResponse, error) {
 	var value string
-	err := s.with(ctx, r, func(c engine.Caller, id engine.ID) (err error) {
-		value, err = s.engine.GetXattr(ctx, c, id, pb.Unescape(r.Name))
+	err := with(ctx, r, func(f *engine.File) (err error) {
+		value, err = f.GetXattr(ctx, pb.Unescape(r.Name))
 		return err
 	})
 	return &pb.GetXattrResponse{Value: pb.Escape(value)}, err
@@ -22,29 +22,29 @@ func (s *service) GetXattr(ctx context.Context, r *pb.GetXattrRequest) (*pb.GetX
 
 func (s *service) ListXattrs(ctx context.Context, r *pb.FileRequest) (*pb.ListXattrsResponse, error) {
 	var names []string
-	err := s.with(ctx, r, func(_ engine.Caller, id engine.ID) (err error) {
-		names, err = s.engine.ListXattrs(ctx, id)
+	err := with(ctx, r, func(f *engine.File) (err error) {
+		names, err = f.ListXattrs(ctx)
 		return err
 	})
 	return &pb.ListXattrsResponse{Names: each(names, pb.Escape)}, err
 }
 
 func (s *service) SetXattr(ctx context.Context, r *pb.SetXattrRequest) (*emptypb.Empty, error) {
-	return done(s.with(ctx, r, func(c engine.Caller, id engine.ID) error {
-		return s.engine.ChangeXattr(ctx, c, id, meta.XattrChange{
+	return done(with(ctx, r, func(f *engine.File) error {
+		return f.ChangeXattr(ctx, meta.XattrChange{
 			Name: pb.Unescape(r.Name), Value: pb.Unescape(r.Value), Remove: r.Remove, MustBeNew: r.MustBeNew, MustExist: r.MustExist,
 		})
 	}))
 }
 
 func (s *service) Close(ctx context.Context, r *pb.FileRequest) (*emptypb.Empty, error) {
-	return done(s.with(ctx, r, func(c engine.Caller, id engine.ID) error { return s.engine.CloseLog(ctx, c, id) }))
+	return done(with(ctx, r, func(f *engine.File) error { return f.CloseLog(ctx) }))
 }
 
 func (s *service) Export(ctx context.Context, r *pb.ExportRequest) (*pb.ExportResponse, error) {
 	var export uint64
-	err := s.with(ctx, r, func(c engine.Caller, id engine.ID) (err error) {
-		export, err = s.engine.Export(ctx, c, id, pb.Unescape(r.Url), r.From)
+	err := with(ctx, r, func(f *engine.File) (err error) {
+		export, err = f.Export(ctx, pb.Unescape(r.Url), r.From)
 		return err
 	})
 	return &pb.ExportResponse{Export: export}, err
@@ -52,8 +52,8 @@ func (s *service) Export(ctx context.Context, r *pb.ExportRequest) (*pb.ExportRe
 
 func (s *service) Status(ctx context.Context, r *pb.FileRequest) (*pb.LogStatus, error) {
 	var status *engine.Status
-	err := s.with(ctx, r, func(c engine.Caller, id engine.ID) (err error) {
-		status, err = s.engine.Status(ctx, c, id)
+	err := with(ctx, r, func(f *engine.File) (err error) {
+		status, err = f.Status(ctx)
 		return err
 	})
 	if err != nil {
@@ -91,24 +91,23 @@ func describeCopy(c engine.CopyStatus) *pb.LogStatus_Copy {
 }
 
 func (s *service) Cluster(context.Context, *emptypb.Empty) (*pb.ClusterStatus, error) {
-	e := s.engine
-	free, total := e.Space()
+	c := s.engine.Cluster()
 	return &pb.ClusterStatus{
-		Cluster: e.Cluster(), Node: e.Name(), FreeBytes: free, TotalBytes: total, Quorum: e.HasQuorum(),
-		Nodes: each(e.Nodes(), func(n engine.Node) *pb.Node {
+		Cluster: c.ID, Node: c.Node, FreeBytes: c.FreeBytes, TotalBytes: c.TotalBytes, Quorum: c.Quorum,
+		Nodes: each(c.Nodes, func(n engine.Node) *pb.Node {
 			return &pb.Node{Name: n.Name, Address: n.Address, State: n.State, Health: n.Health, Catalogue: n.Catalogue, Replicas: uint64(n.Replicas)}
 		}),
 	}, nil
 }
 
 func (s *service) ChangeNode(ctx context.Context, r *pb.ChangeNodeRequest) (*emptypb.Empty, error) {
-	switch c := callerOf(ctx); r.Action {
+	switch r.Action {
 	case pb.ChangeNodeRequest_DRAIN:
-		return done(s.engine.DrainNode(ctx, c, r.Name))
+		return done(sessionOf(ctx).DrainNode(ctx, r.Name))
 	case pb.ChangeNodeRequest_REMOVE:
-		return done(s.engine.RemoveNode(ctx, c, r.Name))
+		return done(sessionOf(ctx).RemoveNode(ctx, r.Name))
 	case pb.ChangeNodeRequest_RESUME:
-		return done(s.engine.ResumeNode(ctx, c, r.Name))
+		return done(sessionOf(ctx).ResumeNode(ctx, r.Name))
 	}
 	return nil, errcode.Invalid.New("the action must be DRAIN, REMOVE or RESUME")
 }

@@ -4,18 +4,16 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/api/pb"
-	"github.com/tlogfs/tlogfs/engine/catalog"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
-	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // target is a request that names a file.
@@ -24,36 +22,29 @@ type target interface {
 	GetId() uint64
 }
 
-func (s *service) find(ctx context.Context, t target, options engine.PathOptions) (*engine.Entry, error) {
-	c, id := callerOf(ctx), engine.ID(t.GetId())
-	switch {
+func find(ctx context.Context, t target, options engine.FindOptions) (*engine.File, error) {
+	switch id := engine.ID(t.GetId()); {
 	case id == 0:
-		return s.engine.Resolve(ctx, c, pb.Unescape(t.GetPath()), options)
+		return sessionOf(ctx).Find(ctx, pb.Unescape(t.GetPath()), options)
 	case t.GetPath() != "":
 		return nil, errcode.Invalid.New("give a path or an id, not both")
-	case !options.Local:
-		return s.engine.Reach(ctx, c, id)
+	default:
+		return sessionOf(ctx).FindID(ctx, id, options)
 	}
-	path, _, _ := s.engine.Path(id)
-	entry, err := s.engine.Resolve(ctx, c, path, engine.PathOptions{Local: true, NoFollow: true})
-	if err == nil && entry.ID != id {
-		return nil, errcode.Deleted.New("this node does not know the file")
-	}
-	return entry, err
 }
 
 // with calls use on the file that a request names.
-func (s *service) with(ctx context.Context, t target, use func(c engine.Caller, id engine.ID) error) error {
-	entry, err := s.find(ctx, t, engine.PathOptions{})
+func with(ctx context.Context, t target, use func(*engine.File) error) error {
+	file, err := find(ctx, t, engine.FindOptions{})
 	if err != nil {
 		return err
 	}
-	return use(callerOf(ctx), entry.ID)
+	return use(file)
 }
 
-var kinds = map[catalog.Kind]pb.Kind{catalog.Log: pb.Kind_LOG, catalog.Directory: pb.Kind_DIRECTORY, catalog.Symlink: pb.Kind_SYMLINK}
+var kinds = map[meta.Kind]pb.Kind{meta.Log: pb.Kind_LOG, meta.Directory: pb.Kind_DIRECTORY, meta.Symlink: pb.Kind_SYMLINK}
 
-func describeEntry(e *engine.Entry) *pb.File {
+func describeEntry(e meta.Entry) *pb.File {
 	return &pb.File{Id: uint64(e.ID), Name: pb.Escape(e.Name), Kind: new(kinds[e.Kind]), Target: pb.Escape(e.Target), Lineage: uint64(e.Lineage)}
 }
 
@@ -63,41 +54,45 @@ func describe(info engine.Info, err error) (*pb.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, a := describeEntry(info.Entry), info.Attrs
-	f.Mode, f.Uid, f.Gid, f.Size = a.Mode, a.UID, a.GID, info.Size()
-	f.Atime, f.Mtime, f.Ctime = timestamp(a.Atime), timestamp(a.Mtime), timestamp(a.Ctime)
-	if log := info.Log; log != nil {
-		f.State, f.First, f.Next, f.BaseOffset = log.Phase.String(), log.First.Record, log.Next.Record, log.First.Offset
-	}
+	f := describeEntry(info.Entry)
+	f.Mode, f.Uid, f.Gid = info.Mode, info.UID, info.GID
+	f.Atime, f.Mtime, f.Ctime = timestamp(info.Atime), timestamp(info.Mtime), timestamp(info.Ctime)
+	f.State = string(info.State)
+	f.First, f.Next = info.First.Record, info.Next.Record
+	f.BaseOffset, f.Size = info.First.Offset, info.Size()
 	return f, nil
 }
 
 func (s *service) Stat(ctx context.Context, r *pb.StatRequest) (*pb.File, error) {
-	entry, err := s.find(ctx, r, engine.PathOptions{NoFollow: r.NoFollow, Local: r.Local})
+	file, err := find(ctx, r, engine.FindOptions{NoFollow: r.NoFollow, Local: r.Local})
 	if err != nil {
 		return nil, err
 	}
 	if r.Local {
-		return describe(s.engine.StatLocal(entry.ID))
+		return describe(file.StatLocal())
 	}
-	return describe(s.engine.Stat(ctx, entry.ID))
+	return describe(file.Stat(ctx))
 }
 
 const (
 	listPageFiles = 256
 	// A log with no quorum holds up its page of a listing for this long, and is then listed with the error.
-	listPatience = 3 * time.Second
+	listTimeout = 3 * time.Second
 )
 
 func (s *service) List(r *pb.ListRequest, stream pb.Tlogfs_ListServer) error {
 	ctx := stream.Context()
-	return s.with(ctx, r, func(c engine.Caller, dir engine.ID) error {
-		entries, err := s.engine.List(ctx, c, dir)
+	return with(ctx, r, func(dir *engine.File) error {
+		entries, err := dir.List(ctx)
 		if err != nil {
 			return err
 		}
 		for page := range slices.Chunk(entries, listPageFiles) {
-			if err := stream.Send(&pb.ListResponse{Files: s.describeAll(ctx, dir, page, r.NamesOnly)}); err != nil {
+			files := each(page, describeEntry)
+			if !r.NamesOnly {
+				files = statAll(ctx, dir, page)
+			}
+			if err := stream.Send(&pb.ListResponse{Files: files}); err != nil {
 				return err
 			}
 		}
@@ -105,50 +100,41 @@ func (s *service) List(r *pb.ListRequest, stream pb.Tlogfs_ListServer) error {
 	})
 }
 
-func (s *service) describeAll(ctx context.Context, dir engine.ID, entries []*engine.Entry, namesOnly bool) []*pb.File {
-	ctx, cancel := context.WithTimeout(ctx, listPatience)
+// statAll leaves out the files that have gone since they were listed.
+func statAll(ctx context.Context, dir *engine.File, entries []meta.Entry) []*pb.File {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	files := make([]*pb.File, len(entries))
-	var asking errgroup.Group
+	var asking sync.WaitGroup
 	for i, entry := range entries {
-		if files[i] = describeEntry(entry); namesOnly {
-			continue
-		}
-		asking.Go(func() error {
-			_, err := s.engine.LookupLocal(callerOf(ctx), dir, entry.Name) // as on the mount, this needs the right to search
-			var file *pb.File
+		asking.Go(func() {
+			file, err := dir.Listed(entry)
 			if err == nil {
-				file, err = describe(s.engine.Stat(ctx, entry.ID))
+				files[i], err = describe(file.Stat(ctx))
 			}
-			if err == nil || errors.Is(err, errcode.NotFound) || errors.Is(err, errcode.Deleted) {
-				files[i] = file
-			} else {
+			if err != nil && !errors.Is(err, errcode.NotFound) && !errors.Is(err, errcode.Deleted) {
+				files[i] = describeEntry(entry)
 				files[i].Error = pb.Escape(err.Error())
 			}
-			return nil
 		})
 	}
-	_ = asking.Wait() // none fails
+	asking.Wait()
 	return slices.DeleteFunc(files, func(f *pb.File) bool { return f == nil })
 }
 
 func (s *service) Create(ctx context.Context, r *pb.CreateRequest) (*pb.File, error) {
-	entry, err := s.create(ctx, r)
+	file, err := create(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	if entry.Kind != catalog.Log {
-		return describe(engine.Info{Entry: entry, Attrs: &entry.Attrs}, nil)
+	if file.Kind != meta.Log {
+		return describe(file.StatLocal()) // This node's catalogue has just been brought up to date.
 	}
-	return describe(s.engine.Stat(ctx, entry.ID))
+	return describe(file.Stat(ctx))
 }
 
-func (s *service) create(ctx context.Context, r *pb.CreateRequest) (*engine.Entry, error) {
-	c := callerOf(ctx)
-	dir, name, err := s.engine.ResolveParent(ctx, c, pb.Unescape(r.Path))
-	if err != nil {
-		return nil, err
-	}
+func create(ctx context.Context, r *pb.CreateRequest) (*engine.File, error) {
+	session, path := sessionOf(ctx), pb.Unescape(r.Path)
 	mode := func(usual uint32) uint32 {
 		if r.Mode == nil {
 			return usual
@@ -157,50 +143,35 @@ func (s *service) create(ctx context.Context, r *pb.CreateRequest) (*engine.Entr
 	}
 	switch r.Kind {
 	case pb.Kind_LOG:
-		return s.engine.CreateAt(ctx, c, dir, name, mode(0o644), tlog.Position{Record: r.First, Offset: r.BaseOffset})
+		return session.CreateAt(ctx, path, mode(0o644), engine.Position{Record: r.First, Offset: r.BaseOffset})
 	case pb.Kind_DIRECTORY:
-		return s.engine.Mkdir(ctx, c, dir, name, mode(0o755))
+		return session.Mkdir(ctx, path, mode(0o755))
 	case pb.Kind_SYMLINK:
-		return s.engine.Symlink(ctx, c, dir, name, pb.Unescape(r.Target))
+		return session.Symlink(ctx, pb.Unescape(r.Target), path)
 	}
 	return nil, errcode.Invalid.New("there is no kind of file numbered %d", r.Kind)
 }
 
 func (s *service) Remove(ctx context.Context, r *pb.RemoveRequest) (*emptypb.Empty, error) {
-	c := callerOf(ctx)
-	dir, name, err := s.engine.ResolveParent(ctx, c, pb.Unescape(r.Path))
-	if err != nil {
-		return nil, err
-	}
 	if r.Directory {
-		return done(s.engine.Rmdir(ctx, c, dir, name))
+		return done(sessionOf(ctx).Rmdir(ctx, pb.Unescape(r.Path)))
 	}
-	return done(s.engine.Remove(ctx, c, dir, name))
+	return done(sessionOf(ctx).Remove(ctx, pb.Unescape(r.Path)))
 }
 
 func (s *service) Rename(ctx context.Context, r *pb.RenameRequest) (*emptypb.Empty, error) {
-	c := callerOf(ctx)
-	fromDir, fromName, err := s.engine.ResolveParent(ctx, c, pb.Unescape(r.Path))
-	if err != nil {
-		return nil, err
-	}
-	toDir, toName, err := s.engine.ResolveParent(ctx, c, pb.Unescape(r.NewPath))
-	if err != nil {
-		return nil, err
-	}
-	return done(s.engine.Rename(ctx, c, fromDir, fromName, toDir, toName, engine.RenameOptions{NoReplace: r.NoReplace}))
+	return done(sessionOf(ctx).Rename(ctx, pb.Unescape(r.Path), pb.Unescape(r.NewPath), engine.RenameOptions{NoReplace: r.NoReplace}))
 }
 
 func timeChange(t *timestamppb.Timestamp) *meta.TimeChange {
 	if t == nil {
 		return nil
 	}
-	// Sub saturates, where UnixNano would wrap around.
-	return &meta.TimeChange{UnixNano: int64(t.AsTime().Sub(time.Unix(0, 0)))}
+	return &meta.TimeChange{UnixNano: meta.UnixNano(t.AsTime())}
 }
 
 func (s *service) SetAttr(ctx context.Context, r *pb.SetAttrRequest) (*emptypb.Empty, error) {
-	return done(s.with(ctx, r, func(c engine.Caller, id engine.ID) error {
-		return s.engine.SetAttr(ctx, c, id, meta.Change{Mode: r.Mode, UID: r.Uid, GID: r.Gid, Atime: timeChange(r.Atime), Mtime: timeChange(r.Mtime)})
+	return done(with(ctx, r, func(f *engine.File) error {
+		return f.SetAttr(ctx, engine.Change{Mode: r.Mode, UID: r.Uid, GID: r.Gid, Atime: timeChange(r.Atime), Mtime: timeChange(r.Mtime)})
 	}))
 }

@@ -1,8 +1,6 @@
 package api
 
 import (
-	"errors"
-	"io"
 	"unicode/utf8"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -58,23 +56,20 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 	if err != nil {
 		return err
 	}
-	entry, err := s.find(ctx, r, engine.PathOptions{Local: r.Local})
+	log, err := find(ctx, r, engine.FindOptions{Local: r.Local})
 	if err != nil {
 		return err
 	}
-	reader, err := s.engine.OpenReader(ctx, callerOf(ctx), entry.ID, view)
+	reader, err := log.OpenReader(ctx, view)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	err = stream.Send(&pb.ReadResponse{Id: uint64(entry.ID), Next: reader.Position().Record})
+	err = stream.Send(&pb.ReadResponse{Id: uint64(log.ID), Next: reader.Position().Record})
 	for err == nil {
 		var runs []tlog.Run
-		switch runs, err = reader.NextRuns(ctx); {
-		case err == nil:
+		if runs, err = reader.NextRuns(ctx); err == nil {
 			err = sendRuns(stream, runs, r.Packed)
-		case errors.Is(err, io.EOF) && r.Follow:
-			err = reader.Wait(ctx)
 		}
 	}
 	return ignoreEOF(err)
@@ -84,7 +79,8 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 func sendRuns(stream pb.Tlogfs_ReadServer, runs []tlog.Run, packed bool) (err error) {
 	for len(runs) > 0 && err == nil {
 		var some []tlog.Run
-		if some, runs = takeResponse(runs); packed {
+		some, runs = takeResponse(runs)
+		if packed {
 			err = stream.Send(&pb.ReadResponse{Next: some[len(some)-1].End().Record, Runs: PackRuns(some)})
 		} else {
 			err = sendRecords(stream, some)
@@ -115,7 +111,8 @@ func sendRecords(stream pb.Tlogfs_ReadServer, runs []tlog.Run) error {
 			} else {
 				record.Content = &pb.Record_Data{Data: r.Data}
 			}
-			response.Records, response.Next = append(response.Records, record), r.Record+1
+			response.Records = append(response.Records, record)
+			response.Next = r.Record + 1
 			if len(response.Records) == maxEntriesPerResponse || response.Next == end {
 				if err := stream.Send(response); err != nil {
 					return err

@@ -50,9 +50,12 @@ type service struct {
 func NewServer(e *engine.Engine) *Server {
 	s := &service{engine: e, calls: semaphore.NewWeighted(maxCalls)}
 	server := grpc.NewServer(
-		grpc.Creds(authenticator{e.Operator()}),
+		grpc.Creds(authenticator{e}),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
-			err = s.admit(ctx, func() (err error) { response, err = handle(ctx, request); return err })
+			err = s.admit(ctx, func() (err error) {
+				response, err = handle(ctx, request)
+				return err
+			})
 			return response, err
 		}),
 		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
@@ -61,7 +64,7 @@ func NewServer(e *engine.Engine) *Server {
 		grpc.ForceServerCodecV2(pb.Codec{}),
 		grpc.MaxRecvMsgSize(pb.MaxMessageBytes),
 		grpc.MaxHeaderListSize(16<<10),
-		grpc.MaxConcurrentStreams(2*maxCalls), // past maxCalls a client is refused, and not left waiting
+		grpc.MaxConcurrentStreams(2*maxCalls), // Past maxCalls a client is refused, and not left waiting.
 		grpc.StaticStreamWindowSize(pb.StreamWindowBytes),
 		grpc.StaticConnWindowSize(pb.ConnWindowBytes),
 		grpc.WriteBufferSize(pb.BufferBytes),
@@ -75,7 +78,7 @@ func NewServer(e *engine.Engine) *Server {
 	return &Server{server}
 }
 
-// Serve answers the connections of a listener from socket.Listen or mesh.TLS.API until Close, and closes it.
+// Serve answers the connections of a listener from socket.Listen or network.TLS.API until Close, and closes it.
 func (s *Server) Serve(listener net.Listener) error {
 	if err := s.grpc.Serve(limit(listener, maxConnections)); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
@@ -83,7 +86,7 @@ func (s *Server) Serve(listener net.Listener) error {
 	return nil
 }
 
-// Close drops every connection and waits for the calls to end. Clients take what was under way to another node.
+// Close drops every connection and waits for the calls to end. Clients retry what was in flight on another node.
 func (s *Server) Close() { s.grpc.Stop() }
 
 // admit runs a call if its caller is known and there is room for it.

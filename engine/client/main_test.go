@@ -18,7 +18,7 @@ func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "tlogfs")
 	check(err)
 	defer os.RemoveAll(dir)
-	node, err := engine.Open(context.Background(), engine.DefaultConfig(dir))
+	node, err := engine.Open(context.Background(), engine.Config{DataDir: dir})
 	check(err)
 	defer node.Close()
 	listener, err := socket.Listen(socket.Path(dir))

@@ -17,7 +17,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/api/socket"
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/mesh/tlsconn"
+	"github.com/tlogfs/tlogfs/engine/internal/tlsconn"
 )
 
 // node is the connection to one address. gRPC reconnects whenever it breaks.

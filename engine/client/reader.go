@@ -8,6 +8,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/api/pb"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/view/start"
 )
 
 // View is a range of a log and a way to read it. The zero View is every retained record.
@@ -30,34 +31,25 @@ type View struct {
 
 func (v View) request(f File) (*pb.ReadRequest, error) {
 	r := &pb.ReadRequest{Path: f.path, Id: f.id, Before: v.Before, Follow: v.Follow, Local: v.Local, Packed: true}
-	starts := 0
 	if v.Record != nil {
 		r.Start = &pb.ReadRequest_Record{Record: *v.Record}
-		starts++
 	}
 	if v.Offset != nil {
 		r.Start = &pb.ReadRequest_Offset{Offset: *v.Offset}
-		starts++
 	}
 	if !v.Since.IsZero() {
 		r.Start = &pb.ReadRequest_Since{Since: v.Since.UTC().Format(time.RFC3339Nano)}
-		starts++
 	}
 	if v.Pointer != "" {
 		r.Start = &pb.ReadRequest_Pointer{Pointer: pb.Escape(v.Pointer)}
-		starts++
 	}
 	if v.End {
 		r.Start = &pb.ReadRequest_End{End: true}
-		starts++
 	}
 	if !v.Until.IsZero() {
 		r.Until = v.Until.UTC().Format(time.RFC3339Nano)
 	}
-	if starts > 1 {
-		return nil, errcode.Invalid.New("a view takes only one of record, offset, since, pointer and end")
-	}
-	return r, nil
+	return r, start.Check(v.Record != nil, v.Offset != nil, !v.Since.IsZero(), v.Pointer != "", v.End)
 }
 
 // Record is one record and what the log knows about it.

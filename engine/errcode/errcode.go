@@ -79,3 +79,8 @@ func From(err error) *Error {
 	}
 	return &Error{Unavailable, err.Error()}
 }
+
+// Uncertain reports whether an error leaves it open whether the request took effect.
+func Uncertain(err error) bool {
+	return errors.Is(err, Unavailable) || errors.Is(err, Interrupted)
+}

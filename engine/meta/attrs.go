@@ -70,7 +70,8 @@ func (a Attrs) Changed(c Caller, change *Change, now int64) (Attrs, error) {
 		a.GID = *change.GID
 	}
 	if change.Mode != nil {
-		if a.Mode = *change.Mode & 0o7777; c.UID != 0 && !c.InGroup(a.GID) {
+		a.Mode = *change.Mode & 0o7777
+		if c.UID != 0 && !c.InGroup(a.GID) {
 			a.Mode &^= syscall.S_ISGID
 		}
 	}
@@ -140,7 +141,8 @@ func (a *Attrs) changeXattr(x *XattrChange) error {
 func With[V any](old map[string]V, key string, value V, remove bool) map[string]V {
 	changed := make(map[string]V, len(old)+1)
 	maps.Copy(changed, old)
-	if changed[key] = value; remove {
+	changed[key] = value
+	if remove {
 		delete(changed, key)
 	}
 	return changed
@@ -150,7 +152,8 @@ func With[V any](old map[string]V, key string, value V, remove bool) map[string]
 func (a *Attrs) Child(c Caller, mode uint32, isDir bool, now int64) Attrs {
 	child := Attrs{Mode: mode & 0o7777, UID: c.UID, GID: c.GID, Atime: now, Mtime: now, Ctime: now, Settings: a.Settings}
 	if a.Mode&syscall.S_ISGID != 0 {
-		if child.GID = a.GID; isDir {
+		child.GID = a.GID
+		if isDir {
 			child.Mode |= syscall.S_ISGID
 		}
 	}

@@ -1,5 +1,5 @@
-// Package meta is what logs and directories have in common: owners, modes,
-// times, extended attributes and settings, and who may change them.
+// Package meta is the plain values that describe files: names, owners, modes, times, extended
+// attributes, settings and status. It also has the rules for who may use and change them.
 package meta
 
 import (
@@ -8,7 +8,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
-// Caller is the user on whose behalf something is done. The zero value is root.
+// Caller is the user on whose behalf something is done. As in the kernel, user 0 is root.
 type Caller struct {
 	UID    uint32   `cbor:"1,keyasint,omitempty"`
 	GID    uint32   `cbor:"2,keyasint,omitempty"`
@@ -16,6 +16,9 @@ type Caller struct {
 	// LoadGroups, if set, supplies Groups when they turn out to matter.
 	LoadGroups func() []uint32 `cbor:"-"`
 }
+
+// System is the caller of what the cluster does by itself, and of what an earlier check has allowed.
+var System = Caller{}
 
 // Resolved returns the caller with its groups filled in, fit to be sent to another node.
 func (c Caller) Resolved() Caller {
@@ -25,6 +28,9 @@ func (c Caller) Resolved() Caller {
 	c.LoadGroups = nil
 	return c
 }
+
+// Manages reports whether the caller is root or the operator, who may manage nodes.
+func (c Caller) Manages(operator Caller) bool { return c.UID == 0 || c.UID == operator.UID }
 
 // InGroup reports whether the caller belongs to a group.
 func (c Caller) InGroup(gid uint32) bool {
@@ -57,6 +63,14 @@ func (a *Attrs) Allow(c Caller, want Access) error {
 		return errcode.Denied.New("permission denied: user %d, on mode %04o and owner %d:%d", c.UID, a.Mode, a.UID, a.GID)
 	}
 	return nil
+}
+
+// AllowInspect returns nil for those who may read a file's attributes: its owner, and whoever may read it.
+func (a *Attrs) AllowInspect(c Caller) error {
+	if a.RequireOwner(c) == nil {
+		return nil
+	}
+	return a.Allow(c, Read)
 }
 
 // RequireOwner returns nil for the owner and for root.

@@ -58,7 +58,8 @@ func New(config *engine.Config, version string) *Metrics {
 	failures := counter("append_failures_total", "Batches sent through this node that were refused or timed out.")
 	config.Store.OnSync = func(took time.Duration) { syncs.Observe(took.Seconds()) }
 	config.OnAppend = func(took time.Duration, count uint64, size int, err error) {
-		if appends.Observe(took.Seconds()); err != nil {
+		appends.Observe(took.Seconds())
+		if err != nil {
 			failures.Inc()
 			return
 		}

@@ -14,8 +14,9 @@ type nodeCollector struct{ engine *engine.Engine }
 func (c nodeCollector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, out) }
 
 func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
-	s, quorum := c.engine.Stats(), 0.0
-	if c.engine.HasQuorum() {
+	s, cluster := c.engine.Stats(), c.engine.Cluster()
+	quorum := 0.0
+	if cluster.Quorum {
 		quorum = 1
 	}
 	for _, figure := range []struct {
@@ -39,8 +40,8 @@ func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
 		{"open_handles", float64(s.Handles), "Open readers and writers."},
 		{"open_segments", float64(s.OpenSegments), "Segment files that are open."},
 		{"segment_opens_total", float64(s.SegmentOpens), "Openings of a segment file."},
-		{"disk_free_bytes", float64(s.FreeBytes), "Room left for records."},
-		{"disk_size_bytes", float64(s.TotalBytes), "Size of the data directory's file system."},
+		{"disk_free_bytes", float64(cluster.FreeBytes), "Room left for records."},
+		{"disk_size_bytes", float64(cluster.TotalBytes), "Size of the data directory's file system."},
 	} {
 		kind := prometheus.GaugeValue
 		if strings.HasSuffix(figure.name, "_total") {
@@ -50,7 +51,7 @@ func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
 	}
 
 	byHealth := map[string]float64{"up": 0, "full": 0, "stopped": 0, "down": 0, "lost": 0}
-	for _, node := range c.engine.Nodes() {
+	for _, node := range cluster.Nodes {
 		byHealth[node.Health]++
 	}
 	nodes := prometheus.NewDesc(prefix+"nodes", "Members of the cluster, as this node sees them.", []string{"health"}, nil)

@@ -50,13 +50,13 @@ func must[T any](value T, err error) T {
 
 func main() {
 	ctx := context.Background()
-	node := must(engine.Open(ctx, engine.DefaultConfig("data")))
+	node := must(engine.Open(ctx, engine.Config{DataDir: "data"}))
 	defer node.Close()
 	go api.NewServer(node).Serve(must(socket.Listen(socket.Path("data"))))
 	c := must(client.Dial(ctx, client.Config{Socket: socket.Path("data")}))
 	must(must(c.Path("log").OpenWriter(ctx, client.WriterOptions{Create: true})).Append(ctx, []byte("imported")))
-	log := must(node.Resolve(ctx, node.Operator(), "log", engine.PathOptions{}))
-	fmt.Print(string(must(must(node.OpenReader(ctx, node.Operator(), log.ID, engine.View{})).Next(ctx)).Data))
+	log := must(node.Session().Find(ctx, "log", engine.FindOptions{}))
+	fmt.Print(string(must(must(log.OpenReader(ctx, engine.View{})).Next(ctx)).Data))
 }
 `
 

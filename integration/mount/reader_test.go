@@ -11,11 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tlogfs/tlogfs/engine"
-	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/integration/cluster"
-	"github.com/tlogfs/tlogfs/tlog"
 )
 
 func records(from, to int) (texts []string) {
@@ -85,67 +81,4 @@ func TestReadersAndPointers(t *testing.T) {
 			gives(t, err, syscall.ERANGE)
 		})
 	}
-}
-
-func TestGoReader(t *testing.T) {
-	t.Parallel()
-	ctx, root, config := t.Context(), engine.Caller{}, engine.DefaultConfig(t.TempDir())
-	config.SegmentBytes = 2048
-	e, err := engine.Open(ctx, config)
-	cluster.Must(t, err)
-	defer e.Close()
-	log, err := e.Create(ctx, root, engine.Root, "log", 0o644)
-	cluster.Must(t, err)
-	w, err := e.OpenWriter(ctx, root, log.ID, engine.WriterOptions{Append: true})
-	cluster.Must(t, err)
-	r, err := e.OpenReader(ctx, root, log.ID, engine.View{})
-	cluster.Must(t, err)
-	next := func(r *engine.Reader, want int) {
-		t.Helper()
-		record, err := r.Next(ctx)
-		cluster.Must(t, err)
-		equal(t, fmt.Sprint(record.Record, string(record.Data)), fmt.Sprint(want, records(want, want+1)[0]))
-	}
-	_, err = r.Next(ctx)
-	gives(t, err, io.EOF)
-	for _, text := range records(0, 100) {
-		cluster.Must(t, w.Append(ctx, []byte(text)))
-	}
-	cluster.Must(t, r.Wait(ctx))
-	for i := range 100 {
-		at := (i + 1) * 37 % 100
-		cluster.Must(t, r.Seek(ctx, tlog.AtOffset(uint64(at*100+i))))
-		next(r, at)
-		cluster.Must(t, r.Back(ctx))
-		next(r, at)
-	}
-
-	// A child frees nothing until it is committed.
-	cluster.Must(t, e.ChangeXattr(ctx, root, log.ID, meta.XattrChange{Name: "user.tlog.retain.records", Value: "1"}))
-	for _, commit := range []bool{false, true} {
-		child, err := r.Child()
-		cluster.Must(t, err)
-		for i := 1; i < 80; i++ {
-			next(child, i)
-		}
-		status, err := e.Status(ctx, root, log.ID)
-		if cluster.Must(t, err); status.First > 1 || status.Readers.Slowest > 1 {
-			t.Fatalf("the log begins at %d, and its readers hold it from %d", status.First, status.Readers.Slowest)
-		}
-		if commit {
-			child.Commit()
-		}
-		child.Close()
-	}
-	remaining, err := r.Remaining(ctx)
-	cluster.Must(t, err)
-	equal(t, remaining, 20)
-	cluster.Eventually(t, func() error {
-		if info, err := e.Stat(ctx, log.ID); err != nil || info.Log.First.Record < 60 {
-			return errors.Join(err, errors.New("the log is not trimmed"))
-		}
-		return nil
-	})
-	gives(t, r.Seek(ctx, tlog.AtRecord(0)), errcode.Trimmed)
-	next(r, 80)
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/tlogfs/tlogfs/engine"
-	"github.com/tlogfs/tlogfs/engine/logstate"
 )
 
 // place is where an append's first record lies. Rotation gives successors higher ids.
@@ -108,7 +107,7 @@ func (c checker) checkStates(log engine.ID) {
 	for _, s := range l.states {
 		pointer, held := s.Pointers[pointerName]
 		switch {
-		case s.CloseReason == logstate.ClosedByClient && l.requests&closing == 0, s.Phase == logstate.Open && s.CloseReason != "":
+		case s.CloseReason == "client" && l.requests&closing == 0, phaseOf(s) == phaseOpen && s.CloseReason != "":
 			c.fail("closed: nobody asked to close log %d", log)
 		case s.First.Record == 0 || settings&hardCap != 0:
 		case settings&trimming == 0 || s.Next.Record-s.First.Record < retainedRecords || held && pointer.Record < s.First.Record:
@@ -170,7 +169,7 @@ func (c checker) checkAppend(op *appendOp) {
 }
 
 func (c checker) checkLog(log engine.ID) {
-	ops, known, doubtful := slices.Clone(c.logs[log].ops), map[uint64]bool{}, uint64(0)
+	ops, known, unseen := slices.Clone(c.logs[log].ops), map[uint64]bool{}, uint64(0)
 	for _, op := range c.appends {
 		at, found := c.places[op]
 		logs, all := c.targets(op)
@@ -184,10 +183,10 @@ func (c checker) checkLog(log engine.ID) {
 		case op.fate == acknowledged && all && len(logs) == 1:
 			ops = append(ops, op.when.of(unplaced{op, count}))
 		default:
-			doubtful += count
+			unseen += count
 		}
 	}
-	c.linearizable(fmt.Sprint("log ", log), logModel(known, doubtful), ops)
+	c.linearizable(fmt.Sprint("log ", log), logModel(known, unseen), ops)
 }
 
 func (c checker) linearizable(what string, model porcupine.Model, ops []porcupine.Operation) {

@@ -10,14 +10,17 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
 const pointerName = "consumer"
 
-var root engine.Caller
+// root is the caller of the file system's methods, and asRoot that of the library's.
+var root meta.Caller
+
+func asRoot(e *engine.Engine) *engine.Session { return e.SessionAs(0, 0, nil) }
 
 // client is a user, who does one thing at a time through whichever node is up.
 type client struct {
@@ -75,7 +78,8 @@ var errDied = errcode.Unavailable.New("the node died")
 func (c *client) do(what string, call func(context.Context, *engine.Engine) error) (when span, err error) {
 	began := time.Now()
 	when.call = c.history.tick()
-	if err = call(c.via.ctx, c.via.engine); c.via.ctx.Err() != nil {
+	err = call(c.via.ctx, c.via.engine)
+	if c.via.ctx.Err() != nil {
 		err = errDied
 	}
 	when.done = c.history.tick()
@@ -86,35 +90,50 @@ func (c *client) do(what string, call func(context.Context, *engine.Engine) erro
 	return when, err
 }
 
-// uncertain reports whether an error leaves open what became of the request.
-func uncertain(err error) bool {
-	return errors.Is(err, errcode.Unavailable) || errors.Is(err, errcode.Interrupted)
-}
-
 // onLog makes a call about a log, and records what its error says of the log.
 func (c *client) onLog(what string, log engine.ID, call func(context.Context, *engine.Engine) error) (span, error) {
 	when, err := c.do(fmt.Sprint(what, " log ", log), call)
 	switch {
 	case errors.Is(err, errcode.Deleted):
-		c.history.reached(log, when, logstate.Deleted)
+		c.history.reached(log, when, phaseDeleted)
 	case errors.Is(err, errcode.Closed):
-		c.history.reached(log, when, logstate.Closed)
+		c.history.reached(log, when, phaseClosed)
 	case errors.Is(err, errcode.Damaged) && c.Ruin != rot:
 		c.fail("error: %s log %d: %v", what, log, err)
 	}
 	return when, err
 }
 
-func (c *client) stat(log engine.ID) (*logstate.State, error) {
+// onFile is onLog for a call of the library.
+func (c *client) onFile(what string, log engine.ID, call func(context.Context, *engine.File) error) (span, error) {
+	return c.onLog(what, log, func(ctx context.Context, e *engine.Engine) error {
+		file, err := findLog(ctx, e, log, false)
+		if err != nil {
+			return err
+		}
+		return call(ctx, file)
+	})
+}
+
+// findLog asks the catalogue's leader only if it must, so that a node that is cut off from that still reaches the log.
+func findLog(ctx context.Context, e *engine.Engine, log engine.ID, local bool) (*engine.File, error) {
+	file, err := asRoot(e).FindID(ctx, log, engine.FindOptions{Local: true})
+	if err == nil || local {
+		return file, err
+	}
+	return asRoot(e).FindID(ctx, log, engine.FindOptions{})
+}
+
+func (c *client) stat(log engine.ID) (*engine.Info, error) {
 	var info engine.Info
-	when, err := c.onLog("stat", log, func(ctx context.Context, e *engine.Engine) (err error) {
-		info, err = e.Stat(ctx, log)
+	when, err := c.onFile("stat", log, func(ctx context.Context, f *engine.File) (err error) {
+		info, err = f.Stat(ctx)
 		return err
 	})
 	if err == nil {
-		c.history.sawState(log, when, info.Log)
+		c.history.sawState(log, when, &info)
 	}
-	return info.Log, err
+	return &info, err
 }
 
 func (c *client) read(log engine.ID) {
@@ -133,11 +152,12 @@ func (c *client) readBytes(log engine.ID) {
 	c.history.with(log, func(l *logHistory) { want = l.records[c.dice.Uint64N(l.unread+1)] })
 	got := make([]byte, len(want.Data))
 	_, err := c.onLog(fmt.Sprint("read at ", want.Offset, " of"), log, func(ctx context.Context, e *engine.Engine) error {
-		file, err := e.OpenFile(ctx, root, log)
-		if err == nil {
-			_, err = file.ReadAt(ctx, got, want.Offset)
-			file.Close()
+		file, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, vfs.Name{}, vfs.OpenFlags{Read: true})
+		if err != nil {
+			return err
 		}
+		defer file.Close(ctx)
+		_, err = file.ReadAt(ctx, ctx, got, want.Offset)
 		return err
 	})
 	if errors.Is(err, io.EOF) || err == nil && !bytes.Equal(got, want.Data) {
@@ -154,8 +174,11 @@ func (c *client) readView(log engine.ID, view engine.View) (next uint64, err err
 		}
 	}
 	var reader *engine.Reader
-	when, err := step("open to read", log, func(ctx context.Context, e *engine.Engine) (err error) {
-		reader, err = e.OpenReader(ctx, root, log, view)
+	when, err := step("open to read", log, func(ctx context.Context, e *engine.Engine) error {
+		file, err := findLog(ctx, e, log, view.Local)
+		if err == nil {
+			reader, err = file.OpenReader(ctx, view)
+		}
 		return err
 	})
 	if reader != nil {
@@ -165,17 +188,18 @@ func (c *client) readView(log engine.ID, view engine.View) (next uint64, err err
 		return 0, err
 	}
 	if !view.Local {
-		c.history.sawState(log, when, reader.State())
+		c.history.sawState(log, when, new(reader.Log()))
 	}
 	at := reader.Position()
 	when, err = step("read", log, func(ctx context.Context, _ *engine.Engine) error {
-		waiting, cancel := context.WithTimeout(ctx, 300*time.Millisecond)
-		defer cancel()
+		if view.Follow {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, 300*time.Millisecond)
+			defer cancel()
+		}
 		for {
 			record, err := reader.Next(ctx)
 			switch {
-			case errors.Is(err, io.EOF) && view.Follow:
-				err = reader.Wait(waiting)
 			case err == nil && record.Position != at && (view.From == nil || record.Record != view.From.Value):
 				c.fail("gap: a reader of log %d went from %v to %v", log, at, record.Position)
 				return io.EOF
@@ -216,19 +240,17 @@ func (c *client) consume(log engine.ID) {
 	if exists && c.dice.oneIn(4) {
 		move, value = pointerOp{kind: setPointer, to: noPointer}, ""
 	}
-	when, err := c.onLog("set the pointer to "+value+" in", log, func(ctx context.Context, e *engine.Engine) error {
+	when, err := c.onFile("set the pointer to "+value+" in", log, func(ctx context.Context, f *engine.File) error {
 		if value == "" {
-			return e.ReleasePointer(ctx, root, log, pointerName)
+			return f.ReleasePointer(ctx, pointerName)
 		}
-		return e.SetPointer(ctx, root, log, pointerName, value)
+		return f.SetPointer(ctx, pointerName, value)
 	})
 	c.history.changedPointer(log, when, move, err)
 }
 
 func (c *client) set(id engine.ID, name, value string) error {
-	_, err := c.onLog("set "+name+"="+value+" on", id, func(ctx context.Context, e *engine.Engine) error {
-		return e.ChangeXattr(ctx, root, id, meta.XattrChange{Name: engine.ControlPrefix + name, Value: value})
-	})
+	_, err := c.onFile("set "+name+"="+value+" on", id, func(ctx context.Context, f *engine.File) error { return f.Set(ctx, name, value) })
 	return err
 }
 
@@ -246,16 +268,16 @@ func (c *client) retain(log engine.ID) {
 
 func (c *client) closeLog(log engine.ID) {
 	c.history.allow(log, closing)
-	when, err := c.onLog("close", log, func(ctx context.Context, e *engine.Engine) error { return e.CloseLog(ctx, root, log) })
+	when, err := c.onFile("close", log, func(ctx context.Context, f *engine.File) error { return f.CloseLog(ctx) })
 	if err == nil {
-		c.history.reached(log, when, logstate.Closed)
+		c.history.reached(log, when, phaseClosed)
 	}
 }
 
 func (c *client) archive(log engine.ID) {
 	c.closeLog(log)
-	when, err := c.onLog("archive", log, func(ctx context.Context, e *engine.Engine) error { return e.Archive(ctx, root, log, "") })
+	when, err := c.onFile("archive", log, func(ctx context.Context, f *engine.File) error { return f.Archive(ctx, "") })
 	if err == nil {
-		c.history.reached(log, when, logstate.Archiving)
+		c.history.reached(log, when, phaseArchiving)
 	}
 }

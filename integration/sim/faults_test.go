@@ -190,15 +190,15 @@ func (m *nemesis) resetLinks() {
 	}
 }
 
-func (m *nemesis) drain()  { m.manage("drain", (*engine.Engine).DrainNode) }
-func (m *nemesis) remove() { m.manage("remove", (*engine.Engine).RemoveNode) }
+func (m *nemesis) drain()  { m.manage("drain", (*engine.Session).DrainNode) }
+func (m *nemesis) remove() { m.manage("remove", (*engine.Session).RemoveNode) }
 
-func (m *nemesis) manage(what string, command func(*engine.Engine, context.Context, engine.Caller, string) error) {
+func (m *nemesis) manage(what string, command func(*engine.Session, context.Context, string) error) {
 	target := m.anyNode()
 	// The others join through the first node, and one that began alone would found a cluster of its own again.
 	if p := m.anyNode().running(); p != nil && (target != m.nodes[0] || m.Joiners == 0) {
 		m.lasting.Go(func() {
-			m.log("FAULT %s %s: %v", what, target.name, command(p.engine, p.ctx, engine.Caller{}, target.name))
+			m.log("FAULT %s %s: %v", what, target.name, command(p.engine.Session(), p.ctx, target.name))
 		})
 	}
 }
@@ -208,7 +208,8 @@ func (m *nemesis) wipe() {
 	if m.wiped {
 		return
 	}
-	if m.wiped = true; m.dice.oneIn(2) {
+	m.wiped = true
+	if m.dice.oneIn(2) {
 		m.partition()
 	}
 	m.log("FAULT wipe %s", m.victim.name)

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
-	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -37,11 +38,12 @@ func (r *run) traceNodes() {
 		if p == nil {
 			continue
 		}
-		r.log("STATE %s: %v", n.name, p.engine.Nodes())
+		r.log("STATE %s: %v", n.name, p.engine.Cluster().Nodes)
 		for i := range len(directory{}) {
-			if entry, err := p.engine.LookupLocal(root, engine.Root, name(i).String()); err == nil {
-				status, err := p.engine.Status(p.ctx, root, entry.ID)
-				if r.log("STATE %s: log %d, intent %d, %x: %v", n.name, entry.ID, entry.Intent, entry.Placement, err); err == nil {
+			if file, err := asRoot(p.engine).Find(p.ctx, name(i).String(), engine.FindOptions{Local: true}); err == nil {
+				status, err := file.Status(p.ctx)
+				r.log("STATE %s: log %d: %v", n.name, file.ID, err)
+				if err == nil {
 					r.log("STATE     %s, %d to %d, on %v", status.State, status.First, status.Next, status.Replicas)
 				}
 			}
@@ -61,11 +63,11 @@ func (r *run) awaitNodes(nodes []*node) error {
 		if err := p.engine.Ready(ctx); err != nil {
 			return fmt.Errorf("%s: %w", n.name, err)
 		}
-		members := p.engine.Nodes()
+		members := p.engine.Cluster().Nodes
 		for _, other := range nodes {
 			i := slices.IndexFunc(members, func(m engine.Node) bool { return m.Name == other.name })
 			if i >= 0 && members[i].State == "draining" {
-				_ = p.engine.ResumeNode(ctx, root, other.name)
+				_ = p.engine.Session().ResumeNode(ctx, other.name)
 			}
 			if i < 0 || members[i].Health != "up" || members[i].State != "active" {
 				return fmt.Errorf("%s sees %+v", n.name, members)
@@ -78,7 +80,7 @@ func (r *run) awaitNodes(nodes []*node) error {
 // heal requires that, with no more faults, every log works again and has all its replicas.
 func (r *run) heal() {
 	c := r.newClient(9)
-	var logs []*engine.Entry
+	var logs []meta.Entry
 	step := func(what string, try func() error) bool {
 		return r.eventually(what, func() error {
 			if !c.move() {
@@ -87,33 +89,44 @@ func (r *run) heal() {
 			return try()
 		})
 	}
-	settled := step("the nodes", func() error { return r.awaitNodes(r.nodes) }) && step("the directory", func() (err error) {
-		logs, err = c.list()
-		if slices.ContainsFunc(logs, func(e *engine.Entry) bool { return e.Intent != 0 }) {
-			return errors.New("a change of names has not been settled")
+	healed := step("the nodes", func() error { return r.awaitNodes(r.nodes) }) && step("the directory", func() (err error) {
+		for i := range len(directory{}) { // A lookup waits until no intent holds the name.
+			if _, err := c.lookupName(name(i)); err != nil && !errors.Is(err, errcode.NotFound) {
+				return err
+			}
 		}
+		logs, err = c.list()
 		return err
 	})
-	if !settled {
+	if !healed {
 		return
 	}
 	for _, entry := range logs {
 		log := entry.ID
 		// Replicas come first: they must catch up without an append to wake them.
-		settled = settled && step(fmt.Sprint("replicating log ", log), func() error { return c.checkReplicas(log) }) &&
+		healed = healed && step(fmt.Sprint("replicating log ", log), func() error { return c.checkReplicas(log) }) &&
 			step(fmt.Sprint("appending to log ", log), func() error { return c.finishLog(log) })
 	}
-	_ = settled && step("freeing replicas", c.checkGarbage)
+	_ = healed && step("freeing replicas", c.checkGarbage)
+}
+
+func (c *client) status(log engine.ID) (*engine.Status, error) {
+	file, err := findLog(c.via.ctx, c.via.engine, log, false)
+	if err != nil {
+		return nil, err
+	}
+	return file.Status(c.via.ctx)
 }
 
 func (c *client) checkReplicas(log engine.ID) error {
-	status, err := c.via.engine.Status(c.via.ctx, root, log)
+	status, err := c.status(log)
 	if err != nil {
 		return err
 	}
 	var want int
 	_, _ = fmt.Sscan(status.Settings["replicas"], &want)
-	if want = min(want, len(c.nodes)); len(status.Nodes) != want || len(status.Replicas) != want || status.State == "archiving" {
+	want = min(want, len(c.nodes))
+	if len(status.Nodes) != want || len(status.Replicas) != want || status.State == "archiving" {
 		return fmt.Errorf("its status is %+v", *status)
 	}
 	for _, n := range c.nodes {
@@ -138,12 +151,12 @@ func (c *client) finishLog(log engine.ID) error {
 	if err != nil {
 		return err
 	}
-	if state.Phase == logstate.Open {
+	if phaseOf(state) == phaseOpen {
 		if err := c.tryBatch(log, false); err != nil {
 			return err
 		}
 		c.closeLog(log)
-		if state, err = c.stat(log); err != nil || state.Phase == logstate.Open {
+		if state, err = c.stat(log); err != nil || phaseOf(state) == phaseOpen {
 			return errors.Join(errors.New("it does not close"), err)
 		}
 	}
@@ -159,7 +172,7 @@ func (c *client) checkGarbage() error {
 	}
 	holders := map[engine.ID][]string{}
 	for _, entry := range logs {
-		status, err := c.via.engine.Status(c.via.ctx, root, entry.ID)
+		status, err := c.status(entry.ID)
 		if err != nil {
 			return err
 		}

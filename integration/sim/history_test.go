@@ -13,7 +13,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -28,7 +28,7 @@ func (s span) of(input any) porcupine.Operation {
 
 // history is all that the clients have asked and been told.
 type history struct {
-	events, changesInDoubt atomic.Int64
+	events, uncertainChanges atomic.Int64
 
 	mu      sync.Mutex
 	logs    map[engine.ID]*logHistory
@@ -41,8 +41,8 @@ type logHistory struct {
 	lineage  engine.ID
 	records  map[uint64]tlog.Record
 	unread   uint64 // the first record that is kept and that nobody has seen
-	states   []*logstate.State
-	phase    logstate.Phase
+	states   []*engine.Info
+	phase    phase
 	ops      []porcupine.Operation // but for the appends
 	pointer  []porcupine.Operation
 	requests request
@@ -67,7 +67,7 @@ type appendOp struct {
 	records [][]byte
 	when    span
 	fate    fate
-	// earlier is the writer's last append, which may not land after this one. With needsEarlier it must land before.
+	// earlier is the writer's last append, which may not be appended after this one. With needsEarlier it must be appended before.
 	earlier         *appendOp
 	needsEarlier    bool
 	followsRotation bool
@@ -80,7 +80,7 @@ type fate uint8
 
 const (
 	refused fate = iota // or never sent
-	inDoubt
+	uncertain
 	acknowledged
 )
 
@@ -91,8 +91,8 @@ func (op *appendOp) finish(when span, err error) {
 	case op.fate == acknowledged:
 	case err == nil:
 		op.fate, op.when.done = acknowledged, when.done
-	case uncertain(err):
-		op.fate = inDoubt
+	case errcode.Uncertain(err):
+		op.fate = uncertain
 	case !errors.Is(err, errcode.OutOfOrder): // which says nothing of the attempts that the client made before
 		op.fate = refused
 	}
@@ -121,26 +121,27 @@ func (h *history) with(log engine.ID, use func(*logHistory)) {
 	use(h.logs[log])
 }
 
-func (h *history) sawEntry(entry *engine.Entry) {
+func (h *history) sawEntry(entry meta.Entry) {
 	h.with(entry.ID, func(l *logHistory) {
 		if l == nil {
-			h.logs[entry.ID], h.ids = &logHistory{lineage: entry.Lineage, records: map[uint64]tlog.Record{}}, append(h.ids, entry.ID)
+			h.logs[entry.ID] = &logHistory{lineage: entry.Lineage, records: map[uint64]tlog.Record{}}
+			h.ids = append(h.ids, entry.ID)
 		}
 	})
 }
 
 // before returns the logs that are not known to have reached a phase.
-func (h *history) before(phase logstate.Phase) []engine.ID {
+func (h *history) before(p phase) []engine.ID {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(h.ids), func(log engine.ID) bool { return h.logs[log].phase >= phase })
+	return slices.DeleteFunc(slices.Clone(h.ids), func(log engine.ID) bool { return h.logs[log].phase >= p })
 }
 
-func (h *history) openLogs() int { return len(h.before(logstate.Closed)) }
+func (h *history) openLogs() int { return len(h.before(phaseClosed)) }
 
 // pickLog favours open logs. It returns 0 if there is none to pick.
 func (h *history) pickLog(d dice) engine.ID {
-	if logs := h.before(pick(d, logstate.Closed, logstate.Closed, logstate.Closed, logstate.Deleted, logstate.Deleted+1)); len(logs) > 0 {
+	if logs := h.before(pick(d, phaseClosed, phaseClosed, phaseClosed, phaseDeleted, phaseDeleted+1)); len(logs) > 0 {
 		return pick(d, logs...)
 	}
 	return 0
@@ -173,13 +174,15 @@ func (h *history) sawRecord(log engine.ID, record tlog.Record, fail func(string,
 	})
 }
 
-func (h *history) sawState(log engine.ID, when span, state *logstate.State) {
+func (h *history) sawState(log engine.ID, when span, state *engine.Info) {
 	h.with(log, func(l *logHistory) {
-		l.states, l.phase, l.unread = append(l.states, state), max(l.phase, state.Phase), max(l.unread, state.First.Record)
-		if state.Phase != logstate.Open {
+		l.states = append(l.states, state)
+		l.phase = max(l.phase, phaseOf(state))
+		l.unread = max(l.unread, state.First.Record)
+		if phaseOf(state) != phaseOpen {
 			l.end = new(state.Next.Record)
 		}
-		l.ops = append(l.ops, when.of(sawState{state.Phase, state.First.Record, state.Next.Record}))
+		l.ops = append(l.ops, when.of(sawState{phaseOf(state), state.First.Record, state.Next.Record}))
 		op := pointerOp{kind: readPointer, from: noPointer}
 		if at, exists := state.Pointers[pointerName]; exists {
 			op.from = int64(at.Record)
@@ -193,13 +196,16 @@ func (h *history) sawEnd(log engine.ID, when span, next uint64) {
 }
 
 // reached records that a log was in a phase or a later one.
-func (h *history) reached(log engine.ID, when span, phase logstate.Phase) {
-	h.with(log, func(l *logHistory) { l.phase, l.ops = max(l.phase, phase), append(l.ops, when.of(reached{phase})) })
+func (h *history) reached(log engine.ID, when span, p phase) {
+	h.with(log, func(l *logHistory) {
+		l.phase = max(l.phase, p)
+		l.ops = append(l.ops, when.of(reached{p}))
+	})
 }
 
 func (h *history) changedPointer(log engine.ID, when span, op pointerOp, err error) {
 	switch {
-	case uncertain(err):
+	case errcode.Uncertain(err):
 		op.maybe, when.done = true, never
 	case errors.Is(err, errcode.Conflict):
 		op.kind = missPointer
@@ -213,7 +219,7 @@ func (h *history) usedNames(when span, op nameOp) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if op.maybe {
-		h.changesInDoubt.Add(1)
+		h.uncertainChanges.Add(1)
 		when.done = never
 	}
 	h.names = append(h.names, when.of(op))

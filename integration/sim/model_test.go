@@ -1,10 +1,28 @@
 package sim
 
 import (
+	"slices"
+
 	"github.com/anishathalye/porcupine"
 
-	"github.com/tlogfs/tlogfs/engine/logstate"
+	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
+
+// phase is a log's place in its life cycle, which only ever rises.
+type phase int
+
+const (
+	phaseOpen phase = iota
+	phaseClosed
+	phaseArchiving
+	phaseArchived
+	phaseDeleted
+)
+
+func phaseOf(log *engine.Info) phase {
+	return phase(slices.Index([]meta.State{meta.Open, meta.Closed, meta.Archiving, meta.Archived}, log.State))
+}
 
 // The operations of a log's model.
 type (
@@ -18,24 +36,24 @@ type (
 		count  uint64
 	}
 	sawState struct {
-		phase       logstate.Phase
+		phase       phase
 		first, next uint64
 	}
 	sawEnd  struct{ next uint64 }
-	reached struct{ phase logstate.Phase }
+	reached struct{ phase phase }
 )
 
 type logState struct {
-	phase       logstate.Phase
+	phase       phase
 	first, next uint64
 	final       bool
-	// doubtful counts the records that may be in the log though nobody has seen them.
-	doubtful uint64
+	// unseen counts the records that may be in the log though nobody has seen them.
+	unseen uint64
 }
 
-// logModel is one log. Rather than try each append in doubt at each place, it
+// logModel is one log. Rather than try each uncertain append at each place, it
 // lets them fill places that are not known when something later needs that.
-func logModel(known map[uint64]bool, doubtful uint64) porcupine.Model {
+func logModel(known map[uint64]bool, unseen uint64) porcupine.Model {
 	grow := func(s *logState, count uint64) bool {
 		for range count {
 			if known[s.next] || s.final {
@@ -46,25 +64,26 @@ func logModel(known map[uint64]bool, doubtful uint64) porcupine.Model {
 		return true
 	}
 	growTo := func(s *logState, next uint64) bool {
-		if next < s.next || next-s.next > s.doubtful {
+		if next < s.next || next-s.next > s.unseen {
 			return false
 		}
-		s.doubtful -= next - s.next
+		s.unseen -= next - s.next
 		return grow(s, next-s.next)
 	}
 	return porcupine.Model{
-		Init: func() any { return logState{doubtful: doubtful} },
+		Init: func() any { return logState{unseen: unseen} },
 		Step: func(state, input, _ any) (bool, any) {
 			s, ok := state.(logState), true
 			switch op := input.(type) {
 			case placed:
-				ok = s.phase == logstate.Open && growTo(&s, op.first)
+				ok = s.phase == phaseOpen && growTo(&s, op.first)
 				s.next += op.count
 			case unplaced:
-				ok = s.phase == logstate.Open && grow(&s, op.count)
+				ok = s.phase == phaseOpen && grow(&s, op.count)
 			case sawState:
 				ok = op.phase >= s.phase && op.first >= s.first && growTo(&s, op.next)
-				s.phase, s.first, s.final = op.phase, op.first, op.phase != logstate.Open
+				s.phase, s.first = op.phase, op.first
+				s.final = op.phase != phaseOpen
 			case sawEnd:
 				ok = growTo(&s, op.next)
 			case reached:

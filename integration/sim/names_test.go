@@ -12,14 +12,16 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
 // name is one of the few names in the root directory, so that clients meet.
 type name int
 
 func (n name) String() string { return string(rune('a' + n)) }
+
+func (n name) inTree() vfs.Name { return vfs.Name{Dir: meta.Root, Name: n.String()} }
 
 // directory is the log under each name, or 0.
 type directory [6]engine.ID
@@ -53,10 +55,10 @@ const (
 	finish nameKind = "finish"
 )
 
-// The work of checking a history doubles with each change in doubt, so clients make no more changes after this many.
-const maxChangesInDoubt = 8
+// The work of checking a history doubles with each uncertain change, so clients make no more changes after this many.
+const maxUncertainChanges = 8
 
-var errTooMuchDoubt = errcode.Busy.New("the change was not sent")
+var errTooManyUncertain = errcode.Busy.New("the change was not sent")
 
 // nameModel is the directory. created holds the ids that cannot be those of unnamed logs.
 func nameModel(created map[engine.ID]bool) porcupine.Model {
@@ -106,12 +108,12 @@ func (c *client) anyName() name { return name(c.dice.IntN(len(directory{}))) }
 
 // change makes a call that alters the directory if it succeeds.
 func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) error) (span, error) {
-	if c.history.changesInDoubt.Load() >= maxChangesInDoubt {
-		return span{}, errTooMuchDoubt
+	if c.history.uncertainChanges.Load() >= maxUncertainChanges {
+		return span{}, errTooManyUncertain
 	}
 	when, err := c.do(op.String(), call)
 	switch {
-	case err == nil || uncertain(err):
+	case err == nil || errcode.Uncertain(err):
 		op.maybe = err != nil
 		c.history.usedNames(when, *op)
 	case errors.Is(err, errcode.NotFound):
@@ -125,10 +127,10 @@ func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) e
 func (c *client) create() {
 	n := c.anyName()
 	op := nameOp{kind: create, name: n, to: n, log: unnamed}
-	var entry *engine.Entry
+	var found vfs.Found
 	_, err := c.change(&op, func(ctx context.Context, e *engine.Engine) (err error) {
-		if entry, err = e.Create(ctx, root, engine.Root, n.String(), 0o644); err == nil {
-			op.log = entry.ID
+		if found, err = e.FileSystem().Create(ctx, root, meta.Root, n.String(), 0o644); err == nil {
+			op.log = found.ID
 		}
 		return err
 	})
@@ -136,15 +138,15 @@ func (c *client) create() {
 	case errors.Is(err, errcode.Exists) && c.history.openLogs() < 2:
 		c.removeName(n)
 	case err == nil:
-		c.history.sawEntry(entry)
+		c.history.sawEntry(found.Entry)
 		if c.Pipelined {
-			_ = c.set(entry.ID, "ack", "pipelined")
+			_ = c.set(found.ID, "ack", "pipelined")
 		}
 		if c.Replicas != 3 {
-			_ = c.set(entry.ID, "replicas", fmt.Sprint(c.Replicas))
+			_ = c.set(found.ID, "replicas", fmt.Sprint(c.Replicas))
 		}
 		if c.dice.oneIn(2) {
-			_ = c.set(entry.ID, "on-failure", "repair")
+			_ = c.set(found.ID, "on-failure", "repair")
 		}
 	}
 }
@@ -152,18 +154,19 @@ func (c *client) create() {
 func (c *client) remove() { c.removeName(c.anyName()) }
 
 func (c *client) removeName(n name) {
-	if log := c.lookupName(n); log != 0 {
+	if log, _ := c.lookupName(n); log != 0 {
 		c.consume(log) // or else nothing could be said of its last records
 	}
 	_, _ = c.change(&nameOp{kind: remove, name: n}, func(ctx context.Context, e *engine.Engine) error {
-		return e.Remove(ctx, root, engine.Root, n.String())
+		return e.FileSystem().Remove(ctx, root, meta.Root, n.String())
 	})
 }
 
 func (c *client) rename() {
-	from, to, options := c.anyName(), c.anyName(), engine.RenameOptions{NoReplace: c.dice.oneIn(3)}
+	from, to := c.anyName(), c.anyName()
+	noReplace := c.dice.oneIn(3)
 	_, _ = c.change(&nameOp{kind: rename, name: from, to: to}, func(ctx context.Context, e *engine.Engine) error {
-		return e.Rename(ctx, root, engine.Root, from.String(), engine.Root, to.String(), options)
+		return e.FileSystem().Rename(ctx, root, from.inTree(), to.inTree(), noReplace)
 	})
 }
 
@@ -171,13 +174,13 @@ func (c *client) rotate(log engine.ID) {
 	to := c.anyName()
 	c.history.allow(log, closing)
 	when, err := c.change(&nameOp{kind: rotate, log: log, to: to}, func(ctx context.Context, e *engine.Engine) error {
-		return e.Rotate(ctx, root, log, to.String())
+		return e.FileSystem().ChangeXattr(ctx, root, vfs.Ref{ID: log}, meta.XattrChange{Name: meta.ControlPrefix + "rotate", Value: to.String()})
 	})
-	if err == nil || uncertain(err) {
+	if err == nil || errcode.Uncertain(err) {
 		c.history.allow(log, rotation)
 	}
 	if err == nil {
-		c.history.reached(log, when, logstate.Closed)
+		c.history.reached(log, when, phaseClosed)
 		_, _ = c.list()
 	}
 }
@@ -185,32 +188,32 @@ func (c *client) rotate(log engine.ID) {
 func (c *client) churnCatalog(end time.Time) {
 	change := meta.XattrChange{Name: "user.filler", Value: strings.Repeat("x", 30_000)}
 	for left := 120; left > 0 && time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
-		if c.move() && c.via.engine.ChangeXattr(c.via.ctx, root, engine.Root, change) == nil {
+		if c.move() && c.via.engine.FileSystem().ChangeXattr(c.via.ctx, root, vfs.Ref{ID: meta.Root}, change) == nil {
 			left--
 		}
 	}
 }
 
-func (c *client) lookup() { c.lookupName(c.anyName()) }
+func (c *client) lookup() { _, _ = c.lookupName(c.anyName()) }
 
-func (c *client) lookupName(n name) (log engine.ID) {
+func (c *client) lookupName(n name) (log engine.ID, err error) {
 	when, err := c.do(fmt.Sprint("lookup ", n), func(ctx context.Context, e *engine.Engine) error {
-		entry, err := e.Lookup(ctx, root, engine.Root, n.String())
+		found, err := e.FileSystem().Lookup(ctx, root, meta.Root, n.String())
 		if err == nil {
-			log = entry.ID
-			c.history.sawEntry(entry)
+			log = found.ID
+			c.history.sawEntry(found.Entry)
 		}
 		return err
 	})
 	if err == nil || errors.Is(err, errcode.NotFound) {
 		c.history.usedNames(when, nameOp{kind: lookup, name: n, log: log})
 	}
-	return log
+	return log, err
 }
 
-func (c *client) list() (entries []*engine.Entry, err error) {
+func (c *client) list() (entries []meta.Entry, err error) {
 	when, err := c.do("list", func(ctx context.Context, e *engine.Engine) (err error) {
-		entries, err = e.List(ctx, root, engine.Root)
+		entries, err = e.FileSystem().List(ctx, root, meta.Root)
 		return err
 	})
 	if err != nil {

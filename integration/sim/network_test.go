@@ -61,7 +61,7 @@ func (n *network) reset(a, b string) {
 	}
 }
 
-// endpoint is the mesh.Network of one run of a node.
+// endpoint is the network.Network of one run of a node.
 type endpoint struct {
 	network  *network
 	name     string

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
-	"github.com/tlogfs/tlogfs/engine/mesh"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 )
@@ -134,7 +133,7 @@ func (n *node) serve(p *process, config engine.Config) error {
 // ended does what an operator would about a daemon that has exited.
 func (n *node) ended(cause error) {
 	n.run.log("%s exited: %v", n.name, cause)
-	_, refused := errors.AsType[*mesh.RefusedError](cause)
+	refused := strings.HasPrefix(cause.Error(), "refused by ")
 	switch {
 	case errors.Is(cause, syscall.EIO):
 		n.cutPower(0, 100*time.Millisecond) // the kernel drops what it could not sync
@@ -150,9 +149,11 @@ func (n *node) ended(cause error) {
 }
 
 func (n *node) config(p *process) engine.Config {
-	r, c := n.run, engine.DefaultConfig("")
-	c.Name, c.Disk, c.Operator, c.ArchiveRoots = n.name, n.disk.Mount(), engine.Caller{}, []string{r.archiveRoot}
-	c.FailureGrace, c.WriteTimeout, c.SegmentBytes, c.ScrubInterval = r.FailureGrace, r.WriteTimeout, r.SegmentBytes, 7*time.Second
+	r := n.run
+	c := engine.Config{
+		Name: n.name, Disk: n.disk.Mount(), ArchiveRoots: []string{r.archiveRoot},
+		FailureGrace: r.FailureGrace, WriteTimeout: r.WriteTimeout, SegmentBytes: r.SegmentBytes, ScrubInterval: 7 * time.Second,
+	}
 	c.Store = tlog.Options{JournalBytes: 64 << 10, IndexBytes: 512, MaxOpenFiles: 16}
 	c.Clock = func() time.Time { return time.Now().Add(time.Duration(n.clockSkew.Load())) }
 	c.Logger = slog.New(daemonLog{r, p})

@@ -18,7 +18,7 @@ var (
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	seedCount = flag.Uint64("seeds", 0, "how many seeds to run; by default a quick slice")
 	showTrace = flag.Bool("trace", false, "print all that happened in a run that fails")
-	// The default allows for two rounds of the slowest upkeep.
+	// The default allows for two rounds of the slowest maintenance.
 	patience = flag.Duration("patience", 90*time.Second, "the virtual time that a healed cluster may take over each step")
 )
 

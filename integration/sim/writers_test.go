@@ -8,21 +8,37 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
 // openWriter returns nil if the log could not be opened.
 func (c *client) openWriter(log engine.ID, options engine.WriterOptions) (w *engine.Writer) {
-	when, err := c.onLog("open to write", log, func(ctx context.Context, e *engine.Engine) (err error) {
-		w, err = e.OpenWriter(ctx, root, log, options)
+	when, err := c.onFile("open to write", log, func(ctx context.Context, f *engine.File) (err error) {
+		w, err = f.OpenWriter(ctx, options)
 		return err
 	})
 	if err == nil {
-		c.history.sawState(log, when, w.Opened())
+		c.history.sawState(log, when, new(w.Opened()))
 		return w
 	}
 	if w != nil {
 		_ = w.Close(c.via.ctx)
+	}
+	return nil
+}
+
+// openHandle opens a log as a mount does. It returns nil if that failed.
+func (c *client) openHandle(log engine.ID, flags vfs.OpenFlags) (h vfs.Handle) {
+	when, err := c.onLog("open", log, func(ctx context.Context, e *engine.Engine) (err error) {
+		h, err = e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, vfs.Name{}, flags)
+		return err
+	})
+	if err == nil {
+		c.history.sawState(log, when, h.Opened())
+		return h
+	}
+	if h != nil {
+		_ = h.Close(c.via.ctx)
 	}
 	return nil
 }
@@ -42,14 +58,14 @@ func (c *client) pause() {
 
 // write appends through one handle, which follows rotations and carries on after errors.
 func (c *client) write(log engine.ID) {
-	w := c.openWriter(log, engine.WriterOptions{Append: true})
+	w := c.openHandle(log, vfs.OpenFlags{Write: true, Append: true})
 	if w == nil {
 		return
 	}
 	pipelined := c.Pipelined && !c.dice.oneIn(4)
 	var last *appendOp
 	var unsynced []*appendOp
-	settle := func(when span, err error) {
+	finishAll := func(when span, err error) {
 		if pipelined && err != nil {
 			err = errcode.Unavailable // the error may be any one of theirs
 		}
@@ -63,17 +79,17 @@ func (c *client) write(log engine.ID) {
 		op.followsRotation, op.needsEarlier = true, len(unsynced) > 0
 		last, unsynced = op, append(unsynced, op)
 		when, err := c.onLineage(fmt.Sprint("write ", op, " to"), log, func(ctx context.Context) error {
-			if !c.Pipelined && w.CanStart() && c.dice.oneIn(2) {
+			if !c.Pipelined && w.CanStartWrite(true) && c.dice.oneIn(2) {
 				return startWrite(w, op.records[0])
 			}
-			return w.Write(ctx, engine.Write{Data: op.records[0], Sync: c.Pipelined && !pipelined})
+			return w.Write(ctx, vfs.Write{Data: op.records[0], Append: true, Sync: c.Pipelined && !pipelined})
 		})
 		if err != nil || !pipelined {
-			settle(when, err)
+			finishAll(when, err)
 		}
 		c.pause()
 	}
-	settle(c.onLineage("close the writer of", log, w.Close))
+	finishAll(c.onLineage("close the writer of", log, w.Close))
 }
 
 // onLineage is onLog for a handle that follows rotations. What it finds deleted may be a successor, and the log itself only closed.
@@ -87,16 +103,16 @@ func (c *client) onLineage(what string, log engine.ID, call func(context.Context
 	})
 }
 
-// startWrite writes as the mount does, where the answer need not wait for the goroutine that was lent.
-func startWrite(w *engine.Writer, record []byte) error {
+// startWrite writes as the mount does, where the answer need not wait for the goroutine that started it.
+func startWrite(w vfs.Handle, record []byte) error {
 	done := make(chan error, 1)
-	go w.Start(engine.Write{Data: record}, func() {}, func(err error) { done <- err })
+	go w.StartWrite(vfs.Write{Data: record, Append: true}, func() {}, func(err error) { done <- err })
 	return <-done
 }
 
 // writeAtEnd writes at offsets, as cp does.
 func (c *client) writeAtEnd(log engine.ID) {
-	w := c.openWriter(log, engine.WriterOptions{})
+	w := c.openHandle(log, vfs.OpenFlags{Write: true})
 	if w == nil {
 		return
 	}
@@ -106,7 +122,7 @@ func (c *client) writeAtEnd(log engine.ID) {
 		op := c.newAppend(log, 1, last)
 		op.wantOffset, last = new(offset), op
 		when, err := c.onLog(fmt.Sprint("write ", op, " at ", offset, " of"), log, func(ctx context.Context, _ *engine.Engine) error {
-			return w.Write(ctx, engine.Write{Data: op.records[0], Offset: offset, Sync: true})
+			return w.Write(ctx, vfs.Write{Data: op.records[0], Offset: offset, Sync: true})
 		})
 		if op.finish(when, err); err == nil {
 			offset += uint64(len(op.records[0]))
@@ -116,11 +132,9 @@ func (c *client) writeAtEnd(log engine.ID) {
 }
 
 func (op *appendOp) batch() engine.Batch {
-	var run tlog.Run
-	for _, record := range op.records {
-		run.Add(record)
-	}
-	return engine.Batch{Runs: []tlog.Run{run}, IfNext: op.wantRecord}
+	batch := engine.NewBatch(op.records...)
+	batch.IfNext = op.wantRecord
+	return batch
 }
 
 // await waits for a batch, and records its fate.
@@ -139,7 +153,7 @@ func (c *client) await(op *appendOp, pending *engine.PendingBatch) error {
 func (c *client) appendBatch(log engine.ID) { _ = c.tryBatch(log, c.dice.oneIn(2)) }
 
 func (c *client) tryBatch(log engine.ID, conditional bool) error {
-	w := c.openWriter(log, engine.WriterOptions{Append: true})
+	w := c.openWriter(log, engine.WriterOptions{})
 	if w == nil {
 		return errcode.Unavailable.New("cannot open log %d", log)
 	}
@@ -151,7 +165,7 @@ func (c *client) tryBatch(log engine.ID, conditional bool) error {
 	return c.await(op, w.StartBatch(c.via.ctx, op.batch()))
 }
 
-// produce is an API client: it has a window of batches under way, and sends those in doubt again through another node.
+// produce is an API client: it has a window of batches under way, and sends the uncertain ones again through another node.
 func (c *client) produce(log engine.ID) {
 	producer := engine.Producer{ID: 1 + c.dice.Uint64N(1<<62)}
 	var ops []*appendOp
@@ -162,7 +176,7 @@ func (c *client) produce(log engine.ID) {
 	}
 	for acked, tries := 0, 0; acked < len(ops) && tries < 3; tries++ {
 		c.move()
-		w := c.openWriter(log, engine.WriterOptions{Append: true, Resume: producer.Retry})
+		w := c.openWriter(log, engine.WriterOptions{Resume: producer.Retry})
 		if w == nil {
 			continue
 		}
@@ -181,7 +195,7 @@ func (c *client) produce(log engine.ID) {
 				acked++
 			}
 		}
-		if _ = w.Close(c.via.ctx); !uncertain(failure) && !errors.Is(failure, errcode.OutOfOrder) {
+		if _ = w.Close(c.via.ctx); !errcode.Uncertain(failure) && !errors.Is(failure, errcode.OutOfOrder) {
 			return
 		}
 		producer.Retry = true

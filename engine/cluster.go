@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/raftnode"
+)
+
+// Cluster is the cluster as one node sees it.
+type Cluster struct {
+	// ID was chosen when the cluster was founded.
+	ID string
+	// Node is the node that is asked, and FreeBytes and TotalBytes are its room for records and the size of its disk.
+	Node                  string
+	FreeBytes, TotalBytes uint64
+	// Quorum says that the node has links to a majority of the catalogue's voters.
+	Quorum bool
+	Nodes  []Node
+}
+
+// Node is a member of the cluster.
+type Node struct {
+	Name    string `json:"name"`
+	Address string `json:"address"`
+	// State is active, draining or removing.
+	State string `json:"state"`
+	// Health is up, full, stopped (on purpose), down, or lost (for longer than its grace).
+	Health string `json:"health"`
+	// Catalogue is the node's role there: leader, voter or learner.
+	Catalogue string `json:"catalogue"`
+	Replicas  int    `json:"replicas"`
+	Self      bool   `json:"self"`
+}
+
+// Cluster describes the cluster. It needs no quorum, so that it works when it is needed most.
+func (e *Engine) Cluster() Cluster {
+	n := e.node
+	cluster := Cluster{ID: n.Identity.Cluster, Node: n.Identity.Name, Quorum: n.Router.HasQuorum()}
+	cluster.FreeBytes, cluster.TotalBytes = n.Store.Space()
+	var voters []raftnode.ReplicaID
+	var leader raftnode.NodeID
+	if g, err := n.Host.Group(raftnode.SystemGroup); err == nil {
+		voters, leader = g.Members().Voters, g.Leader()
+	}
+	for _, m := range n.Nodes.Current() {
+		node := Node{
+			Name: m.Name, Address: m.Address, State: m.State.String(), Health: n.Nodes.Health(m),
+			Catalogue: "learner", Replicas: n.Catalog.Load(m.ID), Self: m.ID == n.Identity.Node,
+		}
+		if m.ID == leader {
+			node.Catalogue = "leader"
+		} else if slices.Contains(voters, catalog.ReplicaOn(m.ID)) {
+			node.Catalogue = "voter"
+		}
+		cluster.Nodes = append(cluster.Nodes, node)
+	}
+	return cluster
+}

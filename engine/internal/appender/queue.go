@@ -1,0 +1,152 @@
+package appender
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/internal/locks"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// A batch is given up at the deadline of its last write, which is at most this long after that of its first.
+const deadlineSpread = 250 * time.Millisecond
+
+// queuedOverheadBytes is roughly the memory that a queued write takes beside its records.
+const queuedOverheadBytes = 256
+
+// write is the records of one call of Writer.Write.
+type write struct {
+	writer    *Writer
+	records   tlog.Run
+	sizes     [4]byte // backs records.Sizes when there is one record
+	atOffset  bool
+	offset    uint64
+	lock      *locks.Lock
+	announced bool
+	deadline  time.Time
+	// done is nil if the write is pipelined, and the write then owns its records.
+	done func(error)
+	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by queue.mu.
+	abandoned bool
+}
+
+func (w *write) memoryBytes() int64 { return int64(len(w.records.Data) + queuedOverheadBytes) }
+
+// log is where the write goes. An offset means something only in the log that was opened.
+func (w *write) log() tlog.ID {
+	if w.atOffset {
+		return w.writer.handle.Log
+	}
+	return w.writer.target
+}
+
+// joins reports whether w can go in the same batch as the write before it.
+func (w *write) joins(before *write) bool {
+	if w.lock != before.lock || w.atOffset != before.atOffset || w.log() != before.log() {
+		return false
+	}
+	return !w.atOffset || w.writer == before.writer && w.offset == before.offset+uint64(len(before.records.Data))
+}
+
+// queue is the append queue of a log and its successors. Sending one batch at a
+// time keeps the writes in order, and lets the log recognise a retry by one sequence number.
+type queue struct {
+	lineage tlog.ID
+	users   int // guarded by queues.mu
+
+	mu     sync.Mutex
+	writes []*write
+	// sending says that a batch is in flight, or that some goroutine is about to send one.
+	sending bool
+}
+
+// queues holds a queue for each lineage that has a writer or a batch in flight.
+type queues struct {
+	mu        sync.Mutex
+	byLineage map[tlog.ID]*queue
+}
+
+func (qs *queues) acquire(lineage tlog.ID) *queue {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if qs.byLineage == nil {
+		qs.byLineage = map[tlog.ID]*queue{}
+	}
+	q := qs.byLineage[lineage]
+	if q == nil {
+		q = &queue{lineage: lineage}
+		qs.byLineage[lineage] = q
+	}
+	q.users++
+	return q
+}
+
+func (qs *queues) release(q *queue) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q.users--
+	if q.users == 0 {
+		delete(qs.byLineage, q.lineage)
+	}
+}
+
+// add queues a write. If it reports that the queue was idle, the caller must call Appender.send.
+func (q *queue) add(w *write, all *queues) (wasIdle bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.writes = append(q.writes, w)
+	if q.sending {
+		return false
+	}
+	q.sending = true
+	all.acquire(q.lineage) // The writers may all close before the queue is idle again.
+	return true
+}
+
+// abandon takes back the records of a write, unless they have been copied into a batch.
+func (q *queue) abandon(w *write) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w.abandoned = true
+}
+
+// holdsMoreThan reports whether more than so many bytes are queued.
+func (q *queue) holdsMoreThan(bytes int) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i := 0; i < len(q.writes) && bytes >= 0; i++ {
+		bytes -= q.writes[i].records.EncodedBytes()
+	}
+	return bytes < 0
+}
+
+// take removes the first write and those that can join it within maxBytes, and passes them to encode. That runs under
+// the lock, so that a caller can safely abandon its write. Writes that must not be sent are returned as dropped.
+// If there is nothing to encode, the queue is idle again.
+func (q *queue) take(maxBytes int, all *queues, encode func(writes []*write, runsBytes int)) (dropped []*write) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var writes []*write
+	size := 0
+	for _, w := range q.writes {
+		grown := size + w.records.EncodedBytes()
+		if len(writes) > 0 && (!w.joins(writes[len(writes)-1]) || grown > maxBytes || w.deadline.Sub(writes[0].deadline) > deadlineSpread) {
+			break
+		}
+		if w.abandoned || w.writer.failed() != nil {
+			dropped = append(dropped, w)
+			continue
+		}
+		writes = append(writes, w)
+		size = grown
+	}
+	q.writes = slices.Delete(q.writes, 0, len(writes)+len(dropped))
+	if len(writes) == 0 {
+		q.sending = false
+		all.release(q)
+	} else {
+		encode(writes, size)
+	}
+	return dropped
+}

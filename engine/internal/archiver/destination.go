@@ -1,0 +1,63 @@
+package archiver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/errcode"
+)
+
+const (
+	// MaxURLBytes bounds the URL of a destination.
+	MaxURLBytes = 1024
+	// A destination that does not answer this soon is refused.
+	checkTimeout = 10 * time.Second
+)
+
+// destination finds the place for a new copy. In a cluster a node's own data directory is no such
+// place: a rebuilt replica gets no records of an archived log, so that one disk would be the last copy.
+func (a *Archiver) destination(url string) (archive.Location, error) {
+	if a.DefaultRoot && a.HasPeers() {
+		return archive.Location{}, fmt.Errorf("%w: %s is in a cluster, and was started without --archive-root", archive.ErrOutsideRoots, a.NodeName)
+	}
+	return a.Roots.Resolve(url)
+}
+
+// CheckDestination proves that a copy could be written to a URL, and returns the URL in a form that is safe to replicate.
+func (a *Archiver) CheckDestination(ctx context.Context, url string) (string, error) {
+	if len(url) > MaxURLBytes {
+		return "", errcode.Invalid.New("a URL may have %d bytes", MaxURLBytes)
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	at, err := a.destination(url)
+	if err == nil {
+		err = at.Check(ctx)
+	}
+	switch {
+	case err != nil:
+		return "", withCode(err)
+	case url == "" || strings.EqualFold(url, "default"):
+		return "default", nil // Whichever node runs the job uses its own first root.
+	}
+	return at.String(), nil
+}
+
+func withCode(err error) error {
+	code := errcode.Unavailable
+	switch {
+	case errors.Is(err, archive.ErrDamaged):
+		code = errcode.Damaged
+	case errors.Is(err, archive.ErrOutsideRoots), errors.Is(err, archive.ErrDenied):
+		code = errcode.Denied
+	case errors.Is(err, archive.ErrBadURL), errors.Is(err, archive.ErrVersion):
+		code = errcode.Invalid
+	case errors.Is(err, archive.ErrNotFound):
+		code = errcode.NotFound
+	}
+	return code.New("%v", err)
+}

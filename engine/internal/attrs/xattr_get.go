@@ -1,0 +1,117 @@
+package attrs
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// Linux passes no longer attribute than this.
+const maxValueBytes = 64 << 10
+
+// GetXattr returns an extended attribute.
+func (s *Service) GetXattr(ctx context.Context, c meta.Caller, id tlog.ID, attr string) (string, error) {
+	if err := checkNamespace(attr); err != nil {
+		return "", err
+	}
+	value, set, err := s.get(ctx, c, id, attr)
+	if err == nil && !set {
+		err = errcode.NoAttribute.New("attribute %q is not set", attr)
+	}
+	return value, err
+}
+
+func (s *Service) get(ctx context.Context, c meta.Caller, id tlog.ID, attr string) (value string, set bool, err error) {
+	if name, control := controlName(attr); control {
+		value, err = s.getControl(ctx, c, id, name)
+		return value, value != "" || name == errorAttr, err // The error is always set, so that a script can always print it.
+	}
+	info, err := s.inspect(ctx, c, id)
+	if err != nil {
+		return "", false, err
+	}
+	value, set = info.Xattrs[attr]
+	return value, set, nil
+}
+
+func (s *Service) inspect(ctx context.Context, c meta.Caller, id tlog.ID) (meta.Info, error) {
+	info, err := s.Tree.Stat(ctx, id)
+	if err != nil {
+		return info, err
+	}
+	return info, info.AllowInspect(c)
+}
+
+func (s *Service) getControl(ctx context.Context, c meta.Caller, id tlog.ID, name string) (string, error) {
+	entry, err := s.Router.Entry(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	if show := readOnlyAttrs[name]; show != nil && entry.Kind == meta.Log {
+		status, err := s.statusFor(ctx, c, id, name)
+		if err != nil {
+			return "", err
+		}
+		return show(status), nil
+	}
+	info, err := s.inspect(ctx, c, id)
+	if err != nil {
+		return "", err
+	}
+	if meta.IsSetting(name) {
+		return info.Settings.Get(name), nil
+	}
+	if name == errorAttr {
+		return s.Refusals.Reason(id), nil
+	}
+	if pointer, isPointer := strings.CutPrefix(name, pointerPrefix); isPointer {
+		if at, exists := info.Pointers[pointer]; exists {
+			return strconv.FormatUint(at.Record, 10), nil
+		}
+	}
+	return "", checkControlName(name)
+}
+
+// statusFor returns as much of a log's status as one attribute needs.
+func (s *Service) statusFor(ctx context.Context, c meta.Caller, log tlog.ID, name string) (*meta.Status, error) {
+	if name == statusAttr || name == "leader" || name == "nodes" {
+		return s.Reporter.Status(ctx, c, log)
+	}
+	state, err := s.Router.LogState(ctx, log)
+	if err != nil {
+		return nil, err
+	}
+	return s.Reporter.Brief(log, state), state.Attrs.AllowInspect(c)
+}
+
+// statusJSON leaves out pointers and exports until the status fits in an attribute.
+func statusJSON(full *meta.Status) string {
+	for s := *full; ; s.Shortened = true {
+		encoded, _ := json.Marshal(s) // A Status always encodes.
+		if len(encoded) <= maxValueBytes || len(s.Pointers)+len(s.Exports) == 0 {
+			return string(encoded)
+		}
+		s.Pointers = s.Pointers[:len(s.Pointers)/2]
+		s.Exports = s.Exports[(len(s.Exports)+1)/2:]
+	}
+}
+
+// ListXattrs names a file's attributes. Of the control attributes it lists only status, so that copying them all controls nothing.
+func (s *Service) ListXattrs(ctx context.Context, id tlog.ID) ([]string, error) {
+	info, err := s.Tree.Stat(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	names := slices.Sorted(maps.Keys(info.Xattrs))
+	if info.Kind == meta.Log {
+		names = append(names, meta.ControlPrefix+statusAttr)
+	}
+	return names, nil
+}

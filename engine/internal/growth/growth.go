@@ -1,0 +1,107 @@
+// Package growth tells every node which logs have been appended to, so that mounts can raise inotify events.
+//
+// The watcher is called under the one lock, so it must not block or call this package.
+package growth
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
+	"github.com/tlogfs/tlogfs/tlog/notify"
+)
+
+// The first news of growth goes out at once, and more no oftener than this.
+const interval = 250 * time.Millisecond
+
+// Calls reaches the other nodes.
+type Calls interface {
+	Broadcast(method raftnode.Method, value any)
+	HandleRaw(method raftnode.Method, handler func(raftnode.Incoming))
+}
+
+// Announcer gathers this node's appends and announces them together.
+type Announcer struct {
+	calls     Calls
+	networked bool
+	pending   notify.Signal
+
+	mu      sync.Mutex
+	logs    map[tlog.ID]bool // true if this node's own watcher must be told too
+	watcher func([]tlog.ID)
+}
+
+// New returns an announcer, and listens to those of other nodes.
+func New(calls Calls, networked bool) *Announcer {
+	a := &Announcer{calls: calls, networked: networked, pending: notify.NewSignal()}
+	calls.HandleRaw(rpc.Grew, func(call raftnode.Incoming) {
+		var logs []tlog.ID
+		if request.Unmarshal(call.Body, &logs) == nil {
+			a.tellWatcher(logs)
+		}
+		call.Reply(nil)
+	})
+	return a
+}
+
+// Watch sets the one function that hears of growth, or with nil removes it.
+func (a *Announcer) Watch(watcher func(logs []tlog.ID)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.watcher = watcher
+}
+
+// Grew notes an append through this node. With announced, the local kernel has raised the event already.
+func (a *Announcer) Grew(log tlog.ID, announced bool) {
+	if announced && !a.networked {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.logs == nil {
+		a.logs = map[tlog.ID]bool{}
+		a.pending.Raise()
+	}
+	a.logs[log] = a.logs[log] || !announced
+}
+
+// Run announces until ctx ends.
+func (a *Announcer) Run(ctx context.Context) {
+	for {
+		select {
+		case <-a.pending:
+		case <-ctx.Done():
+			return
+		}
+		all, unannounced := a.take()
+		a.calls.Broadcast(rpc.Grew, all)
+		a.tellWatcher(unannounced)
+		backoff.Sleep(ctx, interval)
+	}
+}
+
+func (a *Announcer) take() (all, unannounced []tlog.ID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for log, tellWatcher := range a.logs {
+		all = append(all, log)
+		if tellWatcher {
+			unannounced = append(unannounced, log)
+		}
+	}
+	a.logs = nil
+	return all, unannounced
+}
+
+func (a *Announcer) tellWatcher(logs []tlog.ID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.watcher != nil && len(logs) > 0 {
+		a.watcher(logs)
+	}
+}

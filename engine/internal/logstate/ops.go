@@ -1,0 +1,192 @@
+package logstate
+
+import (
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// Op is one change to a log. At most one field after Caller is set; with none, it is an append.
+type Op struct {
+	Caller  meta.Caller  `cbor:"1,keyasint,omitempty"`
+	Append  *Conditions  `cbor:"2,keyasint,omitempty"`
+	Change  *meta.Change `cbor:"3,keyasint,omitempty"`
+	Close   *string      `cbor:"4,keyasint,omitempty"` // the reason
+	Pointer *PointerMove `cbor:"5,keyasint,omitempty"`
+	Trim    *Trimming    `cbor:"6,keyasint,omitempty"`
+	Intent  *IntentStep  `cbor:"7,keyasint,omitempty"`
+	Lock    *LockChange  `cbor:"8,keyasint,omitempty"`
+	Start   *Job         `cbor:"9,keyasint,omitempty"`
+	Report  *Job         `cbor:"10,keyasint,omitempty"`
+	// CancelExports gives up the exports that have not finished.
+	CancelExports bool `cbor:"11,keyasint,omitempty"`
+	// Refused stands in for a request that was refused, so that an earlier attempt at it cannot succeed later.
+	Refused *errcode.Error `cbor:"12,keyasint,omitempty"`
+}
+
+// Conditions are what an append requires of the log.
+type Conditions struct {
+	Offset *uint64 `cbor:"1,keyasint,omitempty"` // where it ends
+	Next   *uint64 `cbor:"2,keyasint,omitempty"`
+	Holder *Holder `cbor:"3,keyasint,omitempty"` // who has a lock
+	// KeepTimes takes each run's own time, for records that are copied from another log.
+	KeepTimes bool `cbor:"4,keyasint,omitempty"`
+}
+
+// Encode returns the operation of an append with these conditions, which is empty if there are none.
+func (c Conditions) Encode() []byte {
+	if c == (Conditions{}) {
+		return nil
+	}
+	return request.Marshal(Op{Append: new(c)})
+}
+
+// Trimming moves the start of the log, or frees the segments before it.
+type Trimming struct {
+	First    tlog.Position
+	Time     int64 // of the record before First
+	KeepFrom uint64
+	Forced   bool // by the hard cap, whatever pointers there are
+	// Settings are those by which the leader planned the trim.
+	Settings meta.Settings
+}
+
+// IntentStep is the log's part in a change that the catalogue has begun. With
+// neither Delete nor Rotate it only makes sure that the step can no longer happen.
+type IntentStep struct {
+	ID     uint64
+	Delete bool
+	Rotate bool
+	// Next is where an open log ended when it was seen to have no writer.
+	Next uint64
+}
+
+// apply changes s, which the caller discards on an error, and returns the result's value.
+func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
+	if op.Intent != nil {
+		return s.stepIntent(op.Intent, op.Caller)
+	}
+	if err := s.Phase.Allows(Use); err != nil {
+		return 0, err
+	}
+	switch {
+	case op.Refused != nil:
+		return 0, op.Refused
+	case op.Change != nil:
+		return 0, s.change(op.Caller, op.Change, now)
+	case op.Trim != nil:
+		return 0, s.trim(op.Trim)
+	case op.Lock != nil:
+		return 0, s.changeLock(op.Lock)
+	case op.Report != nil:
+		return 0, s.reportJob(*op.Report)
+	case len(runs) > 0 || op.Append != nil:
+		first := s.Next.Record
+		return first, s.append(op.Append, runs, now)
+	}
+	if err := s.Attrs.RequireOwner(op.Caller); err != nil {
+		return 0, err
+	}
+	switch {
+	case op.Close != nil:
+		return 0, s.close(Close, *op.Close)
+	case op.Pointer != nil:
+		return 0, s.movePointer(*op.Pointer)
+	case op.Start != nil:
+		err := s.startJob(*op.Start)
+		return s.LastJob, err
+	case op.CancelExports:
+		return 0, s.cancelExports()
+	}
+	return 0, errcode.Invalid.New("the request asks for nothing")
+}
+
+// A copied record's time may be this far ahead of ours, because two clusters' clocks differ.
+const maxClockLeadNanos = 3600e9
+
+func (s *State) append(c *Conditions, runs []byte, now int64) error {
+	if err := s.Phase.Allows(Append); err != nil {
+		return err
+	}
+	switch {
+	case c == nil:
+	case c.Holder != nil && s.findLock(*c.Holder) < 0:
+		return errcode.LockLost.New("the writer's lock was lost with its node, and another may hold it now")
+	case c.Offset != nil && *c.Offset != s.Next.Offset:
+		return errcode.NotAtEnd.New("a write at offset %d is not at the end of the log, which is %d", *c.Offset, s.Next.Offset)
+	case c.Next != nil && *c.Next != s.Next.Record:
+		return errcode.NotAtEnd.New("the next record is %d, not %d", s.Next.Record, *c.Next)
+	}
+	for run := (tlog.Run{Start: s.Next}); len(runs) > 0; {
+		var err error
+		if runs, err = run.Decode(runs); err != nil {
+			return errcode.Invalid.New("the records are malformed")
+		}
+		if run.Time < s.LastTime || run.Time > max(now, s.LastTime)+maxClockLeadNanos {
+			return errcode.Invalid.New("the time of record %d is before that of the last, or far in the future", run.Start.Record)
+		}
+		s.Next = run.End()
+		s.LastTime = run.Time
+		s.Attrs.Mtime, s.Attrs.Ctime = run.Time, now
+	}
+	return nil
+}
+
+func (s *State) change(c meta.Caller, change *meta.Change, now int64) error {
+	old := s.Attrs
+	var err error
+	if s.Attrs, err = old.Changed(c, change, now); err != nil {
+		return err
+	}
+	s.Attrs.Mode &^= meta.SetIDBits
+	switch before, after := old.Mode&meta.WriteBits, s.Attrs.Mode&meta.WriteBits; {
+	case s.Attrs.Settings.Lines != old.Settings.Lines && s.LastTime != 0:
+		return errcode.NotPermitted.New("framing is fixed once the log has a record")
+	case after&^before != 0:
+		return s.move(AddWriteBit)
+	case before != 0 && after == 0:
+		return s.close(Close, ClosedByClient)
+	}
+	return nil
+}
+
+func (s *State) trim(t *Trimming) error {
+	if err := s.move(Trim); err != nil {
+		return err
+	}
+	if t.First.Record > s.First.Record {
+		if t.Settings != s.Attrs.Settings || !t.Settings.Retains() || t.First.Record > s.Next.Record || !t.Forced && t.First.Record > s.Needed() {
+			return errcode.Conflict.New("the log changed while its trimming was planned")
+		}
+		s.First, s.TrimmedTime = t.First, t.Time
+	}
+	s.KeepFrom = max(s.KeepFrom, t.KeepFrom)
+	return nil
+}
+
+// stepIntent returns 1 if the intent has been carried out, now or before.
+func (s *State) stepIntent(step *IntentStep, c meta.Caller) (done uint64, err error) {
+	switch {
+	case step.ID == s.Intent && s.IntentDone:
+		return 1, nil
+	case step.ID <= s.Intent:
+		return 0, nil
+	case step.Delete && s.Phase == Open && s.Next.Record != step.Next:
+		err = errcode.Busy.New("the log is being written")
+	case step.Delete:
+		if err = s.CheckDelete(); err == nil {
+			err = s.move(Delete)
+		}
+	case step.Rotate:
+		if err = s.Attrs.RequireOwner(c); err == nil {
+			err = s.close(Rotate, ClosedByClient)
+		}
+	}
+	s.Intent = step.ID
+	s.IntentDone = step.Delete || step.Rotate
+	if s.IntentDone {
+		done = 1
+	}
+	return done, err
+}

@@ -1,0 +1,114 @@
+package logstate
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// ClosedByClient is the close reason of a log that no failure closed.
+const ClosedByClient = "client"
+
+// State is all that is replicated about a log, but for its records. Maps and
+// slices in it are replaced and never changed, so a plain copy is a snapshot.
+type State struct {
+	Attrs meta.Attrs    `cbor:"1,keyasint"`
+	Phase Phase         `cbor:"2,keyasint,omitempty"`
+	First tlog.Position `cbor:"3,keyasint,omitzero"`
+	Next  tlog.Position `cbor:"4,keyasint,omitzero"`
+	// TrimmedTime and LastTime are the commit times of the records before First and Next.
+	TrimmedTime int64 `cbor:"5,keyasint,omitempty"`
+	LastTime    int64 `cbor:"6,keyasint,omitempty"`
+	// KeepFrom is the index of the first segment that a reader may still need. It may lie before First.
+	KeepFrom    uint64                   `cbor:"7,keyasint,omitempty"`
+	CloseReason string                   `cbor:"8,keyasint,omitempty"`
+	Pointers    map[string]tlog.Position `cbor:"9,keyasint,omitempty"`
+	Locks       []Lock                   `cbor:"10,keyasint,omitempty"`
+	Jobs        []Job                    `cbor:"11,keyasint,omitempty"`
+	LastJob     uint64                   `cbor:"12,keyasint,omitempty"`
+	// Intent is the last of the catalogue's intents to reach this log, and IntentDone whether it was carried out.
+	Intent     uint64 `cbor:"13,keyasint,omitempty"`
+	IntentDone bool   `cbor:"14,keyasint,omitempty"`
+}
+
+// Size is the bytes that a new reader sees.
+func (s *State) Size() uint64 { return s.Next.Offset - s.First.Offset }
+
+// Describe returns what users see of a log that has this state.
+func (s *State) Describe(entry meta.Entry) meta.Info {
+	return meta.Info{
+		Entry: entry, Attrs: s.Attrs, State: meta.State(s.Phase.String()), CloseReason: s.CloseReason,
+		First: s.First, Next: s.Next, Pointers: s.Pointers,
+	}
+}
+
+// Holds reports whether the log has reached the record sought.
+func (s *State) Holds(seek tlog.Seek) bool { return !seek.Beyond(s.Next, s.LastTime) }
+
+// CheckStart returns an error if the record sought has been trimmed.
+func (s *State) CheckStart(seek tlog.Seek) error {
+	if seek.Beyond(s.First, s.TrimmedTime) || seek.By == tlog.ByTime && s.TrimmedTime == 0 {
+		return nil
+	}
+	return errcode.Trimmed.New("retention has removed that record: the first kept is record %d, at offset %d", s.First.Record, s.First.Offset)
+}
+
+func (s *State) move(action Action) (err error) {
+	s.Phase, err = s.Phase.After(action)
+	return err
+}
+
+func (s *State) close(action Action, reason string) error {
+	wasOpen := s.Phase == Open
+	if err := s.move(action); err != nil || !wasOpen {
+		return err
+	}
+	s.CloseReason = reason
+	s.Attrs.Mode &^= meta.WriteBits
+	if url := s.Attrs.Settings.ArchiveOnClose; url != "" {
+		return s.startJob(Job{Archive: true, Destination: url})
+	}
+	return nil
+}
+
+// Salvage closes a log whose last records may be lost, so that no record number is ever used twice.
+func (s *State) Salvage() {
+	s.Locks = nil
+	_ = s.close(Close, "recover") // refused only for a deleted log
+}
+
+// CheckDelete returns why the log may not be deleted now, if there is a reason in its state.
+func (s *State) CheckDelete() error {
+	if err := s.Phase.Allows(Delete); err != nil {
+		return err
+	}
+	if s.Attrs.Settings.Protect && s.Phase != Archived {
+		return errcode.NotPermitted.New("the log is protected until it is archived")
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Pointers)) {
+		if at := s.Pointers[name]; at.Record < s.Next.Record {
+			return errcode.Busy.New("pointer %s has %d unread records", name, s.Next.Record-at.Record)
+		}
+	}
+	if i := slices.IndexFunc(s.Jobs, Job.Running); i >= 0 {
+		return errcode.Busy.New("the export to %s has not finished", s.Jobs[i].Destination)
+	}
+	return nil
+}
+
+// Needed is the first record that a named pointer or a running copy has yet to read.
+func (s *State) Needed() uint64 {
+	needed := s.Next.Record
+	for _, at := range s.Pointers {
+		needed = min(needed, at.Record)
+	}
+	for _, job := range s.Jobs {
+		if job.Running() {
+			needed = min(needed, job.First.Record)
+		}
+	}
+	return needed
+}

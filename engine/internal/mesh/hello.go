@@ -1,0 +1,141 @@
+package mesh
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/raftnode"
+)
+
+// WireVersion is the version of all that nodes say to each other.
+const WireVersion = 1
+
+// Every connection begins with a hello each way: "tlog" | version 4 | length 4 | CBOR.
+const (
+	helloMagic       = "tlog"
+	helloHeaderBytes = 12
+	maxHelloBytes    = 1 << 20
+)
+
+// Identity is who a node is. It is kept in its data directory.
+type Identity struct {
+	Name string
+	Disk string
+	Boot uint64
+	// Peers is the list that the cluster was founded with.
+	Peers string
+
+	// The rest is empty until the node belongs to a cluster.
+	Cluster string
+	Node    raftnode.NodeID
+	Genesis *Genesis
+	// Seeds are the members when this node joined, which it dials until it has the catalogue.
+	Seeds []catalog.Member
+}
+
+// Genesis is how the cluster began.
+type Genesis struct {
+	Founders []catalog.Member
+	Root     meta.Attrs
+}
+
+type purpose uint8
+
+const (
+	probe purpose = iota // only exchange identities
+	join
+	link
+)
+
+type hello struct {
+	Identity Identity
+	Process  uint64 // random; tells two processes with copies of one disk apart
+
+	Purpose purpose
+	Address string // where the caller can be reached
+	To      string // the name of the node that it is calling, if it knows
+	Conn    int    `cbor:"Lane"` // which of a link's connections this is
+	Session uint64 // the same for the connections of a link
+
+	// In an answer:
+	Refusal  string
+	Final    bool // asking again will not help
+	Assigned raftnode.NodeID
+}
+
+// RefusedError is another node's reason for turning this one away.
+type RefusedError struct {
+	By, Reason string
+	Final      bool
+}
+
+func (e *RefusedError) Error() string { return fmt.Sprintf("refused by %s: %s", e.By, e.Reason) }
+
+var errWireVersion = errors.New("unknown wire version")
+
+func writeHello(conn io.Writer, h *hello) error {
+	body := request.Marshal(h)
+	header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32([]byte(helloMagic), WireVersion), uint32(len(body)))
+	_, err := conn.Write(append(header, body...))
+	return err
+}
+
+func readHello(conn io.Reader) (*hello, error) {
+	var header [helloHeaderBytes]byte
+	if _, err := io.ReadFull(conn, header[:]); err != nil {
+		return nil, err
+	}
+	version, size := binary.LittleEndian.Uint32(header[4:]), binary.LittleEndian.Uint32(header[8:])
+	switch {
+	case string(header[:4]) != helloMagic:
+		return nil, errors.New("the other end does not speak tlogfs")
+	case version != WireVersion:
+		return nil, fmt.Errorf("%w %d: this release speaks version %d", errWireVersion, version, WireVersion)
+	case size > maxHelloBytes:
+		return nil, fmt.Errorf("a hello of %d bytes is over the limit of %d", size, maxHelloBytes)
+	}
+	body, h := make([]byte, size), &hello{}
+	if _, err := io.ReadFull(conn, body); err != nil {
+		return nil, err
+	}
+	return h, request.Unmarshal(body, h)
+}
+
+// greet dials a node and exchanges hellos. If name is given, the node must have it.
+func (m *Mesh) greet(ctx context.Context, address, name string, h hello) (_ net.Conn, answer *hello, err error) {
+	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
+	conn, proved, err := m.Network.Dial(dialing, address)
+	cancel()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
+	h.Identity = m.Identity()
+	h.Process = m.process
+	h.Address = m.Address
+	h.To = name
+	if err = writeHello(conn, &h); err == nil {
+		answer, err = readHello(conn)
+	}
+	switch {
+	case err != nil:
+	case name != "" && proved != name:
+		err = fmt.Errorf("the node at %s has a certificate for %s, not %s", address, proved, name)
+	case answer.Refusal != "":
+		err = &RefusedError{proved, answer.Refusal, answer.Final}
+	}
+	if err != nil || h.Purpose != link {
+		_ = conn.Close()
+		return nil, answer, err
+	}
+	return conn, answer, conn.SetDeadline(time.Time{})
+}

@@ -1,0 +1,108 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/internal/appender"
+	"github.com/tlogfs/tlogfs/engine/internal/archiver"
+	"github.com/tlogfs/tlogfs/engine/internal/attrs"
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/controller"
+	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
+	"github.com/tlogfs/tlogfs/engine/internal/growth"
+	"github.com/tlogfs/tlogfs/engine/internal/handles"
+	"github.com/tlogfs/tlogfs/engine/internal/locks"
+	"github.com/tlogfs/tlogfs/engine/internal/membership"
+	"github.com/tlogfs/tlogfs/engine/internal/names"
+	"github.com/tlogfs/tlogfs/engine/internal/placement"
+	"github.com/tlogfs/tlogfs/engine/internal/posix"
+	"github.com/tlogfs/tlogfs/engine/internal/refusals"
+	"github.com/tlogfs/tlogfs/engine/internal/replica"
+	"github.com/tlogfs/tlogfs/engine/internal/retention"
+	"github.com/tlogfs/tlogfs/engine/internal/router"
+	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/internal/scrub"
+	"github.com/tlogfs/tlogfs/engine/internal/status"
+	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// assemble makes the parts, each after those that it uses. None of them calls back into
+// the node before a group is loaded or a link is up, which start does afterwards.
+func (n *Node) assemble(stoppedOnPurpose bool) {
+	c, self, name := &n.Config, n.Identity.Node, n.Identity.Name
+
+	// These reach the cluster.
+	n.Catalog = catalog.New(owner{n}.NowNanos, owner{n}.catalogChanged)
+	n.Host = raftnode.NewHost(raftnode.Config{
+		Node: self, Boot: n.Identity.Boot, Store: n.Store, Owner: owner{n},
+		Logger: c.Logger, Clock: c.Clock, RebuildBytesPerSecond: c.RebuildBytesPerSecond,
+	})
+	n.Nodes = membership.New(membership.Config{
+		Self: self, Name: name, Seeds: n.Identity.Seeds, StoppedOnPurpose: stoppedOnPurpose,
+		FailureGrace: c.FailureGrace, MaintenanceGrace: c.MaintenanceGrace,
+	}, n.Host, n.Catalog)
+	n.calls = rpc.New(n.Life, self, n.Host)
+	replicas := replica.NewSet(self, n.Host)
+	n.Router = router.New(n.Life, router.Config{Host: n.Host, Calls: n.calls, Replicas: replicas, Catalog: n.Catalog, Members: n.Nodes, Timeout: c.WriteTimeout})
+
+	// These serve open logs.
+	n.Refusals = refusals.New()
+	n.Handles = &handles.Table{}
+	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry}
+	n.Locks = locks.NewManager(n.Life, n.Router, n.Nodes, n.calls)
+	n.calls.Handle(rpc.CountHandles, func(ctx context.Context, q rpc.Query, _ *tlog.Buffer) (rpc.Reply, error) {
+		n.Locks.AwaitRelease(ctx, q.Unlock)
+		return rpc.Reply{Usage: n.Handles.Usage(ctx, q)}, nil
+	})
+	n.growth = growth.New(n.calls, n.mesh != nil)
+	n.Appender = appender.New(n.Life, appender.Config{
+		NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Handles: n.Handles, OnGrowth: n.growth.Grew, OnBatch: c.OnAppend,
+	})
+	archives := fetcher.NewArchives(n.roots)
+	n.Fetcher = fetcher.New(n.Life, fetcher.Config{
+		Self: self, NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Host: n.Host,
+		Replicas: replicas, Calls: n.calls, Handles: n.Handles, Archives: archives, Refusals: n.Refusals,
+	})
+
+	// These serve names and attributes.
+	n.Tree = &names.Tree{
+		Life: n.Life, Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Nodes: n.Nodes, Census: census, Local: n.Fetcher, Refusals: n.Refusals,
+	}
+	n.Archiver = &archiver.Archiver{
+		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
+		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Paths: n.Catalog, Logger: c.Logger,
+	}
+	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Refusals: n.Refusals}
+	n.calls.Handle(rpc.Describe, n.Reporter.ServeDescribe)
+	n.Attrs = &attrs.Service{
+		Operator: c.Operator, Router: n.Router, Tree: n.Tree, Locator: n.Fetcher, Destinations: n.Archiver, Reporter: n.Reporter, Refusals: n.Refusals,
+	}
+	n.Admin = &membership.Admin{Operator: c.Operator, Nodes: n.Nodes, Router: n.Router, Logs: n.Catalog, MajorityLive: n.Host.MajorityLive}
+	n.FileSystem = &posix.FileSystem{
+		Node: mounted{n}, Tree: n.Tree, Attrs: n.Attrs, Appender: n.Appender, Fetcher: n.Fetcher, Locks: n.Locks, Refusals: n.Refusals,
+	}
+
+	// These work in the background.
+	n.Scrubber = &scrub.Scrubber{Interval: c.ScrubInterval, Logs: n.Store.Logs, Repair: n.Host.Repair}
+	n.controller = controller.New(n.Life, controller.Config{
+		Self: member{n}, Host: n.Host, Catalog: n.Catalog, Nodes: n.Nodes, Replicas: replicas, Router: n.Router, Intents: n.Tree,
+		Trimmer:  &retention.Trimmer{Logs: n.Router, Replicas: replicas, Census: census, Archives: archives, Now: n.Host.Now, Logger: c.Logger},
+		Placer:   &placement.Placer{Nodes: n.Nodes, Router: n.Router, Replicas: replicas, Logger: c.Logger},
+		Archiver: n.Archiver, OnReplicaDeleted: archives.Forget,
+	})
+}
+
+// mounted is the node as a posix.Node.
+type mounted struct{ node *Node }
+
+func (m mounted) Now() time.Time                  { return m.node.Host.Now() }
+func (m mounted) HasQuorum() bool                 { return m.node.Router.HasQuorum() }
+func (m mounted) Watch(grew func(logs []tlog.ID)) { m.node.growth.Watch(grew) }
+
+func (m mounted) Space() vfs.Space {
+	free, total := m.node.Store.Space()
+	return vfs.Space{FreeBytes: free, TotalBytes: total, Names: uint64(m.node.Catalog.Count()), MaxNames: catalog.MaxNames}
+}

@@ -1,0 +1,60 @@
+package router
+
+import (
+	"context"
+
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// ChangeLog commits an operation in a log's group, and returns the value of its result.
+func (r *Router) ChangeLog(ctx context.Context, log tlog.ID, op *logstate.Op) (uint64, error) {
+	op.Caller = op.Caller.Resolved()
+	return r.change(ctx, log, op)
+}
+
+// ChangeCatalog commits an operation in the catalogue, and returns once this node's own copy shows it.
+func (r *Router) ChangeCatalog(ctx context.Context, op *catalog.Op) (uint64, error) {
+	op.Caller = op.Caller.Resolved()
+	value, err := r.change(ctx, raftnode.SystemGroup, op)
+	if err != nil {
+		return 0, err
+	}
+	if entry, _ := r.Catalog.Get(tlog.ID(value)); op.Create != nil && entry != nil {
+		return value, nil
+	}
+	return value, r.SyncCatalog(ctx)
+}
+
+func (r *Router) change(ctx context.Context, group tlog.ID, op any) (uint64, error) {
+	ctx, cancel := r.Timed(ctx)
+	defer cancel()
+	header, release, err := r.ConcurrentHeader(ctx, group)
+	if err != nil {
+		return 0, err
+	}
+	defer release()
+	submission := r.NewSubmission(&header, request.Payload(&header, request.Marshal(op), 0))
+	result, err := submission.Wait(ctx)
+	return result.Value, err
+}
+
+// SerialHeader numbers a request of the one sender on this node that has a single request in flight to a group.
+func (r *Router) SerialHeader(group tlog.ID) request.Header { return r.header(group, serialSlot) }
+
+// ConcurrentHeader numbers a request that may be in flight beside others to the same group.
+// It waits for a free producer id, which the caller must release once the request has ended.
+func (r *Router) ConcurrentHeader(ctx context.Context, group tlog.ID) (_ request.Header, release func(), _ error) {
+	slot, err := r.slots.take(ctx, group)
+	if err != nil {
+		return request.Header{}, nil, err
+	}
+	return r.header(group, slot), func() { r.slots.release(group, slot) }, nil
+}
+
+func (r *Router) header(group tlog.ID, slot int) request.Header {
+	return request.Header{Group: group, Producer: uint64(r.Host.Node)<<8 | uint64(slot), Epoch: r.Host.Boot, Sequence: r.sequence.Add(1)}
+}

@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/status"
+	"github.com/tlogfs/tlogfs/raftnode"
+)
+
+// Stats are figures about this node, for monitoring.
+type Stats struct {
+	Logs, Replicas, LoadedReplicas, LedLogs int
+	// UnderReplicated counts the logs with fewer live replicas than they should and could have.
+	UnderReplicated int
+	// These three are the greatest among the logs that this node leads.
+	ReplicaLagEntries, PointerLagRecords, PointerHeldBytes uint64
+	// FailingCopies counts the archives and exports led by this node whose last attempt failed.
+	FailingCopies                              int
+	ArchiveFailures, Repairs, UnrepairedDamage uint64
+	Handles, OpenSegments                      int
+	SegmentOpens                               uint64
+}
+
+// Stats returns the node's current figures. It needs no quorum.
+func (e *Engine) Stats() Stats {
+	n := e.node
+	s := Stats{
+		Replicas: n.Catalog.Load(n.Identity.Node), Handles: n.Handles.Count(),
+		ArchiveFailures: n.Archiver.Failures(), Repairs: n.Host.Repairs(), UnrepairedDamage: n.Scrubber.Unrepaired(),
+	}
+	s.OpenSegments, s.SegmentOpens = n.Store.FileCounts()
+	nodes := len(n.Nodes.Current())
+	for _, entry := range n.Catalog.Logs() {
+		s.Logs++
+		live := 0
+		for _, replica := range entry.Placement.Replicas {
+			if n.Host.Live(replica.Node()) && replica.Serial() <= entry.Placement.Converged {
+				live++
+			}
+		}
+		if live < min(entry.Placement.Want, nodes) {
+			s.UnderReplicated++
+		}
+	}
+	for _, g := range n.Host.Loaded() {
+		machine, isLog := g.Machine().(*logstate.Machine)
+		if !isLog {
+			continue
+		}
+		s.LoadedReplicas++
+		if g.Leader() == n.Identity.Node && machine.State() != nil {
+			s.addLed(g.Status(), machine.State())
+		}
+	}
+	return s
+}
+
+func (s *Stats) addLed(group raftnode.Status, state *logstate.State) {
+	s.LedLogs++
+	for _, lag := range group.Lag {
+		s.ReplicaLagEntries = max(s.ReplicaLagEntries, lag)
+	}
+	for _, pointer := range status.Pointers(state) {
+		s.PointerLagRecords = max(s.PointerLagRecords, pointer.Lag)
+		s.PointerHeldBytes = max(s.PointerHeldBytes, pointer.HeldBytes)
+	}
+	for _, job := range state.Jobs {
+		if job.Running() && job.Error != "" {
+			s.FailingCopies++
+		}
+	}
+}
