@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/node"
+	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -70,6 +71,7 @@ func (c Config) withDefaults() (node.Config, error) {
 		c.Clock = time.Now
 	}
 	return node.Config{
+		Build:   rpc.Build{Version: tlog.LatestVersion, Name: BuildName()},
 		DataDir: c.DataDir, Name: c.Name, Network: c.Network, Address: c.Address, Peers: c.Peers, Join: c.Join,
 		ArchiveRoots: c.ArchiveRoots, Store: c.Store, Disk: c.Disk, Clock: c.Clock, OnAppend: c.OnAppend,
 

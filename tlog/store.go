@@ -42,6 +42,7 @@ type Store struct {
 	salt       uint64
 	files      *fileCache
 	journal    *journal
+	raising    chanMutex // held while the version is raised, and taken before committing
 	committing chanMutex // serialises commits to the table
 	version    atomic.Uint32
 	afterBatch atomic.Pointer[func()]
@@ -75,7 +76,7 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 	options.JournalBytes = cmp.Or(options.JournalBytes, 16<<20)
 	options.IndexBytes = cmp.Or(options.IndexBytes, 256<<10)
 	s := &Store{
-		fs: fs, options: options, files: newFileCache(fs, options.MaxOpenFiles), committing: newChanMutex(),
+		fs: fs, options: options, files: newFileCache(fs, options.MaxOpenFiles), raising: newChanMutex(), committing: newChanMutex(),
 		flushNow: notify.NewSignal(), closing: make(chan struct{}), failed: make(chan struct{}),
 		logs: map[ID]*Log{}, dirty: map[*Log]struct{}{},
 	}

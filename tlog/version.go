@@ -42,11 +42,13 @@ func parseVersion(row []byte) (uint32, error) {
 func (s *Store) Version() uint32 { return s.version.Load() }
 
 // RaiseVersion durably raises the directory's version, after which a release that does not know
-// that version refuses to open it. It must not be called by two goroutines at once.
+// that version refuses to open it.
 func (s *Store) RaiseVersion(version uint32) error {
 	if version > LatestVersion {
 		return fmt.Errorf("%w: this release cannot write version %d", ErrVersion, version)
 	}
+	s.raising.lock()
+	defer s.raising.unlock()
 	if version <= s.Version() {
 		return nil
 	}

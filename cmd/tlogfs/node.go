@@ -11,7 +11,7 @@ import (
 )
 
 type nodeCommand struct {
-	Ls     nodeLsCommand     `cmd:"" help:"List the nodes. Needs no quorum."`
+	Ls     nodeLsCommand     `cmd:"" help:"List the nodes and their versions. Needs no quorum."`
 	Drain  nodeDrainCommand  `cmd:"" help:"Move a node's replicas to the others, and place no more on it."`
 	Remove nodeRemoveCommand `cmd:"" help:"Move a node's replicas away and take it out of the cluster."`
 	Resume nodeResumeCommand `cmd:"" help:"Call off a drain or a removal."`
@@ -31,7 +31,7 @@ func (c *nodeLsCommand) Run(ctx context.Context) error {
 		if c.JSON {
 			return printJSON(nodesOf(cluster))
 		}
-		return printNodes(nodesOf(cluster))
+		return printNodes(cluster)
 	})
 }
 
@@ -39,17 +39,26 @@ func nodesOf(cluster *client.ClusterStatus) (nodes []engine.Node) {
 	for _, n := range cluster.Nodes {
 		nodes = append(nodes, engine.Node{
 			Name: n.Name, Address: n.Address, State: n.State, Health: n.Health, Catalogue: n.Catalogue, Replicas: int(n.Replicas), Self: n.Name == cluster.Node,
+			Version: n.Version, Build: n.Build,
 		})
 	}
 	return nodes
 }
 
-func printNodes(nodes []engine.Node) error {
-	rows := newTable("NODE", "ADDRESS", "STATE", "HEALTH", "CATALOGUE", "REPLICAS")
-	for _, n := range nodes {
-		rows.row(n.Name, cmp.Or(n.Address, "-"), n.State, n.Health, n.Catalogue, n.Replicas)
+func printNodes(cluster *client.ClusterStatus) error {
+	rows := newTable("NODE", "ADDRESS", "STATE", "HEALTH", "CATALOGUE", "REPLICAS", "VERSION", "BUILD")
+	for _, n := range cluster.Nodes {
+		version := "-"
+		if n.Version != 0 {
+			version = fmt.Sprint(n.Version)
+		}
+		rows.row(n.Name, cmp.Or(n.Address, "-"), n.State, n.Health, n.Catalogue, n.Replicas, version, cmp.Or(n.Build, "-"))
 	}
-	return rows.Flush()
+	if err := rows.Flush(); err != nil {
+		return err
+	}
+	_, err := fmt.Println("cluster version", max(cluster.Version, 1))
+	return err
 }
 
 // departure is what drain and remove share.
@@ -98,7 +107,8 @@ func (d *departure) run(ctx context.Context, begin func(*client.Client, context.
 			if last.State == "active" {
 				return "", fmt.Errorf("%s has been resumed", d.Member)
 			}
-			if most = max(most, last.Replicas); state == "draining" && last.Replicas == 0 {
+			most = max(most, last.Replicas)
+			if state == "draining" && last.Replicas == 0 {
 				return "", nil
 			}
 			bar.set(uint64(most-last.Replicas), uint64(most))

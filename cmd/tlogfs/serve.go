@@ -131,7 +131,7 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	monitor := metrics.New(&config, version())
+	monitor := metrics.New(&config, engine.BuildName())
 	if c.Metrics != "" {
 		stop, err := monitor.Serve(c.Metrics, logger)
 		if err != nil {

@@ -21,8 +21,8 @@ import (
 	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
-// statusPatience is how long status waits for a quorum before it says what it can without one.
-const statusPatience = 5 * time.Second
+// statusTimeout is how long status waits for a quorum before it says what it can without one.
+const statusTimeout = 5 * time.Second
 
 type statusCommand struct {
 	Path string `arg:"" optional:"" help:"A log to describe in full. By default, or for a directory: the nodes, and the logs below it."`
@@ -41,6 +41,7 @@ type logReport struct {
 type overview struct {
 	Cluster    string        `json:"cluster"`
 	Node       string        `json:"node"`
+	Version    uint32        `json:"version"`
 	Quorum     bool          `json:"quorum"`
 	FreeBytes  uint64        `json:"free-bytes"`
 	TotalBytes uint64        `json:"total-bytes"`
@@ -52,7 +53,7 @@ var errNoQuorum = errcode.Unavailable.New("no quorum has answered")
 
 // briefly gives up on a quorum sooner than other commands do.
 func briefly[T any](ctx context.Context, ask func(context.Context) (T, error)) (T, error) {
-	brief, cancel := context.WithTimeout(ctx, statusPatience)
+	brief, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	answer, err := ask(brief)
 	if ctx.Err() == nil && errors.Is(err, errcode.Interrupted) {
@@ -134,7 +135,7 @@ func (c *statusCommand) printOverview(ctx context.Context, node *client.Client, 
 	if err != nil {
 		return err
 	}
-	o := overview{cluster.Cluster, cluster.Node, dir != nil, cluster.FreeBytes, cluster.TotalBytes, nodesOf(cluster), nil}
+	o := overview{cluster.Cluster, cluster.Node, max(cluster.Version, 1), dir != nil, cluster.FreeBytes, cluster.TotalBytes, nodesOf(cluster), nil}
 	if o.Quorum {
 		o.Logs, failures = reportAll(ctx, node, dir.Id)
 	}
@@ -142,10 +143,11 @@ func (c *statusCommand) printOverview(ctx context.Context, node *client.Client, 
 		return errors.Join(failures, printJSON(o))
 	}
 	fmt.Printf("Cluster %s as %s sees it, which has %s free of %s\n\n", o.Cluster, shown(o.Node), humanize.IBytes(o.FreeBytes), humanize.IBytes(o.TotalBytes))
-	if err := printNodes(o.Nodes); err != nil {
+	if err := printNodes(cluster); err != nil {
 		return err
 	}
-	if fmt.Println(); !o.Quorum {
+	fmt.Println()
+	if !o.Quorum {
 		fmt.Println("There is no quorum: more than half of the catalogue's voters must be up. Until then only local reads work.")
 		return nil
 	}

@@ -93,9 +93,12 @@ func describeCopy(c engine.CopyStatus) *pb.LogStatus_Copy {
 func (s *service) Cluster(context.Context, *emptypb.Empty) (*pb.ClusterStatus, error) {
 	c := s.engine.Cluster()
 	return &pb.ClusterStatus{
-		Cluster: c.ID, Node: c.Node, FreeBytes: c.FreeBytes, TotalBytes: c.TotalBytes, Quorum: c.Quorum,
+		Cluster: c.ID, Node: c.Node, FreeBytes: c.FreeBytes, TotalBytes: c.TotalBytes, Quorum: c.Quorum, Version: c.Version,
 		Nodes: each(c.Nodes, func(n engine.Node) *pb.Node {
-			return &pb.Node{Name: n.Name, Address: n.Address, State: n.State, Health: n.Health, Catalogue: n.Catalogue, Replicas: uint64(n.Replicas)}
+			return &pb.Node{
+				Name: n.Name, Address: n.Address, State: n.State, Health: n.Health, Catalogue: n.Catalogue, Replicas: uint64(n.Replicas),
+				Version: n.Version, Build: n.Build,
+			}
 		}),
 	}, nil
 }

@@ -2301,11 +2301,13 @@ type ClusterStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// The node that answers, and its disk.
-	Node          string  `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	FreeBytes     uint64  `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
-	TotalBytes    uint64  `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
-	Quorum        bool    `protobuf:"varint,5,opt,name=quorum,proto3" json:"quorum,omitempty"`
-	Nodes         []*Node `protobuf:"bytes,6,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Node       string  `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	FreeBytes  uint64  `protobuf:"varint,3,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	TotalBytes uint64  `protobuf:"varint,4,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	Quorum     bool    `protobuf:"varint,5,opt,name=quorum,proto3" json:"quorum,omitempty"`
+	Nodes      []*Node `protobuf:"bytes,6,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// The cluster version. A node whose build knows only version 1 leaves it 0.
+	Version       uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2382,6 +2384,13 @@ func (x *ClusterStatus) GetNodes() []*Node {
 	return nil
 }
 
+func (x *ClusterStatus) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 type Node struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2391,8 +2400,11 @@ type Node struct {
 	// up, full, stopped, down or lost
 	Health string `protobuf:"bytes,4,opt,name=health,proto3" json:"health,omitempty"`
 	// leader, voter or learner
-	Catalogue     string `protobuf:"bytes,5,opt,name=catalogue,proto3" json:"catalogue,omitempty"`
-	Replicas      uint64 `protobuf:"varint,6,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Catalogue string `protobuf:"bytes,5,opt,name=catalogue,proto3" json:"catalogue,omitempty"`
+	Replicas  uint64 `protobuf:"varint,6,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// The highest cluster version that the node's build knows, and that build's name, if they are known.
+	Version       uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
+	Build         string `protobuf:"bytes,8,opt,name=build,proto3" json:"build,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2467,6 +2479,20 @@ func (x *Node) GetReplicas() uint64 {
 		return x.Replicas
 	}
 	return 0
+}
+
+func (x *Node) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Node) GetBuild() string {
+	if x != nil {
+		return x.Build
+	}
+	return ""
 }
 
 type ChangeNodeRequest struct {
@@ -3050,7 +3076,7 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x05error\x18\t \x01(\tR\x05error\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
 	"\rClusterStatus\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1d\n" +
@@ -3059,14 +3085,17 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\vtotal_bytes\x18\x04 \x01(\x04R\n" +
 	"totalBytes\x12\x16\n" +
 	"\x06quorum\x18\x05 \x01(\bR\x06quorum\x12%\n" +
-	"\x05nodes\x18\x06 \x03(\v2\x0f.tlogfs.v1.NodeR\x05nodes\"\x9c\x01\n" +
+	"\x05nodes\x18\x06 \x03(\v2\x0f.tlogfs.v1.NodeR\x05nodes\x12\x18\n" +
+	"\aversion\x18\a \x01(\rR\aversion\"\xcc\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05state\x18\x03 \x01(\tR\x05state\x12\x16\n" +
 	"\x06health\x18\x04 \x01(\tR\x06health\x12\x1c\n" +
 	"\tcatalogue\x18\x05 \x01(\tR\tcatalogue\x12\x1a\n" +
-	"\breplicas\x18\x06 \x01(\x04R\breplicas\"\xa9\x01\n" +
+	"\breplicas\x18\x06 \x01(\x04R\breplicas\x12\x18\n" +
+	"\aversion\x18\a \x01(\rR\aversion\x12\x14\n" +
+	"\x05build\x18\b \x01(\tR\x05build\"\xa9\x01\n" +
 	"\x11ChangeNodeRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
 	"\x06action\x18\x02 \x01(\x0e2#.tlogfs.v1.ChangeNodeRequest.ActionR\x06action\"C\n" +

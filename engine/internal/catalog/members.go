@@ -68,6 +68,11 @@ func MemberByID(members []Member, id raftnode.NodeID) Member {
 	return members[id-1]
 }
 
+// NotRemoved returns a new list of the members that have not been removed.
+func NotRemoved(members []Member) []Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.State == Removed })
+}
+
 // ReplicaOn is a node's replica of the catalogue.
 func ReplicaOn(node raftnode.NodeID) raftnode.ReplicaID { return raftnode.NewReplicaID(node, 0) }
 

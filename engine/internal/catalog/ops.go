@@ -18,6 +18,11 @@ type Op struct {
 	Place   *Placing      `cbor:"8,keyasint,omitempty"`
 	Join    *Member       `cbor:"9,keyasint,omitempty"`
 	Member  *MemberChange `cbor:"10,keyasint,omitempty"`
+
+	// The rest needs cluster version 2, or is how the cluster gets there.
+	Upgrade *Upgrade `cbor:"11,keyasint,omitempty"`
+	// JoinerVersion goes with Join. It is the cluster version that the joiner has been told of, if that is above 1.
+	JoinerVersion uint32 `cbor:"12,keyasint,omitempty"`
 }
 
 // AttrChange changes a directory or a symlink.
@@ -51,7 +56,12 @@ func (c *Catalog) apply(op *Op, now int64) (uint64, error) {
 	case op.Place != nil:
 		return 0, c.place(op.Place)
 	case op.Join != nil:
+		if err := c.checkJoinerVersion(op.JoinerVersion); err != nil {
+			return 0, err
+		}
 		return c.join(*op.Join)
+	case op.Upgrade != nil:
+		return 0, c.upgrade(op.Upgrade)
 	case op.Member != nil:
 		return 0, c.changeMember(op.Member)
 	}

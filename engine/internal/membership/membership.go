@@ -63,9 +63,7 @@ func (v *View) All() []catalog.Member {
 }
 
 // Current returns the members that have not been removed.
-func (v *View) Current() []catalog.Member {
-	return slices.DeleteFunc(slices.Clone(v.All()), func(m catalog.Member) bool { return m.State == catalog.Removed })
-}
+func (v *View) Current() []catalog.Member { return catalog.NotRemoved(v.All()) }
 
 // Member returns the zero Member for a node that this one has not heard of.
 func (v *View) Member(node raftnode.NodeID) catalog.Member { return catalog.MemberByID(v.All(), node) }

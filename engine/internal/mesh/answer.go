@@ -26,10 +26,11 @@ func (m *Mesh) answer(conn net.Conn, proved string) {
 	if err == nil {
 		err = m.judge(h, proved, &reply)
 	}
+	reply.version = m.Version()
 	reply.Identity = m.Identity()
 	if err != nil {
 		reply.Refusal = err.Error()
-		if !errors.Is(err, errNoClusterYet) { // That is no fault of the caller's.
+		if !errors.Is(err, errNoClusterYet) && !errors.Is(err, errVersionNotAgreed) { // Neither is a fault of the caller's.
 			m.warn("refused a node", proved, err)
 		}
 	} else if h.Purpose == join {
@@ -70,7 +71,10 @@ func (m *Mesh) swapHalf(node raftnode.NodeID, h half) {
 	m.halves[node] = h
 }
 
-var errNoClusterYet = errors.New("this node is not part of a cluster yet")
+var (
+	errNoClusterYet     = errors.New("this node is not part of a cluster yet")
+	errVersionNotAgreed = errors.New("a node that joins must speak the cluster's version")
+)
 
 // judge returns the reason to refuse a hello, if there is one.
 func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
@@ -116,6 +120,10 @@ func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 }
 
 func (m *Mesh) admit(h *hello, reply *hello) (err error) {
+	// A build that knows the cluster's version learns it from this answer and asks again. An older one cannot read the answer.
+	if h.version < m.Version() {
+		return errVersionNotAgreed
+	}
 	joiner := catalog.Member{Name: h.Identity.Name, Address: h.Address, Disk: h.Identity.Disk}
 	ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout-time.Second)
 	defer cancel()
@@ -127,7 +135,7 @@ func (m *Mesh) admit(h *hello, reply *hello) (err error) {
 		}
 		time.Sleep(redialPause)
 	}
-	reply.Assigned, err = m.cluster.Admit(ctx, joiner)
+	reply.Assigned, err = m.cluster.Admit(ctx, joiner, h.version)
 	return err
 }
 

@@ -129,12 +129,19 @@ func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs) (Identity, error) 
 func (m *Mesh) joinAt(ctx context.Context, address, name string) (Identity, error) {
 	id := m.Identity()
 	_, answer, err := m.greet(ctx, address, name, hello{Purpose: join})
+	if answer != nil {
+		m.mu.Lock()
+		m.joinVersion = max(m.joinVersion, answer.version)
+		m.mu.Unlock()
+	}
 	if err == nil && (answer.Identity.Genesis == nil || answer.Assigned == 0) {
 		err = errors.New("the answer names no cluster")
 	}
 	if err == nil {
 		theirs := answer.Identity
-		id.Cluster, id.Genesis, id.Peers, id.Seeds, id.Node = theirs.Cluster, theirs.Genesis, theirs.Peers, theirs.Seeds, answer.Assigned
+		id.Cluster, id.Genesis = theirs.Cluster, theirs.Genesis
+		id.Peers, id.Seeds = theirs.Peers, theirs.Seeds
+		id.Node = answer.Assigned
 	}
 	return id, err
 }

@@ -13,12 +13,11 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// WireVersion is the version of all that nodes say to each other.
-const WireVersion = 1
-
 // Every connection begins with a hello each way: "tlog" | version 4 | length 4 | CBOR.
+// The version is the cluster version as the sender knows it, so a build that is too old for the cluster refuses the hello.
 const (
 	helloMagic       = "tlog"
 	helloHeaderBytes = 12
@@ -56,6 +55,7 @@ const (
 )
 
 type hello struct {
+	version  uint32 // travels in the header
 	Identity Identity
 	Process  uint64 // random; tells two processes with copies of one disk apart
 
@@ -83,7 +83,7 @@ var errWireVersion = errors.New("unknown wire version")
 
 func writeHello(conn io.Writer, h *hello) error {
 	body := request.Marshal(h)
-	header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32([]byte(helloMagic), WireVersion), uint32(len(body)))
+	header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32([]byte(helloMagic), h.version), uint32(len(body)))
 	_, err := conn.Write(append(header, body...))
 	return err
 }
@@ -97,15 +97,16 @@ func readHello(conn io.Reader) (*hello, error) {
 	switch {
 	case string(header[:4]) != helloMagic:
 		return nil, errors.New("the other end does not speak tlogfs")
-	case version != WireVersion:
-		return nil, fmt.Errorf("%w %d: this release speaks version %d", errWireVersion, version, WireVersion)
+	case version < 1 || version > tlog.LatestVersion:
+		return nil, fmt.Errorf("%w %d: this release speaks versions 1 to %d", errWireVersion, version, tlog.LatestVersion)
 	case size > maxHelloBytes:
 		return nil, fmt.Errorf("a hello of %d bytes is over the limit of %d", size, maxHelloBytes)
 	}
-	body, h := make([]byte, size), &hello{}
+	body := make([]byte, size)
 	if _, err := io.ReadFull(conn, body); err != nil {
 		return nil, err
 	}
+	h := &hello{version: version}
 	return h, request.Unmarshal(body, h)
 }
 
@@ -119,6 +120,7 @@ func (m *Mesh) greet(ctx context.Context, address, name string, h hello) (_ net.
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
+	h.version = m.Version()
 	h.Identity = m.Identity()
 	h.Process = m.process
 	h.Address = m.Address

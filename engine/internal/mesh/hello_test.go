@@ -37,7 +37,7 @@ func framed(version uint32, body []byte) []byte {
 }
 
 func TestAHelloArrivesAsSentOrNotAtAll(t *testing.T) {
-	sent := hello{Identity: identityOf(2), Process: 1 << 63, Purpose: link, Address: "b", To: "n1", Conn: 1, Session: 8, Refusal: "any \xff bytes"}
+	sent := hello{version: 1, Identity: identityOf(2), Process: 1 << 63, Purpose: link, Address: "b", To: "n1", Conn: 1, Session: 8, Refusal: "any \xff bytes"}
 	encoded := encodeHello(sent)
 	if got, err := readHello(bytes.NewReader(encoded)); err != nil || !reflect.DeepEqual(*got, sent) {
 		t.Errorf("sent %+v, got %+v, %v", sent, got, err)
@@ -49,10 +49,10 @@ func TestAHelloArrivesAsSentOrNotAtAll(t *testing.T) {
 	}
 	for reason, bad := range map[string][]byte{
 		"does not speak tlogfs":  []byte("GET / HTTP/1.1\r\n\r\n"),
-		"unknown wire version 2": framed(WireVersion+1, encoded[helloHeaderBytes:]),
-		"over the limit":         framed(WireVersion, make([]byte, maxHelloBytes+1))[:helloHeaderBytes],
-		"unknown field":          framed(WireVersion, request.Marshal(struct{ Later int }{})),
-		"extraneous data":        framed(WireVersion, append(encoded[helloHeaderBytes:], 0)),
+		"unknown wire version 3": framed(tlog.LatestVersion+1, encoded[helloHeaderBytes:]),
+		"over the limit":         framed(1, make([]byte, maxHelloBytes+1))[:helloHeaderBytes],
+		"unknown field":          framed(1, request.Marshal(struct{ Later int }{})),
+		"extraneous data":        framed(1, append(encoded[helloHeaderBytes:], 0)),
 	} {
 		if _, err := readHello(bytes.NewReader(bad)); err == nil || !strings.Contains(err.Error(), reason) {
 			t.Errorf("got %v, want %q", err, reason)
@@ -68,7 +68,8 @@ type idleCluster struct {
 
 func (c idleCluster) Host() *raftnode.Host    { return c.host }
 func (idleCluster) Members() []catalog.Member { return members }
-func (idleCluster) Admit(context.Context, catalog.Member) (raftnode.NodeID, error) {
+func (idleCluster) Version() uint32           { return 2 }
+func (idleCluster) Admit(context.Context, catalog.Member, uint32) (raftnode.NodeID, error) {
 	return raftnode.NodeID(len(members) + 1), nil
 }
 
@@ -90,6 +91,8 @@ func TestWhoIsRefused(t *testing.T) {
 		{func(h *hello) { h.Identity.Node, h.Identity.Disk = 9, "disk9" }, "", false}, // it has joined since we last heard
 		{func(h *hello) { empty(h); h.Purpose = probe }, "", false},
 		{func(h *hello) { empty(h); h.Purpose = join }, "", false},
+		{func(h *hello) { h.version = 1 }, "", false}, // A member's catalogue may be behind.
+		{func(h *hello) { empty(h); h.Purpose = join; h.version = 1 }, "must speak the cluster's version", false},
 		{func(h *hello) { empty(h) }, "belongs to cluster", false},
 		{func(h *hello) { empty(h); h.Identity.Peers = "n2=b" }, "its peer list is n2=b", true},
 		{func(h *hello) { h.Identity.Name = "n1" }, "its certificate is for n2", true},
@@ -99,7 +102,7 @@ func TestWhoIsRefused(t *testing.T) {
 		{func(h *hello) { h.Identity.Node, h.Identity.Disk = 3, "disk3" }, "has been removed", true},
 		{func(h *hello) { h.Identity.Node, h.Identity.Disk = 1, "disk1" }, "already running", false},
 	} {
-		h, reply := hello{Identity: identityOf(2), Purpose: link}, hello{}
+		h, reply := hello{version: 2, Identity: identityOf(2), Purpose: link}, hello{}
 		c.change(&h)
 		err := idleMesh(t).judge(&h, "n2", &reply)
 		if (err == nil) != (c.reason == "") || err != nil && !strings.Contains(err.Error(), c.reason) || reply.Final != c.final {
@@ -110,14 +113,14 @@ func TestWhoIsRefused(t *testing.T) {
 
 func FuzzHello(f *testing.F) {
 	for _, purpose := range []purpose{probe, join, link} {
-		f.Add(encodeHello(hello{Identity: identityOf(2), Purpose: purpose}))
-		f.Add(encodeHello(hello{Identity: Identity{Name: "n2", Disk: "new"}, Purpose: purpose, Address: "b"}))
+		f.Add(encodeHello(hello{version: 2, Identity: identityOf(2), Purpose: purpose}))
+		f.Add(encodeHello(hello{version: 2, Identity: Identity{Name: "n2", Disk: "new"}, Purpose: purpose, Address: "b"}))
 	}
 	m := idleMesh(f)
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		h, err := readHello(bytes.NewReader(encoded))
 		if err != nil && len(encoded) > helloHeaderBytes { // so that a change of length reaches the decoder too
-			h, err = readHello(bytes.NewReader(framed(WireVersion, encoded[helloHeaderBytes:])))
+			h, err = readHello(bytes.NewReader(framed(1, encoded[helloHeaderBytes:])))
 		}
 		if err != nil {
 			return

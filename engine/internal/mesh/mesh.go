@@ -34,8 +34,10 @@ type Cluster interface {
 	Host() *raftnode.Host
 	// Members returns all that this node has heard of, in order of id.
 	Members() []catalog.Member
-	// Admit adds a member, in place of any with its name.
-	Admit(ctx context.Context, joiner catalog.Member) (raftnode.NodeID, error)
+	// Version is the cluster version.
+	Version() uint32
+	// Admit adds a member that has been told of a cluster version, in place of any with its name.
+	Admit(ctx context.Context, joiner catalog.Member, version uint32) (raftnode.NodeID, error)
 	// Expelled reports that the cluster has removed this node.
 	Expelled(cause error)
 }
@@ -60,13 +62,15 @@ type Mesh struct {
 	// callers gets the address of a cluster member that dials this node while it is in no cluster, as after a wipe.
 	callers chan string
 
-	mu        sync.Mutex
-	identity  Identity
-	cluster   Cluster
-	dialing   map[raftnode.NodeID]bool
-	processes map[raftnode.NodeID]uint64
-	halves    map[raftnode.NodeID]half
-	warned    map[string]string
+	mu       sync.Mutex
+	identity Identity
+	cluster  Cluster
+	// joinVersion is the version of the cluster that this node is joining, once it has been told.
+	joinVersion uint32
+	dialing     map[raftnode.NodeID]bool
+	processes   map[raftnode.NodeID]uint64
+	halves      map[raftnode.NodeID]half
+	warned      map[string]string
 }
 
 // New starts answering probes. The mesh owns the network from here on.
@@ -107,6 +111,16 @@ func (m *Mesh) Identity() Identity {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.identity
+}
+
+// Version is the cluster version as far as this node knows.
+func (m *Mesh) Version() uint32 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.cluster == nil {
+		return max(m.joinVersion, 1)
+	}
+	return max(m.joinVersion, m.cluster.Version())
 }
 
 // Start begins linking a node whose identity is complete and stored.

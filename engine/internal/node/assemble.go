@@ -24,6 +24,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
+	"github.com/tlogfs/tlogfs/engine/internal/version"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -47,6 +48,10 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.calls = rpc.New(n.Life, self, n.Host)
 	replicas := replica.NewSet(self, n.Host)
 	n.Router = router.New(n.Life, router.Config{Host: n.Host, Calls: n.calls, Replicas: replicas, Catalog: n.Catalog, Members: n.Nodes, Timeout: c.WriteTimeout})
+	n.Versions = version.New(version.Config{
+		Build: c.Build, Catalog: n.Catalog, Router: n.Router, Calls: n.calls, Peer: n.Host.Peer, RaiseDirectory: n.Store.RaiseVersion,
+		LiveNodes: func() []raftnode.NodeID { return append(n.Host.LivePeers(), self) },
+	})
 
 	// These serve open logs.
 	n.Refusals = refusals.New()

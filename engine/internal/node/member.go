@@ -15,6 +15,7 @@ type member struct{ node *Node }
 
 func (m member) Host() *raftnode.Host      { return m.node.Host }
 func (m member) Members() []catalog.Member { return m.node.Nodes.All() }
+func (m member) Version() uint32           { return m.node.Catalog.ClusterVersion() }
 func (m member) Expelled(cause error)      { m.node.stop(cause) }
 
 func (m member) record() catalog.Member { return m.node.Catalog.Member(m.node.Identity.Node) }
@@ -46,7 +47,7 @@ func (m member) Publish(ctx context.Context) error {
 	return err
 }
 
-func (m member) Admit(ctx context.Context, joiner catalog.Member) (raftnode.NodeID, error) {
+func (m member) Admit(ctx context.Context, joiner catalog.Member, version uint32) (raftnode.NodeID, error) {
 	n := m.node
 	// A node that began alone must have its address in the catalogue before another depends on it.
 	if err := m.Publish(ctx); err != nil {
@@ -58,6 +59,10 @@ func (m member) Admit(ctx context.Context, joiner catalog.Member) (raftnode.Node
 			return 0, err
 		}
 	}
-	id, err := n.Router.ChangeCatalog(ctx, &catalog.Op{Join: &joiner})
+	op := &catalog.Op{Join: &joiner}
+	if version > 1 && m.Version() > 1 {
+		op.JoinerVersion = version
+	}
+	id, err := n.Router.ChangeCatalog(ctx, op)
 	return raftnode.NodeID(id), err
 }

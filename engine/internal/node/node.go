@@ -34,6 +34,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
+	"github.com/tlogfs/tlogfs/engine/internal/version"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/raftnode"
@@ -45,6 +46,7 @@ import (
 type Config struct {
 	DataDir string
 	Name    string
+	Build   rpc.Build
 
 	Network network.Network
 	Address string
@@ -78,6 +80,7 @@ type Node struct {
 	Nodes      *membership.View
 	Admin      *membership.Admin
 	Router     *router.Router
+	Versions   *version.Manager
 	Handles    *handles.Table
 	Locks      *locks.Manager
 	Appender   *appender.Appender
@@ -133,6 +136,7 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	n.workers.Go(n.watchDisk)
 	n.workers.Go(n.controller.Run)
+	n.workers.Go(func() { n.Versions.Run(n.Life) })
 	n.workers.Go(func() { n.growth.Run(n.Life) })
 	n.workers.Go(func() { n.Scrubber.Run(n.Life) })
 	return nil
@@ -186,6 +190,9 @@ func (n *Node) establishIdentity(ctx context.Context) (stoppedOnPurpose bool, er
 	}
 	if id.Cluster == "" {
 		if id.Identity, err = n.mesh.Enrol(ctx, root); err != nil {
+			return false, err
+		}
+		if err := n.Store.RaiseVersion(n.mesh.Version()); err != nil {
 			return false, err
 		}
 		id.Clustered = len(id.Seeds) > 1

@@ -50,7 +50,10 @@ func (o owner) NewMachine(group tlog.ID) raftnode.Machine {
 
 func (o owner) Serve(call raftnode.Incoming) { o.node.calls.Serve(call) }
 
-func (o owner) PeerChanged(raftnode.NodeID) { o.node.controller.PeerChanged() }
+func (o owner) PeerChanged(raftnode.NodeID) {
+	o.node.controller.PeerChanged()
+	o.node.Versions.PeerChanged()
+}
 
 func (o owner) catalogChanged() {
 	o.node.Host.PlacementChanged()

@@ -14,6 +14,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/appender"
 	"github.com/tlogfs/tlogfs/engine/internal/node"
 	"github.com/tlogfs/tlogfs/engine/internal/reader"
+	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -37,7 +38,7 @@ func Must(t testing.TB, err error) {
 
 func config(name string, disk *crashable.Disk, changes []func(*node.Config)) node.Config {
 	c := node.Config{
-		Name: name, Disk: disk.Mount(), Store: tlog.Options{JournalBytes: 64 << 10},
+		Name: name, Build: rpc.Build{Version: tlog.LatestVersion}, Disk: disk.Mount(), Store: tlog.Options{JournalBytes: 64 << 10},
 		FailureGrace: 5 * time.Minute, MaintenanceGrace: time.Hour, WriteTimeout: 30 * time.Second,
 		SegmentBytes: 1 << 20, RebuildBytesPerSecond: 128 << 20, Clock: time.Now, Logger: slog.New(slog.DiscardHandler),
 	}

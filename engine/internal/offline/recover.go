@@ -53,6 +53,11 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 	r.identity.Peers, r.identity.Seeds = "", nil
 	r.identity.Clustered = false
 	if commit {
+		for _, store := range r.stores { // Whatever is copied from another survivor may need that one's version.
+			if err := r.stores[0].RaiseVersion(store.Version()); err != nil {
+				return nil, err
+			}
+		}
 		if err := r.identity.Save(r.stores[0]); err != nil {
 			return nil, err
 		}

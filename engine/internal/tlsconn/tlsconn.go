@@ -82,7 +82,8 @@ func (c *corkedConn) Write(p []byte) (_ int, err error) {
 	if c.unsent == nil {
 		c.unsent = corkPool.Get().(*[]byte)
 	}
-	if *c.unsent = append(*c.unsent, p...); !c.corked || len(*c.unsent) >= corkBytes {
+	*c.unsent = append(*c.unsent, p...)
+	if !c.corked || len(*c.unsent) >= corkBytes {
 		err = c.flush()
 	}
 	return len(p), err
@@ -111,7 +112,8 @@ func (c *corkedConn) flush() (err error) {
 	} else {
 		n, err = c.TCPConn.Write(*c.unsent)
 	}
-	if *c.unsent = append((*c.unsent)[:0], (*c.unsent)[n:]...); len(*c.unsent) == 0 {
+	*c.unsent = append((*c.unsent)[:0], (*c.unsent)[n:]...)
+	if len(*c.unsent) == 0 {
 		corkPool.Put(c.unsent)
 		c.unsent = nil
 	}
