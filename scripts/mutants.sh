@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
 # Shows that the simulation's checks can fail: breaks the product in a temporary
 # copy of one file at a time, and requires the simulation to notice.
+# With an argument, it runs only the mutants whose names match that regular expression.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 survivors=0
+chosen=${1:-.}
 
 # mutant NAME FILE TEXT REPLACEMENT COMPLAINTS
 mutant() {
 	local name=$1 file=$2 text=$3 replacement=$4 complaints=$5 source first caught
+	[[ $name =~ $chosen ]] || return 0
 	source=$(<"$file")
 	if [[ $source != *"$text"* || ${source#*"$text"} == *"$text"* ]]; then
 		echo "$name: $file does not have this exactly once: $text" >&2
@@ -31,11 +34,13 @@ mutant() {
 
 mutant "no sync before an ack" tlog/journal.go \
 	'err := j.store.writeAndSync(file, b.encode(' '_, err := file.WriteAt(b.encode(' 'lost'
-mutant "no deduplication" engine/logstate/machine.go \
+mutant "no deduplication" engine/internal/logstate/machine.go \
 	'm.tip.Producers.Answer(&r.Header); known {' 'm.tip.Producers.Answer(&r.Header); known && false {' 'duplicated'
 mutant "no read barrier" raftnode/internal/barrier/queue.go \
 	'if q.node.Leading && q.node.SingleVoter() {' 'if true {' 'not linearizable'
 mutant "no read barrier on a log's leader" raftnode/internal/barrier/queue.go \
 	'if q.node.Leading && q.node.SingleVoter() {' 'if q.node.Leading && (q.node.SingleVoter() || !q.node.System) {' 'not linearizable'
+mutant "no fencing of a lost lock" engine/internal/logstate/ops.go \
+	's.findLock(*c.Holder) < 0:' 'false:' 'unfenced'
 
 ((survivors == 0))

@@ -33,7 +33,11 @@ type checker struct {
 
 func (h *history) check(fail func(string, ...any)) {
 	failed := false
-	c := checker{h, func(format string, args ...any) { failed = true; fail(format, args...) }, map[*appendOp]place{}}
+	c := checker{history: h, places: map[*appendOp]place{}}
+	c.fail = func(format string, args ...any) {
+		failed = true
+		fail(format, args...)
+	}
 	for _, op := range h.appends {
 		if op.told != nil {
 			c.places[op] = place{op.log, *op.told}
@@ -46,7 +50,8 @@ func (h *history) check(fail func(string, ...any)) {
 	for _, op := range h.appends {
 		c.checkAppend(op)
 	}
-	if failed { // and porcupine could take long to say so again
+	c.checkTenures()
+	if failed { // Porcupine could take a long time to find the same fault.
 		return
 	}
 	for _, log := range h.ids {
@@ -66,7 +71,7 @@ func (h *history) check(fail func(string, ...any)) {
 	c.linearizable("the directory", nameModel(created), h.names)
 }
 
-// checkRecords finds whose each record is.
+// checkRecords matches each record that was read to the append that wrote it.
 func (c checker) checkRecords(log engine.ID) {
 	records := c.logs[log].records
 	var lastTime int64
@@ -79,26 +84,41 @@ func (c checker) checkRecords(log engine.ID) {
 		if next, seen := records[number+1]; seen && next.Offset != record.Offset+uint64(len(record.Data)) {
 			c.fail("gap: record %d of log %d does not end where the next begins", number, log)
 		}
-		var owner, i uint64
-		_, err := fmt.Sscan(string(record.Data[:min(20, len(record.Data))]), &owner, &i)
-		if err != nil || owner >= uint64(len(c.appends)) || i >= uint64(len(c.appends[owner].records)) || !bytes.Equal(c.appends[owner].records[i], record.Data) {
+		op, i := c.writerOf(record.Data)
+		if op == nil {
 			c.fail("phantom: nobody wrote record %d of log %d, %.40q", number, log, record.Data)
 			continue
 		}
-		op, at := c.appends[owner], place{log, number - i}
+		at := place{log, number - i}
 		if other, found := c.places[op]; found && other != at {
 			c.fail("duplicated: %v is at %v and at %v", op, other, at)
 		}
-		if c.places[op] = at; i == 0 && op.wantOffset != nil && *op.wantOffset != record.Offset {
+		c.places[op] = at
+		if i == 0 && op.wantOffset != nil && *op.wantOffset != record.Offset {
 			c.fail("misplaced: %v was written at offset %d and lies at %d", op, *op.wantOffset, record.Offset)
 		}
 	}
 }
 
-// checkStates finds what happened to a log unasked.
+// writerOf returns the append that has a record and the record's index in it, or nil.
+func (c checker) writerOf(record []byte) (_ *appendOp, index uint64) {
+	var number uint64
+	_, err := fmt.Sscan(string(record[:min(20, len(record))]), &number, &index)
+	if err != nil || number >= uint64(len(c.appends)) {
+		return nil, 0
+	}
+	for op := c.appends[number]; op != nil; op = op.fragment {
+		if index < uint64(len(op.records)) && bytes.Equal(op.records[index], record) {
+			return op, index
+		}
+	}
+	return nil, 0
+}
+
+// checkStates requires that a log was closed or trimmed only as someone asked.
 func (c checker) checkStates(log engine.ID) {
 	l := c.logs[log]
-	var settings request // which a successor inherits
+	var settings request // A successor inherits the settings of its predecessor.
 	for _, relative := range c.logs {
 		if relative.lineage == l.lineage {
 			settings |= relative.requests
@@ -149,13 +169,18 @@ func (c checker) absent(op *appendOp) bool {
 func (c checker) checkAppend(op *appendOp) {
 	at, found := c.places[op]
 	logs, _ := c.targets(op)
+	_, fragmentFound := c.places[op.fragment]
 	switch {
 	case op.fate == acknowledged && c.absent(op):
 		c.fail("lost: %v was acknowledged and is not in log %d", op, op.log)
+	case op.fate == acknowledged && fragmentFound:
+		c.fail("split: line %v was acknowledged, and its start is a record", op)
 	case !found:
 		return
 	case op.fate == refused || !slices.Contains(logs, at.log):
 		c.fail("phantom: %v was refused or sent elsewhere, and is at %v", op, at)
+	case fragmentFound:
+		c.fail("duplicated: line %v is at %v, and its start is a record too", op, at)
 	case op.wantRecord != nil && *op.wantRecord != at.record:
 		c.fail("misplaced: %v was to be record %d and is at %v", op, *op.wantRecord, at)
 	case op.needsEarlier && c.absent(op.earlier):
@@ -169,11 +194,14 @@ func (c checker) checkAppend(op *appendOp) {
 }
 
 func (c checker) checkLog(log engine.ID) {
-	ops, known, unseen := slices.Clone(c.logs[log].ops), map[uint64]bool{}, uint64(0)
+	ops := slices.Clone(c.logs[log].ops)
+	known := map[uint64]bool{}
+	var unseen uint64
 	for _, op := range c.appends {
 		at, found := c.places[op]
 		logs, all := c.targets(op)
-		switch count := uint64(len(op.records)); {
+		count := uint64(len(op.records))
+		switch {
 		case found && at.log == log:
 			ops = append(ops, op.when.of(placed{op, at.record, count}))
 			for i := range count {
@@ -195,7 +223,7 @@ func (c checker) linearizable(what string, model porcupine.Model, ops []porcupin
 		return
 	}
 	var listing strings.Builder
-	// Always listed, as a failure may not come again.
+	// The history is listed even without -trace, because the failure may not recur.
 	slices.SortFunc(ops, func(a, b porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) })
 	for _, op := range ops {
 		fmt.Fprintf(&listing, "\n\t[%d,%d] %T%+v", op.Call, op.Return, op.Input, op.Input)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -47,10 +48,14 @@ func (c *client) work(end time.Time) {
 	actions := append(someOf(c.run.dice("workload"), []weighted{
 		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtEnd)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {2, onLog(c.readBytes)}, {5, onLog(c.consume)},
 		{1, onLog(c.closeLog)}, {2, onLog(c.rotate)}, {2, onLog(c.retain)}, {1, onLog(c.archive)},
+		{3, onLog(c.writeUnderLock)}, {2, onLog(c.appendUnderLock)},
 		{2, c.rename}, {2, c.remove}, {2, c.lookup}, {1, func() { _, _ = c.list() }},
 	}), c.create, c.create, c.create)
 	for range 5 {
 		actions = append(actions, onLog(c.write), onLog(func(log engine.ID) { _, _ = c.stat(log) }), onLog(c.read))
+	}
+	if c.Lines {
+		actions = append(actions, slices.Repeat([]func(){onLog(c.writeLines)}, 6)...)
 	}
 	for time.Now().Before(end) {
 		if c.move() {
@@ -168,7 +173,7 @@ func (c *client) readBytes(log engine.ID) {
 // readView reads to the end or, if the view follows, for a moment. It returns the number of the record after the last.
 func (c *client) readView(log engine.ID, view engine.View) (next uint64, err error) {
 	step := c.onLog
-	if view.Local { // what it says of the log may be out of date
+	if view.Local { // A local view may be out of date, so its errors say nothing about the log.
 		step = func(what string, log engine.ID, call func(context.Context, *engine.Engine) error) (span, error) {
 			return c.do(fmt.Sprint(what, " local log ", log), call)
 		}
@@ -227,18 +232,22 @@ func (c *client) consume(log engine.ID) {
 	if err != nil {
 		return
 	}
-	move, value := pointerOp{kind: setPointer}, ""
+	move := pointerOp{kind: setPointer}
+	value := ""
 	at, exists := state.Pointers[pointerName]
 	if exists {
-		move, value = pointerOp{kind: movePointer, from: int64(at.Record)}, fmt.Sprint(at.Record, ":")
+		move = pointerOp{kind: movePointer, from: int64(at.Record)}
+		value = fmt.Sprint(at.Record, ":")
 	}
 	next, err := c.readView(log, engine.View{From: new(tlog.AtRecord(max(at.Record, state.First.Record)))})
 	if err != nil {
 		return
 	}
-	move.to, value = int64(next), fmt.Sprint(value, next)
+	move.to = int64(next)
+	value = fmt.Sprint(value, next)
 	if exists && c.dice.oneIn(4) {
-		move, value = pointerOp{kind: setPointer, to: noPointer}, ""
+		move = pointerOp{kind: setPointer, to: noPointer}
+		value = ""
 	}
 	when, err := c.onFile("set the pointer to "+value+" in", log, func(ctx context.Context, f *engine.File) error {
 		if value == "" {

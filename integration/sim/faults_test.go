@@ -49,32 +49,40 @@ func (r *run) injectFaults(end time.Time) {
 		faults = append(faults, m.kill)
 	}
 	pace := pick(m.dice, 600*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
-	for time.Sleep(m.dice.duration(0, pace)); time.Now().Before(end); time.Sleep(m.dice.duration(0, pace)) {
+	time.Sleep(m.dice.duration(0, pace))
+	for time.Now().Before(end) {
 		pick(m.dice, faults...)()
+		time.Sleep(m.dice.duration(0, pace))
 	}
 	m.lasting.Wait()
 }
 
-// endFaults calls off those that are still waiting to happen.
+// endFaults cancels the faults that have not happened yet, and lets every node start.
 func (r *run) endFaults() {
 	for _, n := range r.nodes {
-		n.change(func() { n.atSync, n.downUntil = nil, time.Time{} })
+		n.change(func() {
+			n.atSync = nil
+			n.downUntil = time.Time{}
+		})
 	}
 	r.log("the faults end")
 }
 
 func (m *nemesis) anyNode() *node { return pick(m.dice, m.nodes...) }
 
-// while is how long a fault lasts.
-func (m *nemesis) while() time.Duration {
+// faultLength chooses how long a fault lasts.
+func (m *nemesis) faultLength() time.Duration {
 	return m.dice.duration(0, pick(m.dice, 200*time.Millisecond, 1500*time.Millisecond, 4*time.Second))
 }
 
-// later ends a fault after a while.
-func (m *nemesis) later(what string, undo func()) {
-	pause := min(m.while(), time.Until(m.end))
+// undoLater ends a fault after a while.
+func (m *nemesis) undoLater(what string, undo func()) {
+	pause := min(m.faultLength(), time.Until(m.end))
 	m.log("FAULT %s, for %v", what, pause)
-	m.lasting.Go(func() { time.Sleep(pause); undo() })
+	m.lasting.Go(func() {
+		time.Sleep(pause)
+		undo()
+	})
 }
 
 func (m *nemesis) survival() float64 {
@@ -88,19 +96,25 @@ func (m *nemesis) survival() float64 {
 
 func (m *nemesis) cutPower(nodes ...*node) {
 	for _, n := range nodes {
-		survival, downtime := m.survival(), m.while()/time.Duration(len(nodes))
+		survival := m.survival()
+		downtime := m.faultLength() / time.Duration(len(nodes))
 		m.log("FAULT power loss on %s, survival %v, for %v", n.name, survival, downtime)
 		n.cutPower(survival, downtime)
 	}
 }
 
 func (m *nemesis) atSomeSync(n *node, do func() error) {
-	n.change(func() { n.atSync, n.syncsLeft = do, m.dice.IntN(20) })
+	n.change(func() {
+		n.atSync = do
+		n.syncsLeft = m.dice.IntN(20)
+	})
 }
 
-// cutPowerInSync waits for a moment when there is something to lose.
+// cutPowerInSync cuts the power during a sync, when the disk has unsynced data to lose.
 func (m *nemesis) cutPowerInSync() {
-	n, survival, downtime := m.anyNode(), m.survival(), m.while()/2
+	n := m.anyNode()
+	survival := m.survival()
+	downtime := m.faultLength() / 2
 	struck := pick(m.dice, []*node{n}, m.nodes)
 	m.atSomeSync(n, func() error {
 		for _, n := range struck {
@@ -113,23 +127,29 @@ func (m *nemesis) cutPowerInSync() {
 
 func (m *nemesis) failSync() {
 	n := m.anyNode()
-	m.atSomeSync(n, func() error { m.log("FAULT failed sync on %s", n.name); return syscall.EIO })
+	m.atSomeSync(n, func() error {
+		m.log("FAULT failed sync on %s", n.name)
+		return syscall.EIO
+	})
 }
 
 func (m *nemesis) kill() {
-	n, downtime := m.anyNode(), m.while()
+	n := m.anyNode()
+	downtime := m.faultLength()
 	m.log("FAULT kill %s, for %v", n.name, downtime)
 	n.kill(downtime)
 }
 
 func (m *nemesis) terminate() {
-	n, downtime := m.anyNode(), m.while()
+	n := m.anyNode()
+	downtime := m.faultLength()
 	m.log("FAULT stop %s, for %v", n.name, downtime)
 	n.terminate(downtime)
 }
 
 func (m *nemesis) stallSyncs() {
-	n, pause := m.anyNode(), m.while()
+	n := m.anyNode()
+	pause := m.faultLength()
 	m.log("FAULT stuck syncs on %s, for %v", n.name, pause)
 	n.change(func() { n.stuckUntil = time.Now().Add(pause) })
 }
@@ -140,45 +160,60 @@ func (m *nemesis) fillDisks() {
 			if disk := n.disk; disk != nil {
 				free, total, _ := disk.Mount().Space()
 				disk.Resize(total - free + pick[uint64](m.dice, 0, 160<<10))
-				m.later("full disk on "+n.name, func() { disk.Resize(diskBytes) })
+				m.undoLater("full disk on "+n.name, func() { disk.Resize(diskBytes) })
 			}
 		})
 	}
 }
 
 func (m *nemesis) jumpClock() {
-	n, skew := m.anyNode(), time.Duration(pick(m.dice, -1, 1))*pick(m.dice, 500*time.Millisecond, time.Minute, 48*time.Hour)
+	n := m.anyNode()
+	skew := time.Duration(pick(m.dice, -1, 1)) * pick(m.dice, 500*time.Millisecond, time.Minute, 48*time.Hour)
 	n.clockSkew.Store(int64(skew))
-	m.later("clock of "+n.name+" off by "+skew.String(), func() { n.clockSkew.Store(0) })
+	m.undoLater("clock of "+n.name+" off by "+skew.String(), func() { n.clockSkew.Store(0) })
 }
 
 // partition cuts one node off in one direction or both, from one other or from all.
 func (m *nemesis) partition() {
-	n, directions := m.anyNode(), 1+m.dice.IntN(3)
+	n := m.anyNode()
+	others := pick(m.dice, []*node{m.anyNode()}, m.nodes, m.nodes)
+	m.undoLater(m.cutOff(n, others, pick(m.dice, outbound, inbound, outbound|inbound)))
+}
+
+// direction is which of a node's frames a partition drops.
+type direction uint8
+
+const (
+	outbound direction = 1 << iota
+	inbound
+)
+
+// cutOff partitions a node from some others until undo is called.
+func (r *run) cutOff(n *node, others []*node, directions direction) (what string, undo func()) {
 	var pairs [][2]string
-	for _, other := range pick(m.dice, []*node{m.anyNode()}, m.nodes, m.nodes) {
-		if other != n && directions&1 != 0 {
+	for _, other := range others {
+		if other != n && directions&outbound != 0 {
 			pairs = append(pairs, [2]string{n.name, other.name})
 		}
-		if other != n && directions&2 != 0 {
+		if other != n && directions&inbound != 0 {
 			pairs = append(pairs, [2]string{other.name, n.name})
 		}
 	}
-	what := "partition"
+	what = "partition"
 	for _, pair := range pairs {
-		m.network.cut(pair[0], pair[1], 1)
+		r.network.cut(pair[0], pair[1], 1)
 		what += " " + pair[0] + ">" + pair[1]
 	}
-	m.later(what, func() {
+	return what, func() {
 		for _, pair := range pairs {
-			m.network.cut(pair[0], pair[1], -1)
+			r.network.cut(pair[0], pair[1], -1)
 		}
-	})
+	}
 }
 
 func (m *nemesis) spoilWeather() {
 	m.network.setWeather(weather{pick(m.dice, 0, 0.02, 0.2), pick(m.dice, 0, 0.02, 0.2), pick(m.dice, 0, 0.1, 0.5)})
-	m.later("lost, late and duplicated frames", func() { m.network.setWeather(weather{}) })
+	m.undoLater("lost, late and duplicated frames", func() { m.network.setWeather(weather{}) })
 }
 
 func (m *nemesis) resetLinks() {
@@ -213,7 +248,7 @@ func (m *nemesis) wipe() {
 		m.partition()
 	}
 	m.log("FAULT wipe %s", m.victim.name)
-	m.victim.cutPower(0, m.while())
+	m.victim.cutPower(0, m.faultLength())
 	m.victim.change(func() { m.victim.wiped = true })
 }
 

@@ -14,10 +14,11 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// eventually reports whether try came to succeed.
+// eventually repeats try until it succeeds, and fails the run if that takes longer than -patience.
 func (r *run) eventually(what string, try func() error) bool {
 	deadline := time.Now().Add(*patience)
-	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, 5*time.Second) {
+	pause := 20 * time.Millisecond
+	for {
 		err := try()
 		if err == nil {
 			return true
@@ -28,6 +29,7 @@ func (r *run) eventually(what string, try func() error) bool {
 			return false
 		}
 		time.Sleep(pause)
+		pause = min(pause*3/2, 5*time.Second)
 	}
 }
 
@@ -105,6 +107,7 @@ func (r *run) heal() {
 		log := entry.ID
 		// Replicas come first: they must catch up without an append to wake them.
 		healed = healed && step(fmt.Sprint("replicating log ", log), func() error { return c.checkReplicas(log) }) &&
+			step(fmt.Sprint("locking log ", log), func() error { return c.checkLockIsFree(log) }) &&
 			step(fmt.Sprint("appending to log ", log), func() error { return c.finishLog(log) })
 	}
 	_ = healed && step("freeing replicas", c.checkGarbage)

@@ -35,6 +35,7 @@ type history struct {
 	ids     []engine.ID // in the order they were first seen
 	appends []*appendOp
 	names   []porcupine.Operation
+	tenures []*tenure
 }
 
 type logHistory struct {
@@ -43,7 +44,7 @@ type logHistory struct {
 	unread   uint64 // the first record that is kept and that nobody has seen
 	states   []*engine.Info
 	phase    phase
-	ops      []porcupine.Operation // but for the appends
+	ops      []porcupine.Operation // all but the appends
 	pointer  []porcupine.Operation
 	requests request
 	// end is the log's length, once nothing more can be appended.
@@ -71,6 +72,9 @@ type appendOp struct {
 	earlier         *appendOp
 	needsEarlier    bool
 	followsRotation bool
+	// fragment is the start of this line, if its writer stopped in the middle. The log may have that in place of the line.
+	// A fragment can have a shorter one in turn, because a failed write may or may not have added to it.
+	fragment *appendOp
 
 	wantRecord, wantOffset *uint64 // conditions
 	told                   *uint64 // the first record's number
@@ -90,10 +94,11 @@ func (op *appendOp) finish(when span, err error) {
 	switch {
 	case op.fate == acknowledged:
 	case err == nil:
-		op.fate, op.when.done = acknowledged, when.done
+		op.fate = acknowledged
+		op.when.done = when.done
 	case errcode.Uncertain(err):
 		op.fate = uncertain
-	case !errors.Is(err, errcode.OutOfOrder): // which says nothing of the attempts that the client made before
+	case !errors.Is(err, errcode.OutOfOrder): // OutOfOrder says nothing about earlier attempts.
 		op.fate = refused
 	}
 }
@@ -102,17 +107,31 @@ func newHistory() *history { return &history{logs: map[engine.ID]*logHistory{}} 
 
 func (h *history) tick() int64 { return h.events.Add(1) }
 
-// newAppend makes records that say whose they are.
+// newAppend makes records that name their append. Each is one line, so that it is one record under either framing.
 func (h *history) newAppend(log engine.ID, sizes []int, earlier *appendOp) *appendOp {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	op := &appendOp{number: len(h.appends), log: log, earlier: earlier, when: span{h.tick(), never}}
 	for i, size := range sizes {
 		label := fmt.Appendf(nil, "%d %d ", op.number, i)
-		op.records = append(op.records, bytes.Repeat(label, 1+size/len(label)))
+		op.records = append(op.records, append(bytes.Repeat(label, 1+size/len(label)), '\n'))
 	}
 	h.appends = append(h.appends, op)
 	return op
+}
+
+// newFragment gives a line the fragment that is its first bytes.
+func (h *history) newFragment(line *appendOp, length int) *appendOp {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	fragment := *line
+	fragment.number = len(h.appends)
+	fragment.records = [][]byte{line.records[0][:length]}
+	fragment.fate = uncertain
+	fragment.needsEarlier = false
+	line.fragment = &fragment
+	h.appends = append(h.appends, &fragment)
+	return &fragment
 }
 
 func (h *history) with(log engine.ID, use func(*logHistory)) {
@@ -206,7 +225,8 @@ func (h *history) reached(log engine.ID, when span, p phase) {
 func (h *history) changedPointer(log engine.ID, when span, op pointerOp, err error) {
 	switch {
 	case errcode.Uncertain(err):
-		op.maybe, when.done = true, never
+		op.maybe = true
+		when.done = never
 	case errors.Is(err, errcode.Conflict):
 		op.kind = missPointer
 	case err != nil:

@@ -51,8 +51,8 @@ type logState struct {
 	unseen uint64
 }
 
-// logModel is one log. Rather than try each uncertain append at each place, it
-// lets them fill places that are not known when something later needs that.
+// logModel is one log. Trying each uncertain append at each place would take too long, so the model
+// only counts them, and lets them fill unknown places when a later operation needs the log to be longer.
 func logModel(known map[uint64]bool, unseen uint64) porcupine.Model {
 	grow := func(s *logState, count uint64) bool {
 		for range count {
@@ -73,7 +73,8 @@ func logModel(known map[uint64]bool, unseen uint64) porcupine.Model {
 	return porcupine.Model{
 		Init: func() any { return logState{unseen: unseen} },
 		Step: func(state, input, _ any) (bool, any) {
-			s, ok := state.(logState), true
+			s := state.(logState)
+			ok := true
 			switch op := input.(type) {
 			case placed:
 				ok = s.phase == phaseOpen && growTo(&s, op.first)
@@ -115,7 +116,9 @@ const (
 var pointerModel = porcupine.Model{
 	Init: func() any { return int64(noPointer) },
 	Step: func(state, input, _ any) (bool, any) {
-		switch op, there := input.(pointerOp), input.(pointerOp).from == state.(int64); {
+		op := input.(pointerOp)
+		there := op.from == state.(int64)
+		switch {
 		case op.kind == readPointer:
 			return there, state
 		case op.kind == missPointer:

@@ -72,22 +72,27 @@ func nameModel(created map[engine.ID]bool) porcupine.Model {
 		Init: func() any { return directory{} },
 		Step: func(state, input, _ any) (bool, any) {
 			d, running := state.(directory)
-			op, ok := input.(nameOp), true
+			op := input.(nameOp)
+			ok := true
 			if !running || op.kind == finish {
 				return true, nil
 			}
 			switch op.kind {
 			case create:
-				ok, d[op.name] = d[op.name] == 0, op.log
+				ok = d[op.name] == 0
+				d[op.name] = op.log
 			case remove:
-				ok, d[op.name] = d[op.name] != 0, 0
+				ok = d[op.name] != 0
+				d[op.name] = 0
 			case rename:
 				moved := d[op.name]
 				d[op.name] = 0
-				ok, d[op.to] = moved != 0, moved
+				ok = moved != 0
+				d[op.to] = moved
 			case rotate:
 				from := slices.Index(d[:], op.log)
-				if ok = from >= 0 && d[op.to] == 0; ok {
+				ok = from >= 0 && d[op.to] == 0
+				if ok {
 					d[from], d[op.to] = unnamed, op.log
 				}
 			case lookup:
@@ -155,7 +160,7 @@ func (c *client) remove() { c.removeName(c.anyName()) }
 
 func (c *client) removeName(n name) {
 	if log, _ := c.lookupName(n); log != 0 {
-		c.consume(log) // or else nothing could be said of its last records
+		c.consume(log) // The last records can be checked only if someone has read them.
 	}
 	_, _ = c.change(&nameOp{kind: remove, name: n}, func(ctx context.Context, e *engine.Engine) error {
 		return e.FileSystem().Remove(ctx, root, meta.Root, n.String())
@@ -187,10 +192,12 @@ func (c *client) rotate(log engine.ID) {
 
 func (c *client) churnCatalog(end time.Time) {
 	change := meta.XattrChange{Name: "user.filler", Value: strings.Repeat("x", 30_000)}
-	for left := 120; left > 0 && time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+	left := 120
+	for left > 0 && time.Now().Before(end) {
 		if c.move() && c.via.engine.FileSystem().ChangeXattr(c.via.ctx, root, vfs.Ref{ID: meta.Root}, change) == nil {
 			left--
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 

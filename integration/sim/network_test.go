@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
 // The parts of raftnode's frame that the network needs.
@@ -89,8 +91,9 @@ func (e *endpoint) Dial(ctx context.Context, address string) (net.Conn, string, 
 	if far == nil || n.listeners[e.name] != e || len(far.accepted) == cap(far.accepted) {
 		return nil, "", syscall.ECONNREFUSED
 	}
-	here, there := &conn{owner: e, wake: make(chan struct{}, 1)}, &conn{owner: far, wake: make(chan struct{}, 1)}
-	here.peer, there.peer = there, here
+	here := &conn{owner: e, wake: notify.NewSignal()}
+	there := &conn{owner: far, wake: notify.NewSignal(), peer: here}
+	here.peer = there
 	n.conns[here], n.conns[there] = struct{}{}, struct{}{}
 	far.accepted <- there
 	return here, address, nil
@@ -132,7 +135,7 @@ type conn struct {
 	net.Conn // for the methods that a node never calls
 	owner    *endpoint
 	peer     *conn
-	wake     chan struct{}
+	wake     notify.Signal
 	timer    *time.Timer // the reader's
 
 	inbox    []packet // by time of arrival
@@ -150,13 +153,6 @@ type packet struct {
 	arrives time.Time
 }
 
-func (c *conn) nudge() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (c *conn) send(data []byte, arrives time.Time) {
 	to := c.peer
 	if to.closed || c.owner.network.cuts[[2]string{c.owner.name, to.owner.name}] > 0 {
@@ -166,8 +162,9 @@ func (c *conn) send(data []byte, arrives time.Time) {
 	for i > 0 && to.inbox[i-1].arrives.After(arrives) {
 		i--
 	}
-	if to.inbox = slices.Insert(to.inbox, i, packet{data, arrives}); i == 0 {
-		to.nudge()
+	to.inbox = slices.Insert(to.inbox, i, packet{data, arrives})
+	if i == 0 {
+		to.wake.Raise()
 	}
 }
 
@@ -181,7 +178,8 @@ func (c *conn) TryWrite(p []byte) (sent bool, err error) {
 	}
 	if n.dice.oneIn(20) {
 		fits := n.dice.IntN(len(p))
-		p, c.unsent = p[:fits], slices.Clone(p[fits:])
+		c.unsent = slices.Clone(p[fits:])
+		p = p[:fits]
 	}
 	return len(c.unsent) == 0, c.transmit(p)
 }
@@ -214,21 +212,23 @@ func (c *conn) transmit(p []byte) error {
 	rest := slices.Concat(c.partial, p)
 	if !c.greeted {
 		c.send(rest, c.lastSent)
-		c.greeted, rest = true, nil
+		c.greeted = true
+		rest = nil
 	}
 	late := func() time.Time {
 		return c.lastSent.Add(n.dice.duration(0, pick(n.dice, 20*time.Millisecond, 500*time.Millisecond, 4*time.Second)))
 	}
 	for len(rest) >= frameHeaderBytes && len(rest) >= frameHeaderBytes+int(binary.LittleEndian.Uint32(rest)) {
 		frame := rest[:frameHeaderBytes+binary.LittleEndian.Uint32(rest)]
-		switch rest = rest[len(frame):]; {
+		rest = rest[len(frame):]
+		switch {
 		case n.dice.Float64() < n.weather.Lose:
 		case n.dice.Float64() < n.weather.Delay:
 			c.send(frame, late())
 		default:
 			c.send(frame, c.lastSent)
 		}
-		// TLS lets only a call's sender repeat it, which it does when the reply is lost or late, and says so.
+		// Calls are not duplicated. Under TLS only their sender can repeat one, and it marks that as a retry.
 		if frame[frameKindAt] != callFrame && n.dice.Float64() < n.weather.Duplicate {
 			c.send(frame, late())
 		}
@@ -275,7 +275,8 @@ func (c *conn) take(p []byte) (n int, until time.Time, err error) {
 		return 0, until, io.EOF
 	}
 	n = copy(p, c.inbox[0].bytes)
-	if c.inbox[0].bytes = c.inbox[0].bytes[n:]; len(c.inbox[0].bytes) == 0 {
+	c.inbox[0].bytes = c.inbox[0].bytes[n:]
+	if len(c.inbox[0].bytes) == 0 {
 		c.inbox = c.inbox[1:]
 	}
 	return n, until, nil
@@ -287,7 +288,7 @@ func (c *conn) end(tellPeer bool) {
 	}
 	c.closed = true
 	delete(c.owner.network.conns, c)
-	c.nudge()
+	c.wake.Raise()
 }
 
 func (c *conn) Close() error {
@@ -301,6 +302,6 @@ func (c *conn) SetDeadline(deadline time.Time) error {
 	c.owner.network.mu.Lock()
 	defer c.owner.network.mu.Unlock()
 	c.deadline = deadline
-	c.nudge()
+	c.wake.Raise()
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 )
@@ -40,6 +41,7 @@ type node struct {
 
 // process is one run of a node's daemon.
 type process struct {
+	node     *node
 	name     string
 	engine   *engine.Engine // nil until it has opened
 	endpoint *endpoint
@@ -52,7 +54,8 @@ type process struct {
 func (r *run) startNodes() bool {
 	for i := range r.Founders + r.Joiners {
 		n := &node{run: r, name: fmt.Sprint("n", i+1), founder: i < r.Founders, wiped: true}
-		if n.dice = r.dice(n.name); !n.founder {
+		n.dice = r.dice(n.name)
+		if !n.founder {
 			n.downUntil = time.Now().Add(n.dice.duration(0, r.Length))
 		}
 		r.nodes = append(r.nodes, n)
@@ -60,7 +63,20 @@ func (r *run) startNodes() bool {
 	for _, n := range r.nodes {
 		r.background.Go(n.supervise)
 	}
-	return r.eventually("founding", func() error { return r.awaitNodes(r.nodes[:r.Founders]) })
+	return r.eventually("founding", r.found)
+}
+
+// found succeeds once the founders form a cluster whose new logs get the plan's framing.
+func (r *run) found() error {
+	if err := r.awaitNodes(r.nodes[:r.Founders]); err != nil || !r.Lines {
+		return err
+	}
+	p := r.nodes[0].running()
+	top, err := asRoot(p.engine).FindID(p.ctx, meta.Root, engine.FindOptions{})
+	if err != nil {
+		return err
+	}
+	return top.Set(p.ctx, "framing", "lines")
 }
 
 func (r *run) stopNodes() {
@@ -71,7 +87,7 @@ func (r *run) stopNodes() {
 		n.terminate(0)
 	}
 	r.background.Wait()
-	time.Sleep(10 * time.Second) // for timeouts to run out; whatever is left then has leaked
+	time.Sleep(10 * time.Second) // Every timeout runs out in this time, so a goroutine that is left has leaked.
 }
 
 // running returns the node's process if it is serving, and otherwise nil.
@@ -87,25 +103,29 @@ func (n *node) running() *process {
 func (n *node) supervise() {
 	for {
 		n.mu.Lock()
-		if retired := n.retired; retired || time.Now().Before(n.downUntil) {
-			if n.mu.Unlock(); retired {
-				return
-			}
+		if n.retired {
+			n.mu.Unlock()
+			return
+		}
+		if time.Now().Before(n.downUntil) {
+			n.mu.Unlock()
 			time.Sleep(20 * time.Millisecond)
 			continue
 		}
 		if n.wiped {
-			n.disk, n.wiped = crashable.New(diskBytes), false
+			n.wiped = false
+			n.disk = crashable.New(diskBytes)
 			n.disk.BeforeSync(n.beforeSync)
 		}
-		p := &process{name: n.name, endpoint: n.run.network.listen(n.name)}
+		p := &process{node: n, name: n.name, endpoint: n.run.network.listen(n.name)}
 		p.ctx, p.stop = context.WithCancel(context.Background())
 		n.process = p
 		config := n.config(p)
 		n.mu.Unlock()
 
 		n.run.log("%s starts", n.name)
-		if err := n.serve(p, config); p.ctx.Err() == nil {
+		err := n.serve(p, config)
+		if p.ctx.Err() == nil {
 			n.ended(err)
 		}
 	}
@@ -125,7 +145,7 @@ func (n *node) serve(p *process, config engine.Config) error {
 	case <-e.Done():
 		err = e.Err()
 	}
-	_ = e.Close() // fails if the disk has gone
+	_ = e.Close() // Close fails if the disk has lost power.
 	p.endpoint.unplug(true)
 	return err
 }
@@ -136,7 +156,7 @@ func (n *node) ended(cause error) {
 	refused := strings.HasPrefix(cause.Error(), "refused by ")
 	switch {
 	case errors.Is(cause, syscall.EIO):
-		n.cutPower(0, 100*time.Millisecond) // the kernel drops what it could not sync
+		n.cutPower(0, 100*time.Millisecond) // The kernel drops what it could not sync.
 		return
 	case strings.Contains(cause.Error(), "it can join again with an empty data directory"):
 		n.mu.Lock()
@@ -176,11 +196,14 @@ func (n *node) beforeSync() error {
 	n.mu.Lock()
 	pause := max(n.dice.duration(100*time.Microsecond, time.Duration(pick(n.dice, 1, 1, 3, 20))*time.Millisecond), time.Until(n.stuckUntil))
 	var instead func() error
-	if n.syncsLeft--; n.syncsLeft < 0 {
-		instead, n.atSync = n.atSync, nil
+	n.syncsLeft--
+	if n.syncsLeft < 0 {
+		instead = n.atSync
+		n.atSync = nil
 	}
 	n.mu.Unlock()
-	if time.Sleep(pause); instead != nil {
+	time.Sleep(pause)
+	if instead != nil {
 		return instead()
 	}
 	return nil
@@ -197,7 +220,8 @@ func (n *node) change(alter func()) {
 func (n *node) end(downtime time.Duration, how func(*process)) {
 	n.change(func() {
 		if p := n.process; p != nil {
-			n.process, n.downUntil = nil, time.Now().Add(downtime)
+			n.process = nil
+			n.downUntil = time.Now().Add(downtime)
 			p.stop()
 			how(p)
 		}

@@ -26,13 +26,14 @@ func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	count := *seedCount
 	if count == 0 {
-		if count = 400; testing.Short() {
+		count = 400
+		if testing.Short() {
 			count = 24
 		}
 	}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed) }) {
-			return // so that a long run reports at once
+			return // A long run reports its first failure at once.
 		}
 	}
 }
@@ -45,6 +46,10 @@ type plan struct {
 	// needs a majority's copies, so such a run never lets a log go below three.
 	Ruin      ruin
 	Pipelined bool
+	// Lines gives every log framing=lines.
+	Lines bool
+	// LostLock cuts a lock's holder off for long enough to lose it, which no other fault does.
+	LostLock bool
 	// BusyCatalog changes the catalogue enough for it to trim itself, so that nodes catch up from its checkpoints.
 	BusyCatalog  bool
 	FailureGrace time.Duration
@@ -74,6 +79,8 @@ func choosePlan(r dice) plan {
 		p.Ruin = pick(r, noRuin, noRuin, rot, wipe)
 	}
 	p.BusyCatalog = r.oneIn(20)
+	p.Lines = r.oneIn(3)
+	p.LostLock = p.Founders > 1 && r.oneIn(10)
 	if p.Founders == 5 && r.oneIn(4) {
 		p.Replicas = 5
 	}
@@ -142,6 +149,9 @@ func (r *run) storm() {
 	if r.BusyCatalog {
 		actors.Go(func() { r.newClient(5).churnCatalog(end) })
 	}
+	if r.LostLock {
+		actors.Go(func() { r.newClient(6).loseLock(r.newClient(7)) })
+	}
 	r.injectFaults(end)
 	r.endFaults()
 	actors.Wait()
@@ -162,7 +172,7 @@ func (r *run) fail(format string, args ...any) {
 }
 
 func (r *run) report(t *testing.T) {
-	if leak := recover(); leak != nil { // which is how synctest reports goroutines that never end
+	if leak := recover(); leak != nil { // Synctest panics if a goroutine never ends.
 		var stacks strings.Builder
 		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
 		r.fail("leak: %v\n%s", leak, &stacks)

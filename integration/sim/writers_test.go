@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,58 +57,17 @@ func (c *client) pause() {
 	time.Sleep(c.dice.duration(0, time.Duration(pick(c.dice, 1, 10, 60))*time.Millisecond))
 }
 
-// write appends through one handle, which follows rotations and carries on after errors.
+// write appends through one handle, and carries on after errors.
 func (c *client) write(log engine.ID) {
-	w := c.openHandle(log, vfs.OpenFlags{Write: true, Append: true})
-	if w == nil {
+	f := c.openToAppend(log)
+	if f == nil {
 		return
 	}
-	pipelined := c.Pipelined && !c.dice.oneIn(4)
-	var last *appendOp
-	var unsynced []*appendOp
-	finishAll := func(when span, err error) {
-		if pipelined && err != nil {
-			err = errcode.Unavailable // the error may be any one of theirs
-		}
-		for _, op := range unsynced {
-			op.finish(when, err)
-		}
-		unsynced = nil
-	}
+	defer f.close()
 	for range 1 + c.dice.IntN(8) {
-		op := c.newAppend(log, 1, last)
-		op.followsRotation, op.needsEarlier = true, len(unsynced) > 0
-		last, unsynced = op, append(unsynced, op)
-		when, err := c.onLineage(fmt.Sprint("write ", op, " to"), log, func(ctx context.Context) error {
-			if !c.Pipelined && w.CanStartWrite(true) && c.dice.oneIn(2) {
-				return startWrite(w, op.records[0])
-			}
-			return w.Write(ctx, vfs.Write{Data: op.records[0], Append: true, Sync: c.Pipelined && !pipelined})
-		})
-		if err != nil || !pipelined {
-			finishAll(when, err)
-		}
+		_ = f.send(f.newAppend())
 		c.pause()
 	}
-	finishAll(c.onLineage("close the writer of", log, w.Close))
-}
-
-// onLineage is onLog for a handle that follows rotations. What it finds deleted may be a successor, and the log itself only closed.
-func (c *client) onLineage(what string, log engine.ID, call func(context.Context) error) (span, error) {
-	return c.onLog(what, log, func(ctx context.Context, _ *engine.Engine) error {
-		err := call(ctx)
-		if errors.Is(err, errcode.Deleted) {
-			return errcode.Closed.New("%v", err)
-		}
-		return err
-	})
-}
-
-// startWrite writes as the mount does, where the answer need not wait for the goroutine that started it.
-func startWrite(w vfs.Handle, record []byte) error {
-	done := make(chan error, 1)
-	go w.StartWrite(vfs.Write{Data: record, Append: true}, func() {}, func(err error) { done <- err })
-	return <-done
 }
 
 // writeAtEnd writes at offsets, as cp does.
@@ -118,13 +78,16 @@ func (c *client) writeAtEnd(log engine.ID) {
 	}
 	defer w.Close(c.via.ctx)
 	var last *appendOp
-	for offset, left := w.Opened().Next.Offset, 1+c.dice.IntN(4); left > 0; left-- {
+	offset := w.Opened().Next.Offset
+	for range 1 + c.dice.IntN(4) {
 		op := c.newAppend(log, 1, last)
-		op.wantOffset, last = new(offset), op
+		op.wantOffset = new(offset)
+		last = op
 		when, err := c.onLog(fmt.Sprint("write ", op, " at ", offset, " of"), log, func(ctx context.Context, _ *engine.Engine) error {
 			return w.Write(ctx, vfs.Write{Data: op.records[0], Offset: offset, Sync: true})
 		})
-		if op.finish(when, err); err == nil {
+		op.finish(when, err)
+		if err == nil {
 			offset += uint64(len(op.records[0]))
 		}
 		c.pause()
@@ -144,7 +107,8 @@ func (c *client) await(op *appendOp, pending *engine.PendingBatch) error {
 		first, err = pending.Wait()
 		return err
 	})
-	if op.finish(when, err); err == nil {
+	op.finish(when, err)
+	if err == nil {
 		op.told = &first
 	}
 	return err
@@ -172,9 +136,11 @@ func (c *client) produce(log engine.ID) {
 	var last *appendOp
 	for range 2 + c.dice.IntN(engine.BatchWindow-1) {
 		last = c.newAppend(log, 1+c.dice.IntN(2), last)
-		last.needsEarlier, ops = len(ops) > 0, append(ops, last)
+		last.needsEarlier = len(ops) > 0
+		ops = append(ops, last)
 	}
-	for acked, tries := 0, 0; acked < len(ops) && tries < 3; tries++ {
+	acked := 0
+	for tries := 0; acked < len(ops) && tries < 3; tries++ {
 		c.move()
 		w := c.openWriter(log, engine.WriterOptions{Resume: producer.Retry})
 		if w == nil {
@@ -189,13 +155,13 @@ func (c *client) produce(log engine.ID) {
 		}
 		var failure error
 		for i, op := range ops[acked:] {
-			if err := c.await(op, pending[i]); failure == nil && err != nil {
-				failure = err
-			} else if failure == nil {
+			failure = cmp.Or(failure, c.await(op, pending[i]))
+			if failure == nil {
 				acked++
 			}
 		}
-		if _ = w.Close(c.via.ctx); !errcode.Uncertain(failure) && !errors.Is(failure, errcode.OutOfOrder) {
+		_ = w.Close(c.via.ctx)
+		if !errcode.Uncertain(failure) && !errors.Is(failure, errcode.OutOfOrder) {
 			return
 		}
 		producer.Retry = true
