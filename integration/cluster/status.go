@@ -72,6 +72,9 @@ type Member struct {
 	Catalogue string `json:"catalogue"`
 	Replicas  int    `json:"replicas"`
 	Self      bool   `json:"self"`
+	// Version is the highest cluster version that the member's build knows, or 0 if that is not known.
+	Version int    `json:"version"`
+	Build   string `json:"build"`
 }
 
 // StatusOf returns the status attribute of a log.

@@ -69,8 +69,12 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 
 	for _, s := range mixedSteps {
 		u.apply(s)
+		u.checkVersionStays()
 	}
-	u.apply(step{node: "n1", build: newBuild, change: true})
+	u.apply(step{node: "n1", build: newBuild})
+	u.awaitVersionRise()
+	u.changeThroughEveryNode()
+	u.check()
 
 	for _, n := range u.Nodes {
 		u.load.stop(n)
@@ -80,6 +84,8 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	u.finishStuckArchive()
 	u.checkTree()
 	u.checkOldLogsStillWork()
+	u.awaitVersionRise()
+	u.checkOldBuildCannotJoin()
 }
 
 func startOldCluster(t *testing.T) *upgrade {
@@ -150,12 +156,13 @@ func (u *upgrade) awaitReplicas() {
 	})
 }
 
-// restartAll stops every node, verifies its data directory, and starts it again. The destination of the
-// stuck archive is repaired meanwhile, so that the test need not wait out the job's backoff.
+// restartAll stops every node, checks its data directory with both builds, and starts it again. The destination
+// of the stuck archive is repaired meanwhile, so that the test need not wait out the job's backoff.
 func (u *upgrade) restartAll() {
 	u.awaitStuckArchive()
 	for _, n := range u.Nodes {
 		cluster.Must(u.t, n.Stop())
+		u.checkOldBuildRefusesData(n)
 		n.MustCLI(u.t, "verify", n.Data)
 	}
 	cluster.Must(u.t, os.Remove(u.blockedDestination()))
