@@ -17,7 +17,7 @@ func (f *File) CloseLog(ctx context.Context) error {
 	return f.session.node.Attrs.CloseLog(ctx, f.session.caller, f.ID)
 }
 
-// Rotate gives a log a new name in its directory, closes it, and puts an empty successor
+// Rotate gives a log a new name in its directory, closes it if it is open, and puts an empty successor
 // in its place, all in one step. Writer.Append carries on in the successor.
 func (f *File) Rotate(ctx context.Context, newName string) error {
 	return f.session.node.Tree.Rotate(ctx, f.session.caller, f.ID, newName)

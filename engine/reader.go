@@ -8,8 +8,10 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// Reader reads a log's records in order, from a replica or from the archive. It is a temporary pointer: while it
-// is open, retention removes nothing from its position on, but for retain.max-bytes. It is not safe for concurrent use.
+// Reader reads a log's records in order, from a replica or from the archive. It is not safe for concurrent use.
+//
+// It is a temporary pointer: retention removes nothing from its position on, and it can finish a log that is deleted.
+// That ends at retain.max-bytes, or when it is behind and has not read for retain.idle-reader. It may then get Trimmed.
 type Reader struct {
 	reader *reader.Reader
 	file   *File
@@ -24,7 +26,7 @@ func (f *File) OpenReader(ctx context.Context, v View) (*Reader, error) {
 	}
 	r, err := reader.New(ctx, cursor, v, n.Host.Now)
 	if err != nil {
-		return nil, n.Refusals.Note(f.ID, err)
+		return nil, n.Refusals.Note(f.ID, f.session.UID(), err)
 	}
 	return &Reader{r, f}, nil
 }

@@ -19,6 +19,13 @@ type Session struct {
 // UID is the session's user.
 func (s *Session) UID() uint32 { return s.caller.UID }
 
+// From returns the same session for a process on some host, which Status then shows for its readers. An empty host is this node.
+func (s *Session) From(host string, pid uint32) *Session {
+	from := *s
+	from.caller.Host, from.caller.PID = host, pid
+	return &from
+}
+
 func (s *Session) file(entry *catalog.Entry, err error) (*File, error) {
 	if err != nil {
 		return nil, err
@@ -76,7 +83,7 @@ func (s *Session) Symlink(ctx context.Context, target, path string) (*File, erro
 	return s.file(s.node.Tree.Symlink(ctx, s.caller, dir, name, target))
 }
 
-// Remove deletes a log or a symlink.
+// Remove deletes a log or a symlink. Readers that have the log open can finish it.
 func (s *Session) Remove(ctx context.Context, path string) error {
 	dir, name, err := s.node.Tree.WalkToParent(ctx, s.caller, path)
 	if err != nil {
@@ -110,7 +117,7 @@ func (s *Session) Rename(ctx context.Context, from, to string, options RenameOpt
 	if err != nil {
 		return err
 	}
-	return s.node.Tree.Rename(ctx, s.caller, fromDir, fromName, toDir, toName, options.NoReplace)
+	return s.node.Tree.Rename(ctx, s.caller, meta.Name{Dir: fromDir, Name: fromName}, meta.Name{Dir: toDir, Name: toName}, options.NoReplace)
 }
 
 // DrainNode starts moving a node's replicas to the others. It is done when Engine.Cluster shows none left there.

@@ -30,6 +30,9 @@ func (e *Engine) Stats() Stats {
 	s.OpenSegments, s.SegmentOpens = n.Store.FileCounts()
 	nodes := len(n.Nodes.Current())
 	for _, entry := range n.Catalog.Logs() {
+		if entry.Unlinked {
+			continue
+		}
 		s.Logs++
 		live := 0
 		for _, replica := range entry.Placement.Replicas {

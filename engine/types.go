@@ -18,10 +18,11 @@ type (
 	View = view.View
 	// Info is a file as it was at one moment.
 	Info = meta.Info
-	// Status describes a log in full, and the other four are its parts.
+	// Status describes a log in full, and the rest are its parts.
 	Status        = meta.Status
 	ReplicaStatus = meta.ReplicaStatus
 	PointerStatus = meta.PointerStatus
 	ReadersStatus = meta.ReadersStatus
+	Holder        = meta.Holder
 	CopyStatus    = meta.CopyStatus
 )

@@ -15,7 +15,8 @@ const (
 	BatchWindow = request.Window
 )
 
-// Writer appends to a log, which cannot be deleted meanwhile. It is safe for concurrent use, and concurrent appends share their syncs.
+// Writer appends to a log, which meanwhile cannot be deleted unless it is renamed first.
+// It is safe for concurrent use, and concurrent appends share their syncs.
 type Writer struct {
 	writer *appender.Writer
 	file   *File
@@ -39,8 +40,8 @@ func (f *File) OpenWriter(ctx context.Context, options WriterOptions) (*Writer, 
 // Opened describes the log as it was when it was opened.
 func (w *Writer) Opened() Info { return w.writer.Opened().Describe(w.file.Entry) }
 
-// Append appends up to 1 MiB as write(2) does on a mount: as one record or as the log's framing says, and to the log's
-// successor if it has been rotated. When it returns nil the bytes are on a majority of the replicas, unless the log is pipelined.
+// Append appends up to 1 MiB as write(2) does on a mount: as one record or as the log's framing says, and to the log that
+// has taken its name if it has been rotated or deleted. When it returns nil the bytes are on a majority of the replicas, unless the log is pipelined.
 func (w *Writer) Append(ctx context.Context, data []byte) error {
 	return w.writer.Write(ctx, appender.Write{Data: data, UID: w.file.session.UID()})
 }

@@ -1,7 +1,10 @@
 package fs
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"syscall"
 	"time"
 
@@ -9,27 +12,30 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/fs/internal/kernel"
 )
 
 var fileTypes = [...]uint32{meta.Log: syscall.S_IFREG, meta.Directory: syscall.S_IFDIR, meta.Symlink: syscall.S_IFLNK}
 
-// viewInoBit keeps tools from taking a view and its log for one file.
-const viewInoBit = 1 << 62
-
-// minViewBytes is a view's size until more is read. Programs know from sysfs not to trust it, while with 0 sendfile(2) would copy nothing and succeed.
-const minViewBytes = 4096
+// inodeNumber is a file's id until its start is trimmed. Then it changes with the base, so that a program which has
+// saved a number and an offset does not take that offset for the same place. Each node derives the same number, below 2^53.
+func inodeNumber(ref vfs.Ref, base uint64) uint64 {
+	if base == 0 && !ref.IsView() {
+		return uint64(ref.ID)
+	}
+	const derived = 1 << 52
+	hash := sha256.Sum256(fmt.Appendf(nil, "%d %d %s", uint64(ref.ID), base, ref.View.Options))
+	return derived | binary.BigEndian.Uint64(hash[:])%derived
+}
 
 func (n *inode) setAttrLocked(info *meta.Info) {
-	size, ino := info.Size(), uint64(info.ID)
-	if n.isView() {
-		size = max(n.viewBytes, minViewBytes)
-		ino |= viewInoBit
-	} else if n.open > 0 {
-		size = max(info.Next.Offset, n.base) - n.base
+	size, base := info.Size(), info.First.Offset
+	if len(n.files) > 0 && !n.isView() {
+		size, base = max(info.Next.Offset, n.base)-n.base, n.base
 	}
 	n.attr = fuse.Attr{
-		Ino: ino, Mode: fileTypes[info.Kind] | info.Mode, Owner: fuse.Owner{Uid: info.UID, Gid: info.GID},
+		Ino: inodeNumber(n.ref, base), Mode: fileTypes[info.Kind] | info.Mode, Owner: fuse.Owner{Uid: info.UID, Gid: info.GID},
 		Size: size, Blocks: (size + 511) / 512,
 		Blksize: kernel.IOBytes, // This makes cat and cp move that much at a time.
 		Nlink:   1,              // For a directory this tells find(1) that subdirectories are not counted.
@@ -41,11 +47,16 @@ func (n *inode) setAttrLocked(info *meta.Info) {
 func (t *inodes) update(n *inode, info *meta.Info, err error) (fuse.Attr, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	open := len(n.files) > 0
 	switch {
 	case err == nil:
 		n.setAttrLocked(info)
-	case errors.Is(err, errcode.Deleted) && n.open > 0: // As on a disk, an open file that has been deleted has no links.
+	case open && errors.Is(err, errcode.Deleted): // As on a disk, an open file that has been deleted has no links.
+		if info.State == meta.Deleted {
+			n.setAttrLocked(info)
+		}
 		n.attr.Nlink = 0
+	case open && n.isView() && errors.Is(err, errcode.Trimmed): // The view can no longer be measured, but its reader may be past what has gone.
 	default:
 		return n.attr, err
 	}
@@ -75,10 +86,6 @@ func (r *request) answerAttr(n *inode, out *fuse.AttrOut) error {
 func (f *fileSystem) GetAttr(interrupt <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if f.notifier.sent(&in.InHeader) {
 		return f.notifier.attr(&in.InHeader, out)
-	}
-	// Of the requests for a view's size only that of SEEK_END names a handle. The size is not known, and a guess would mislead tac(1).
-	if n := f.inodes.get(in.NodeId); n != nil && n.isView() && in.Flags()&fuse.FUSE_GETATTR_FH != 0 {
-		return fuse.Status(syscall.ESPIPE)
 	}
 	return f.onInode(interrupt, &in.InHeader, func(r *request, n *inode) error { return r.answerAttr(n, out) })
 }
@@ -140,7 +147,8 @@ func (f *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.Statf
 	const blockBytes = 4096
 	space := f.tree.Space()
 	*out = fuse.StatfsOut{
-		Bsize: blockBytes, Frsize: blockBytes, Blocks: space.TotalBytes / blockBytes, Bfree: space.FreeBytes / blockBytes, Bavail: space.FreeBytes / blockBytes,
+		Bsize: blockBytes, Frsize: blockBytes, Blocks: space.TotalBytes / blockBytes,
+		Bfree: (space.TotalBytes - space.UsedBytes) / blockBytes, Bavail: space.FreeBytes / blockBytes,
 		Files: space.MaxNames, Ffree: space.MaxNames - space.Names, NameLen: meta.MaxNameBytes,
 	}
 	return fuse.OK

@@ -17,13 +17,10 @@ func (f *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []b
 	n := 0
 	status := f.serve(interrupt, &in.InHeader, func(r *request) (err error) {
 		file := f.files.get(in.Fh)
-		if file.inode.isView() && in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // Only a read for the page cache names no owner.
-			return errcode.Invalid.New("a view has no size, so it cannot be spliced or mapped")
+		if file.inode.isStream() && in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // Only a read for the page cache names no owner.
+			return errcode.Invalid.New("this view has no true size, so it cannot be spliced or mapped")
 		}
-		n, err = file.ReadAt(r, r.untilSignal(), buffer[:in.Size], file.base+in.Offset)
-		if n > 0 && file.inode.isView() {
-			f.inodes.readView(file.inode, in.Offset+uint64(n))
-		}
+		n, err = r.read(file, buffer[:in.Size], in.Offset)
 		if n > 0 || errors.Is(err, io.EOF) {
 			return nil // The next read meets any error again.
 		}
@@ -33,6 +30,13 @@ func (f *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []b
 		return nil, status // go-fuse takes the status from any result, and an empty result is the end of the file.
 	}
 	return fuse.ReadResultData(buffer[:n]), status
+}
+
+func (r *request) read(file *file, p []byte, offset uint64) (int, error) {
+	if file.inode.isView() {
+		return file.ReadAt(r, r.untilSignal(), p, offset)
+	}
+	return file.head.read(p, offset, func() (int, error) { return file.ReadAt(r, r, p, file.base+offset) })
 }
 
 func (f *fileSystem) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
@@ -46,7 +50,8 @@ func (f *fileSystem) Write(interrupt <-chan struct{}, in *fuse.WriteIn, data []b
 }
 
 func (f *fileSystem) CanStartWrite(in *fuse.WriteIn) bool {
-	return !f.closing.Load() && f.files.get(in.Fh).CanStartWrite(in.Flags&syscall.O_APPEND != 0)
+	file := f.files.get(in.Fh)
+	return !f.closing.Load() && file.CanStartWrite(vfs.Write{Append: in.Flags&syscall.O_APPEND != 0, Offset: file.base + in.Offset})
 }
 
 func (f *fileSystem) StartWrite(in *fuse.WriteIn, data []byte, beforeWait func(), done func(fuse.Status)) {
@@ -58,7 +63,7 @@ func (f *fileSystem) writeOf(file *file, in *fuse.WriteIn, data []byte) vfs.Writ
 	return vfs.Write{
 		Data: data, Append: in.Flags&syscall.O_APPEND != 0, Offset: file.base + in.Offset, Process: in.LockOwner, UID: in.Uid,
 		Sync:      in.Flags&syscall.O_DSYNC != 0, // No FSYNC follows a direct write.
-		Announced: file.Opened().ID == file.inode.ref.ID && f.inodes.isCurrent(file.inode),
+		Announced: file.Opened().ID == file.inode.ref.ID && f.inodes.isOnly(file.inode),
 	}
 }
 

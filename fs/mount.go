@@ -53,6 +53,7 @@ type fileSystem struct {
 	logger     *slog.Logger
 	logFailure rate.Sometimes
 	inodes     *inodes
+	openers    *openers
 	files      table[*file]
 	dirs       table[*openDir]
 	requests   requests
@@ -68,7 +69,7 @@ func New(tree vfs.FileSystem, dir string, options Options) (*Mount, error) {
 	dir = Resolve(dir)
 	f := &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), tree: tree, logger: options.Logger,
-		logFailure: rate.Sometimes{Interval: time.Second}, inodes: newInodes(), stop: make(chan struct{}),
+		logFailure: rate.Sometimes{Interval: time.Second}, inodes: newInodes(), openers: newOpeners(), stop: make(chan struct{}),
 	}
 	f.measured, _ = lru.New[measurement, string](256) // It fails only for a size below 1.
 	f.notifier = newNotifier(dir, tree, f.inodes)
@@ -85,7 +86,7 @@ func New(tree vfs.FileSystem, dir string, options Options) (*Mount, error) {
 	if err := kernel.GoIsolated(func(thread uint32) { f.notifier.run(thread, f.stop) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), m.Close())
 	}
-	tree.Watch(f.notifier.grew)
+	tree.Watch(f.notifier)
 	return m, nil
 }
 

@@ -1,14 +1,11 @@
 package fs
 
 import (
+	"iter"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -16,46 +13,115 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
-// notifier raises inotify events for appends that the kernel did not see. FUSE has no message for that, but
-// setting a file's mtime through the mount raises IN_MODIFY. Its requests are known by their thread, and change nothing.
+// maxQueuedChanges is the kernel's default bound on a watcher's own queue. Changes past it raise no event.
+const maxQueuedChanges = 16384
+
+// notifier raises inotify events for what the kernel did not see. FUSE has no message
+// for that, so a thread of its own acts each change out through the mount; see replay.go.
 type notifier struct {
 	dir    string
 	tree   vfs.FileSystem
 	inodes *inodes
 	thread atomic.Uint32
-	call   atomic.Pointer[call]
+	act    atomic.Pointer[act]
 	due    notify.Signal
 
-	mu    sync.Mutex
-	grown map[tlog.ID]struct{}
+	mu      sync.Mutex
+	pending events
+	// underWay is the changes of names that the kernel has asked for, and will raise the events for if they succeed.
+	underWay map[*ownChange]struct{}
 }
 
-// call is the system call that the notifier is making.
-type call struct {
-	path   []meta.Entry
-	target *inode // which of the log's inodes the path should lead to; nil for the current one
+// events is what is to be acted out.
+type events struct {
+	changes         []meta.NameChange
+	grown, detached map[tlog.ID]struct{}
+}
+
+func newEvents() events {
+	return events{grown: map[tlog.ID]struct{}{}, detached: map[tlog.ID]struct{}{}}
+}
+
+type ownChange struct {
+	from, to meta.Name
+	seen     *meta.NameChange
 }
 
 func newNotifier(dir string, tree vfs.FileSystem, inodes *inodes) *notifier {
-	return &notifier{dir: dir, tree: tree, inodes: inodes, due: notify.NewSignal(), grown: map[tlog.ID]struct{}{}}
+	return &notifier{dir: dir, tree: tree, inodes: inodes, due: notify.NewSignal(), pending: newEvents(), underWay: map[*ownChange]struct{}{}}
 }
 
-func (n *notifier) sent(in *fuse.InHeader) bool { return in.Pid != 0 && in.Pid == n.thread.Load() }
-
-func (n *notifier) grew(logs []tlog.ID) {
+// Grew implements vfs.Watcher.
+func (n *notifier) Grew(logs []tlog.ID) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, log := range logs {
-		n.grown[log] = struct{}{}
+		n.pending.grown[log] = struct{}{}
 	}
 	n.due.Raise()
 }
 
-func (n *notifier) takeGrown() []tlog.ID {
+// NameChanged implements vfs.Watcher.
+func (n *notifier) NameChanged(change meta.NameChange) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	defer clear(n.grown)
-	return slices.Collect(maps.Keys(n.grown))
+	for own := range n.underWay {
+		if own.seen == nil && own.from == lastName(change.Before) && own.to == lastName(change.After) {
+			own.seen = &change
+			return
+		}
+	}
+	n.queueLocked(change)
+}
+
+func lastName(path []meta.Entry) meta.Name {
+	if len(path) == 0 {
+		return meta.Name{}
+	}
+	last := &path[len(path)-1]
+	return meta.Name{Dir: last.Parent, Name: last.Name}
+}
+
+func (n *notifier) queueLocked(change meta.NameChange) {
+	if len(n.pending.changes) < maxQueuedChanges {
+		n.pending.changes = append(n.pending.changes, change)
+	}
+	n.due.Raise()
+}
+
+// own runs a change of names that the kernel has asked for, so that its events are not raised twice. The
+// kernel raises them on one inode, so for a log that has several the change is acted out all the same.
+func (n *notifier) own(from, to name, change func() error) error {
+	own := &ownChange{from: from.inTree(), to: to.inTree()}
+	n.mu.Lock()
+	n.underWay[own] = struct{}{}
+	n.mu.Unlock()
+	err := change()
+	n.mu.Lock()
+	delete(n.underWay, own)
+	n.mu.Unlock()
+	if own.seen != nil && (err != nil || len(n.inodes.sharedOf(subjectOf(own.seen).ID)) > 1) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.queueLocked(*own.seen)
+	}
+	return err
+}
+
+// revisit has a directory looked up again.
+func (n *notifier) revisit(dir tlog.ID) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.pending.detached[dir] = struct{}{}
+	n.due.Raise()
+}
+
+func (n *notifier) take() events {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	taken := n.pending
+	n.pending = newEvents()
+	return taken
 }
 
 func (n *notifier) run(thread uint32, stop <-chan struct{}) {
@@ -66,77 +132,20 @@ func (n *notifier) run(thread uint32, stop <-chan struct{}) {
 			return
 		case <-n.due:
 		}
-		for _, log := range n.takeGrown() {
-			select {
-			case <-stop:
-				return
-			default:
-				n.touch(log)
-			}
+		due := n.take()
+		eachUntil(stop, slices.Values(due.changes), n.replay)
+		eachUntil(stop, maps.Keys(due.detached), n.lookUp)
+		eachUntil(stop, maps.Keys(due.grown), n.touch)
+	}
+}
+
+func eachUntil[T any](stop <-chan struct{}, items iter.Seq[T], do func(T)) {
+	for item := range items {
+		select {
+		case <-stop:
+			return
+		default:
+			do(item)
 		}
 	}
-}
-
-func (n *notifier) touch(log tlog.ID) {
-	path, _ := n.tree.Path(log)
-	if len(path) == 0 {
-		return
-	}
-	mtimeOnly := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}
-	for _, target := range n.inodes.watchable(path[len(path)-1]) {
-		n.call.Store(&call{path, target})
-		_ = unix.UtimesNanoAt(unix.AT_FDCWD, filepath.Join(n.dir, meta.JoinNames(path)), mtimeOnly, unix.AT_SYMLINK_NOFOLLOW)
-	}
-}
-
-// watchable returns the inodes of a log that may have a watch: the current one, and those still open for reading
-// from before a trim. If the kernel knows only the log's directory, which may have one too, it returns one nil.
-func (t *inodes) watchable(log meta.Entry) (targets []*inode) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	all := t.shared[log.ID]
-	for i, n := range all {
-		if i == len(all)-1 || n.open > len(n.writers) {
-			targets = append(targets, n)
-		}
-	}
-	if len(all) == 0 && len(t.shared[log.Parent]) > 0 {
-		return []*inode{nil}
-	}
-	return targets
-}
-
-func (n *notifier) lookup(in *fuse.InHeader, child string, out *fuse.EntryOut) fuse.Status {
-	dir, call := n.inodes.get(in.NodeId), n.call.Load()
-	i := slices.IndexFunc(call.path, func(e meta.Entry) bool { return dir != nil && e.Parent == dir.ref.ID && e.Name == child })
-	if i < 0 {
-		return fuse.ENOENT
-	}
-	n.inodes.foundByNotifier(call.path[i], call.target, out)
-	return fuse.OK
-}
-
-func (t *inodes) foundByNotifier(entry meta.Entry, preferred *inode, out *fuse.EntryOut) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	n := preferred
-	if n == nil || n.ref.ID != entry.ID || t.byID[n.id] == nil {
-		n = t.currentLocked(entry.ID)
-	}
-	if n == nil {
-		n = t.addSharedLocked(&vfs.Found{Info: meta.Info{Entry: entry}, Ref: vfs.Ref{ID: entry.ID}})
-	}
-	n.answerLocked(out)
-}
-
-func (n *notifier) attr(in *fuse.InHeader, out *fuse.AttrOut) fuse.Status {
-	t := n.inodes
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	inode := t.byID[in.NodeId]
-	if inode == nil {
-		return fuse.ENOENT
-	}
-	out.Attr = inode.attr
-	return fuse.OK
 }

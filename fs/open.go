@@ -14,11 +14,15 @@ import (
 // execFlag marks the open that execve(2) makes.
 const execFlag = 0x20
 
-// file is an open log or view. Its log is its inode's, unless a rotation came between the lookup and the open.
+// file is an open log or view. Its log is its inode's, unless that changed during an open that could not be bounced.
 type file struct {
 	vfs.Handle
-	inode *inode
-	base  uint64 // the log's offset at the file's offset 0
+	inode  *inode
+	writes bool
+	// process is who opened the file for reading only, if that is known.
+	process uint32
+	base    uint64 // the log's offset at the file's offset 0
+	head    *head
 	// released is closed at the release, if that will close the log. Otherwise it is nil.
 	released chan struct{}
 }
@@ -35,51 +39,81 @@ func openFlagsOf(flags uint32) vfs.OpenFlags {
 }
 
 func (f *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return f.onInode(interrupt, &in.InHeader, func(r *request, n *inode) error {
+	return f.onInode(interrupt, &in.InHeader, func(r *request, n *inode) (err error) {
 		flags := openFlagsOf(in.Flags)
-		if flags.Write && !n.isView() {
-			if bounce := f.inodes.writerArrives(r.thread, n); bounce {
-				return errLookAgain
-			}
-			defer f.inodes.writerArrived(n)
+		seen, retry := f.openers.opening(r.thread)
+		mayBounce := seen.inode == n && retry == nil && r.thread != 0
+		if r.thread == 0 { // All such callers look alike, so the last lookup of the inode must stand for this one's.
+			seen = f.inodes.lastSeen(n)
+		} else if seen.inode != n {
+			seen = sighting{}
 		}
-		handle, err := f.tree.Open(r, r.caller, n.ref, f.inodes.nameOf(r.thread, n).inTree(), flags)
-		if err == nil && !n.isView() && f.inodes.bounceIfOutdated(r.thread, n, handle.Opened(), flags.Write) {
-			_ = handle.Close(r) // Nothing has been written.
+		if !flags.Write || f.inodes.hasReaders(n.ref.ID) {
+			r.caller.PID = r.process()
+		}
+		handle := retry.take(n, flags)
+		if handle == nil {
+			handle, err = f.tree.Open(r, r.caller, n.ref, seen.at.inTree(), flags)
+		}
+		// The kernel does not say whether the open may create the log, so it has to look again.
+		if gone := errors.Is(err, errcode.NotFound) || errors.Is(err, errcode.Deleted); gone && (mayBounce || r.thread == 0) {
+			f.openers.bounce(r.thread, seen.at, flags, false)
 			return errLookAgain
 		}
-		f.inodes.endOpen(r.thread, n, errors.Is(err, errcode.Deleted))
-		if err == nil {
-			f.answerOpen(handle, n, flags, out)
+		if err != nil {
+			return err
 		}
-		return err
+		file := r.newFile(handle, n, flags)
+		if verdict := f.inodes.admit(file, r.caller.PID, seen, mayBounce); verdict != admitted {
+			f.openers.bounce(r.thread, seen.at, flags, verdict == needsPrivate).keep(handle)
+			return errLookAgain
+		}
+		f.answerOpen(file, out)
+		return nil
 	})
 }
 
 func (f *fileSystem) Create(interrupt <-chan struct{}, in *fuse.CreateIn, child string, out *fuse.CreateOut) fuse.Status {
 	return f.onInode(interrupt, &in.InHeader, func(r *request, dir *inode) error {
 		at, flags := name{dir, child}, openFlagsOf(in.Flags)
-		handle, err := f.tree.OpenOrCreate(r, r.caller, at.inTree(), in.Mode, flags)
-		if err != nil {
-			return err
+		_, retry := f.openers.opening(r.thread)
+		retry.expire()
+		if !flags.Write {
+			r.caller.PID = r.process()
 		}
-		log := handle.Opened()
-		n := f.inodes.found(r.thread, at, &vfs.Found{Info: *log, Ref: vfs.Ref{ID: log.ID}}, &out.EntryOut)
-		f.inodes.endOpen(r.thread, n, false)
-		f.answerOpen(handle, n, flags, &out.OpenOut)
-		return nil
+		return f.notifier.own(name{}, at, func() error {
+			handle, err := f.tree.OpenOrCreate(r, r.caller, at.inTree(), in.Mode, flags)
+			if err != nil {
+				return err
+			}
+			log := handle.Opened()
+			seen := f.inodes.found(at, &vfs.Found{Info: *log, Ref: vfs.Ref{ID: log.ID}}, wish{}, &out.EntryOut)
+			file := r.newFile(handle, seen.inode, flags)
+			f.inodes.admit(file, r.caller.PID, seen, false)
+			f.answerOpen(file, &out.OpenOut)
+			return nil
+		})
 	})
 }
 
-func (f *fileSystem) answerOpen(handle vfs.Handle, n *inode, flags vfs.OpenFlags, out *fuse.OpenOut) {
-	file := &file{Handle: handle, inode: n}
-	if handle.ClosesLog() {
-		file.released = make(chan struct{})
+func (r *request) newFile(handle vfs.Handle, n *inode, flags vfs.OpenFlags) *file {
+	f := &file{Handle: handle, inode: n, writes: flags.Write}
+	if !flags.Write {
+		f.process = r.caller.PID
 	}
-	f.inodes.opened(file, flags.Write)
+	if handle.ClosesLog() {
+		f.released = make(chan struct{})
+	}
+	return f
+}
+
+func (f *fileSystem) answerOpen(file *file, out *fuse.OpenOut) {
 	out.Fh = f.files.add(file)
 	// The page cache would split writes at page edges, and show a reader zeros in the last page of a log that grows elsewhere.
 	out.OpenFlags = fuse.FOPEN_DIRECT_IO
+	if file.inode.isStream() {
+		out.OpenFlags |= fuse.FOPEN_NONSEEKABLE
+	}
 }
 
 func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {

@@ -7,7 +7,9 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/tlogfs/tlogfs/engine/accounts"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/fs/internal/kernel"
 	"github.com/tlogfs/tlogfs/fs/internal/proc"
 )
 
@@ -18,15 +20,20 @@ type request struct {
 	caller    meta.Caller
 	thread    uint32
 	interrupt <-chan struct{}
-	cancel    context.CancelFunc
+	// flushes says that the request may come from a process that is already ending, which gets no more signals.
+	flushes bool
+	began   time.Time
+	cancel  context.CancelFunc
 }
 
 // serve runs a handler and turns its error into a status.
 func (f *fileSystem) serve(interrupt <-chan struct{}, in *fuse.InHeader, handle func(*request) error) fuse.Status {
 	r := &request{fs: f, thread: in.Pid, interrupt: interrupt, caller: meta.Caller{UID: in.Uid, GID: in.Gid}}
 	r.Context, r.cancel = context.WithCancel(context.Background())
+	defer r.cancel()
+	r.flushes, r.began = in.Opcode == kernel.OpFlush, time.Now()
 	if in.Uid != 0 {
-		r.caller.LoadGroups = func() []uint32 { return proc.Groups(r.thread) }
+		r.caller.LoadGroups = r.groups
 	}
 	f.requests.add(r)
 	defer f.requests.remove(r)
@@ -44,8 +51,32 @@ func (f *fileSystem) onInode(interrupt <-chan struct{}, in *fuse.InHeader, handl
 	})
 }
 
-// untilSignal ends at any signal. It bounds the two waits that a signal may interrupt: for a record, and for a lock.
-func (r *request) untilSignal() context.Context { return &fuse.Context{Cancel: r.interrupt} }
+func (r *request) groups() []uint32 {
+	if r.thread == 0 { // The kernel hides the caller, so the groups that a login would give must do.
+		return accounts.Groups(r.caller.UID)
+	}
+	return proc.Groups(r.thread)
+}
+
+// process returns the id of the caller's process, or 0.
+func (r *request) process() uint32 { return proc.Process(r.thread) }
+
+// untilSignal bounds the two waits that a signal may interrupt: for a record, and for a lock. A signal
+// that only stops the process does not end it, because programs do not expect EINTR from Ctrl-Z or a debugger.
+func (r *request) untilSignal() context.Context {
+	waiting, cancel := context.WithCancel(r)
+	go func() {
+		defer cancel()
+		select {
+		case <-r.interrupt:
+		case <-waiting.Done():
+		}
+		for waiting.Err() == nil && !proc.Signalled(r.thread) {
+			time.Sleep(proc.CheckInterval)
+		}
+	}()
+	return waiting
+}
 
 // requests are those being served.
 //
@@ -71,17 +102,21 @@ func (rs *requests) remove(r *request) {
 	delete(rs.active, r)
 }
 
-func (rs *requests) interrupted() (interrupted []*request) {
+// suspects returns the requests whose caller may have been killed.
+func (rs *requests) suspects() (suspects []*request) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for r := range rs.active {
 		select {
 		case <-r.interrupt:
-			interrupted = append(interrupted, r)
+			suspects = append(suspects, r)
 		default:
+			if r.flushes && time.Since(r.began) > proc.CheckInterval {
+				suspects = append(suspects, r)
+			}
 		}
 	}
-	return interrupted
+	return suspects
 }
 
 func (rs *requests) watch(stop <-chan struct{}) {
@@ -91,7 +126,7 @@ func (rs *requests) watch(stop <-chan struct{}) {
 			return
 		case <-time.After(proc.CheckInterval):
 		}
-		for _, r := range rs.interrupted() {
+		for _, r := range rs.suspects() {
 			if proc.Dying(r.thread) {
 				r.cancel()
 			}

@@ -28,6 +28,12 @@ func (s *Store) Space() (freeBytes, totalBytes uint64) {
 	return s.freeBytes - min(s.writtenBytes, s.freeBytes), s.totalBytes
 }
 
+// UsedBytes returns what all files on the disk take, or 0 if the disk cannot say.
+func (s *Store) UsedBytes() uint64 {
+	used, _ := s.fs.UsedBytes()
+	return used
+}
+
 // Full reports whether records should be refused.
 func (s *Store) Full() bool {
 	free, _ := s.Space()

@@ -63,6 +63,9 @@ func briefly[T any](ctx context.Context, ask func(context.Context) (T, error)) (
 }
 
 func (c *statusCommand) Run(ctx context.Context) error {
+	if path := cmp.Or(c.Path, "."); c.Node.onlyMountReaches(path) {
+		return about(path, c.printFromMount(path))
+	}
 	return c.withFile(ctx, cmp.Or(c.Path, "."), func(node *client.Client, file client.File) error {
 		info, err := briefly(ctx, file.Stat)
 		if errors.Is(err, errcode.Unavailable) {
@@ -151,12 +154,16 @@ func (c *statusCommand) printOverview(ctx context.Context, node *client.Client, 
 		fmt.Println("There is no quorum: more than half of the catalogue's voters must be up. Until then only local reads work.")
 		return nil
 	}
+	return errors.Join(failures, printLogs(o.Logs))
+}
+
+func printLogs(logs []*logReport) error {
 	rows := newTable("LOG", "STATE", "RECORDS", "SIZE", "LEADER", "REPLICAS", "NOTE")
-	for _, r := range o.Logs {
+	for _, r := range logs {
 		up := len(slices.DeleteFunc(slices.Clone(r.Replicas), func(replica engine.ReplicaStatus) bool { return !replica.Up }))
 		rows.row(r.Path, r.State, r.Next-r.First, humanize.IBytes(r.Size), cmp.Or(r.Leader, "-"), fmt.Sprintf("%d/%d up", up, len(r.Replicas)), r.note())
 	}
-	return errors.Join(failures, rows.Flush())
+	return rows.Flush()
 }
 
 // note is the one thing about a log that most needs attention.
@@ -222,6 +229,9 @@ func (c *statusCommand) printLog(r *logReport) error {
 	}
 	if r.Readers != nil {
 		row("readers", fmt.Sprintf("%d, the slowest at record %d", r.Readers.Count, r.Readers.Slowest))
+		for _, holder := range r.Readers.Holding {
+			row("reader", fmt.Sprintf("on %s, pid %d, uid %d, at record %d", holder.Host, holder.PID, holder.UID, holder.Record))
+		}
 	}
 	if r.Archive != nil {
 		row("archive", describeCopy(*r.Archive))

@@ -5,10 +5,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"os/user"
-	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +14,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/accounts"
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
@@ -48,6 +47,10 @@ func (a authenticator) ServerHandshake(conn net.Conn) (net.Conn, credentials.Aut
 		id.session, id.refusal = a.socketSession(inner)
 	case interface{ ConnectionState() tls.ConnectionState }:
 		id.session, id.refusal = a.certificateSession(certs.Peer(inner.ConnectionState()))
+		if id.refusal == nil {
+			host, _, _ := net.SplitHostPort(conn.RemoteAddr().String())
+			id.session = id.session.From(host, 0)
+		}
 	default:
 		return nil, nil, fmt.Errorf("a %T does not say who is calling", inner)
 	}
@@ -71,7 +74,7 @@ func (a authenticator) socketSession(conn *net.UnixConn) (*engine.Session, error
 	if err = errors.Join(failure, err); err != nil {
 		return nil, err
 	}
-	return a.engine.SessionAs(process.Uid, process.Gid, groupsOf(process.Uid)), nil
+	return a.engine.SessionAs(process.Uid, process.Gid, groupsOf(process.Uid)).From("", uint32(process.Pid)), nil
 }
 
 func (a authenticator) certificateSession(name string, role certs.Role) (*engine.Session, error) {
@@ -79,7 +82,7 @@ func (a authenticator) certificateSession(name string, role certs.Role) (*engine
 		return a.engine.Session(), nil
 	}
 	account, err := user.Lookup(name)
-	if uid, isNumber := parseID(name); isNumber {
+	if uid, isNumber := accounts.ParseID(name); isNumber {
 		if account, err = user.LookupId(name); err != nil {
 			return a.engine.SessionAs(uid, noGroup, nil), nil
 		}
@@ -87,32 +90,15 @@ func (a authenticator) certificateSession(name string, role certs.Role) (*engine
 	if err != nil {
 		return nil, errcode.Denied.New("the certificate is for %q, which is neither a user on this node nor a numeric uid: %v", name, err)
 	}
-	uid, validUID := parseID(account.Uid)
-	gid, validGID := parseID(account.Gid)
+	uid, validUID := accounts.ParseID(account.Uid)
+	gid, validGID := accounts.ParseID(account.Gid)
 	if !validUID || !validGID {
 		return nil, errcode.Denied.New("user %q has no usable uid and gid", name)
 	}
 	return a.engine.SessionAs(uid, gid, groupsOf(uid)), nil
 }
 
-func parseID(text string) (uint32, bool) {
-	id, err := strconv.ParseUint(text, 10, 32)
-	return uint32(id), err == nil && id != math.MaxUint32
-}
-
-// groupsOf looks a user's groups up once, when they first matter. A user who cannot be looked up has none.
+// groupsOf looks a user's groups up once, when they first matter.
 func groupsOf(uid uint32) func() []uint32 {
-	return sync.OnceValue(func() (groups []uint32) {
-		account, err := user.LookupId(strconv.FormatUint(uint64(uid), 10))
-		if err != nil {
-			return nil
-		}
-		ids, _ := account.GroupIds()
-		for _, text := range ids {
-			if gid, ok := parseID(text); ok {
-				groups = append(groups, gid)
-			}
-		}
-		return groups
-	})
+	return sync.OnceValue(func() []uint32 { return accounts.Groups(uid) })
 }

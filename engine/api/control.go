@@ -76,6 +76,9 @@ func describeStatus(s *engine.Status) *pb.LogStatus {
 	}
 	if s.Readers != nil {
 		out.Readers = &pb.LogStatus_Readers{Count: uint64(s.Readers.Count), Slowest: s.Readers.Slowest}
+		out.Readers.Holding = each(s.Readers.Holding, func(h engine.Holder) *pb.LogStatus_Holder {
+			return &pb.LogStatus_Holder{Host: pb.Escape(h.Host), Pid: h.PID, Uid: h.UID, Record: h.Record}
+		})
 	}
 	if s.Archive != nil {
 		out.Archive = describeCopy(*s.Archive)

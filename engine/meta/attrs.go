@@ -58,8 +58,8 @@ type Change struct {
 	ByOperator bool `cbor:",omitempty"`
 }
 
-// Changed returns the attributes after a change, if the caller may make it.
-func (a Attrs) Changed(c Caller, change *Change, now int64) (Attrs, error) {
+// Changed returns the attributes after a change that was asked for under a cluster version, if the caller may make it.
+func (a Attrs) Changed(c Caller, change *Change, now int64, version uint32) (Attrs, error) {
 	if err := a.mayChange(c, change); err != nil {
 		return a, err
 	}
@@ -80,7 +80,7 @@ func (a Attrs) Changed(c Caller, change *Change, now int64) (Attrs, error) {
 	a.Ctime = now
 	if x := change.Setting; x != nil {
 		protected := a.Settings.Protect
-		if err := a.Settings.Set(x.Name, x.Value, x.Remove); err != nil {
+		if err := a.Settings.Set(x.Name, x.Value, x.Remove, version); err != nil {
 			return a, err
 		}
 		if protected && !a.Settings.Protect && !change.ByOperator {

@@ -15,6 +15,9 @@ type Caller struct {
 	Groups []uint32 `cbor:"3,keyasint,omitempty"`
 	// LoadGroups, if set, supplies Groups when they turn out to matter.
 	LoadGroups func() []uint32 `cbor:"-"`
+	// Host and PID say where the caller runs, as far as that is known. An empty Host is the node that it calls.
+	Host string `cbor:"-"`
+	PID  uint32 `cbor:"-"`
 }
 
 // System is the caller of what the cluster does by itself, and of what an earlier check has allowed.
@@ -76,7 +79,7 @@ func (a *Attrs) AllowInspect(c Caller) error {
 // RequireOwner returns nil for the owner and for root.
 func (a *Attrs) RequireOwner(c Caller) error {
 	if c.UID != 0 && c.UID != a.UID {
-		return errcode.NotPermitted.New("only the owner, user %d, may do this", a.UID)
+		return errcode.NotPermitted.New("only the owner, user %d, or root may do this", a.UID)
 	}
 	return nil
 }

@@ -39,6 +39,8 @@ const (
 	Closed    State = "closed"
 	Archiving State = "archiving"
 	Archived  State = "archived"
+	// Deleted is seen only by those who had the log open.
+	Deleted State = "deleted"
 )
 
 // Entry is a name in a directory, and the file that has it.
@@ -51,6 +53,20 @@ type Entry struct {
 	Target string
 	// Lineage is shared by a log and the successors that rotation gives it.
 	Lineage tlog.ID
+}
+
+// Name is a name in a directory. The zero Name is one that is not known.
+type Name struct {
+	Dir  tlog.ID `cbor:"1,keyasint"`
+	Name string  `cbor:"2,keyasint"`
+}
+
+// NameChange is a file being created, renamed or removed.
+type NameChange struct {
+	// Before and After are the entries that lead from the root to the file, its own last. One is nil if the file had or has no name.
+	Before, After []Entry
+	// Replaced is the file that had the new name, or 0.
+	Replaced tlog.ID
 }
 
 // JoinNames returns the path that some entries make, each in the directory before it.

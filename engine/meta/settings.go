@@ -16,9 +16,16 @@ import (
 // DefaultReplicas is the replicas setting of a log that has not been given one.
 const DefaultReplicas = 3
 
+const (
+	defaultIdleReader = 10 * time.Minute
+	// A shorter time would overtake readers that poll.
+	minIdleReader = time.Second
+)
+
 // Settings say how a log behaves. The zero value is the defaults.
 type Settings struct {
-	Replicas       int    `cbor:"1,keyasint,omitempty"`
+	Replicas int `cbor:"1,keyasint,omitempty"`
+	// Repair is what builds of cluster version 1 go by. It is kept up for them, and CloseOnFailure decides.
 	Repair         bool   `cbor:"2,keyasint,omitempty"`
 	Pipelined      bool   `cbor:"3,keyasint,omitempty"`
 	Lines          bool   `cbor:"4,keyasint,omitempty"`
@@ -28,6 +35,10 @@ type Settings struct {
 	RetainAge      Limit  `cbor:"8,keyasint,omitzero"` // nanoseconds
 	RetainMaxBytes Limit  `cbor:"9,keyasint,omitzero"`
 	ArchiveOnClose string `cbor:"10,keyasint,omitempty"`
+
+	// The rest needs cluster version 2.
+	CloseOnFailure bool  `cbor:"11,keyasint,omitempty"`
+	IdleReader     Limit `cbor:"12,keyasint,omitzero"` // nanoseconds
 }
 
 // Limit is a number that may be unset, which is not the same as 0.
@@ -39,6 +50,11 @@ type Limit struct {
 
 // ReplicaCount is how many replicas the log should have.
 func (s *Settings) ReplicaCount() int { return cmp.Or(s.Replicas, DefaultReplicas) }
+
+// IdleReaderTime is how long a reader that is behind may go without reading, and still hold records back.
+func (s *Settings) IdleReaderTime() time.Duration {
+	return cmp.Or(time.Duration(s.IdleReader.Value), defaultIdleReader)
+}
 
 // Retains reports whether any retention setting is in force.
 func (s *Settings) Retains() bool {
@@ -52,7 +68,7 @@ type setting struct {
 }
 
 var settings = map[string]setting{
-	"on-failure":       choice("close", "repair", func(s *Settings) *bool { return &s.Repair }),
+	"on-failure":       choice("repair", "close", func(s *Settings) *bool { return &s.CloseOnFailure }),
 	"ack":              choice("durable", "pipelined", func(s *Settings) *bool { return &s.Pipelined }),
 	"framing":          choice("write", "lines", func(s *Settings) *bool { return &s.Lines }),
 	"protect":          choice("none", "until-archived", func(s *Settings) *bool { return &s.Protect }),
@@ -60,6 +76,10 @@ var settings = map[string]setting{
 	"retain.max-bytes": limit(parseCap, formatNumber, func(s *Settings) *Limit { return &s.RetainMaxBytes }),
 	"retain.records":   limit(ParseNumber, formatNumber, func(s *Settings) *Limit { return &s.RetainRecords }),
 	"retain.age":       limit(parseAge, formatAge, func(s *Settings) *Limit { return &s.RetainAge }),
+	"retain.idle-reader": {
+		func(s *Settings) string { return formatAge(uint64(s.IdleReaderTime())) },
+		limit(parseIdleTime, formatAge, func(s *Settings) *Limit { return &s.IdleReader }).set,
+	},
 	"archive-on-close": {
 		func(s *Settings) string { return s.ArchiveOnClose },
 		func(s *Settings, value string) error { s.ArchiveOnClose = value; return nil },
@@ -127,6 +147,14 @@ func parseAge(text string) (uint64, error) {
 	return uint64(age), err
 }
 
+func parseIdleTime(text string) (uint64, error) {
+	idle, err := parseAge(text)
+	if err == nil && time.Duration(idle) < minIdleReader {
+		err = errcode.Invalid.New("%q is less than %v", text, minIdleReader)
+	}
+	return idle, err
+}
+
 // parseCap refuses a cap so small that it is surely a forgotten unit, as it would delete nearly everything.
 func parseCap(text string) (uint64, error) {
 	const smallest = 4096
@@ -146,8 +174,8 @@ func IsSetting(name string) bool { return settings[name].get != nil }
 // Get returns a setting as text, which is empty if it is unset.
 func (s *Settings) Get(name string) string { return settings[name].get(s) }
 
-// Set parses a setting's value, or with remove restores its default.
-func (s *Settings) Set(name, value string, remove bool) error {
+// Set parses a setting's value, or with remove restores its default. version is the cluster version under which it was asked for.
+func (s *Settings) Set(name, value string, remove bool, version uint32) error {
 	if remove {
 		value = ""
 	}
@@ -160,6 +188,10 @@ func (s *Settings) Set(name, value string, remove bool) error {
 	changed := *s
 	if err := settings[name].set(&changed, value); err != nil {
 		return errcode.Invalid.New("%s: %v", name, err)
+	}
+	if name == "on-failure" {
+		changed.Repair = strings.EqualFold(value, "repair")
+		changed.CloseOnFailure = changed.CloseOnFailure && version >= 2 // Version 1 stored close as it stored no choice at all.
 	}
 	*s = changed
 	return nil

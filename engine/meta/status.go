@@ -47,10 +47,21 @@ type PointerStatus struct {
 	Overtaken bool `json:"overtaken,omitempty"`
 }
 
-// ReadersStatus is the open readers of a log.
+// ReadersStatus is the open readers of a log, but for those that have lapsed.
 type ReadersStatus struct {
 	Count   int    `json:"count"`
 	Slowest uint64 `json:"slowest"` // the first record that one of them holds
+	// Holding names the readers, the slowest first, and at most 64.
+	Holding []Holder `json:"holding"`
+}
+
+// Holder is an open reader, and the first record that it holds.
+type Holder struct {
+	Host string `json:"host" cbor:"1,keyasint"`
+	// PID is 0 if it is not known.
+	PID    uint32 `json:"pid" cbor:"2,keyasint"`
+	UID    uint32 `json:"uid" cbor:"3,keyasint"`
+	Record uint64 `json:"record" cbor:"4,keyasint"`
 }
 
 // CopyStatus is the progress of an archive or an export.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 var now = time.Date(2027, 6, 1, 12, 0, 0, 0, time.FixedZone("CET", 3600))
@@ -50,7 +51,7 @@ func TestParseTime(t *testing.T) {
 func TestRetainAgeIsNeverTakenForMinutesByMistake(t *testing.T) {
 	for text, want := range map[string]string{"6M": "", "6 M": "", "6mo": "", "6 months": "", "6m": "6m", "6 MIN": "6m", "1H30M": "1h30m", "7 days": "7d"} {
 		var s Settings
-		if err := s.Set("retain.age", text, false); s.Get("retain.age") != want || errors.Is(err, errcode.Invalid) != (want == "") {
+		if err := s.Set("retain.age", text, false, tlog.LatestVersion); s.Get("retain.age") != want || errors.Is(err, errcode.Invalid) != (want == "") {
 			t.Errorf("%q is %q, %v; want %q", text, s.Get("retain.age"), err, want)
 		}
 	}
@@ -78,9 +79,9 @@ func FuzzSetting(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value string) {
 		for _, name := range SettingNames() {
 			var set, again Settings
-			err := set.Set(name, value, false)
+			err := set.Set(name, value, false, tlog.LatestVersion)
 			if err == nil {
-				err = again.Set(name, set.Get(name), false)
+				err = again.Set(name, set.Get(name), false, tlog.LatestVersion)
 			} else if errors.Is(err, errcode.Invalid) {
 				err = nil
 			}

@@ -16,7 +16,8 @@ type OpenFlags struct {
 // Write is one write(2).
 type Write struct {
 	Data []byte
-	// Append says that the descriptor has O_APPEND now, in which case Offset means nothing.
+	// Append says that the descriptor has O_APPEND now, so that the write goes to the end whatever Offset is.
+	// So does a write that continues from where the handle last wrote. Any other must be at the log's end.
 	Append bool
 	Offset uint64
 	// Process tells apart those who share the handle, so that their unfinished lines do not mix.
@@ -56,8 +57,8 @@ type Handle interface {
 	ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error)
 
 	Write(ctx context.Context, w Write) error
-	// CanStartWrite reports whether the next write, given whether it appends, may be made with StartWrite.
-	CanStartWrite(appending bool) bool
+	// CanStartWrite reports whether a write, of which only Append and Offset matter, may be made with StartWrite.
+	CanStartWrite(w Write) bool
 	// StartWrite is Write for a caller that has no goroutine for each write. It keeps the data, which must not be empty.
 	// It calls beforeWait if it is about to block. done may run on any goroutine, and must not block.
 	StartWrite(w Write, beforeWait func(), done func(error))

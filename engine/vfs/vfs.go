@@ -13,14 +13,27 @@ import (
 
 // Ref names a file, or a view of a log.
 type Ref struct {
-	ID tlog.ID
-	// View is what follows the @ in the name of a view, and is empty for a file.
-	View string
-	// Local says that the view needs no quorum.
-	Local bool
+	ID   tlog.ID
+	View View
 }
 
-// Found is the result of a lookup. For a log it has the attributes that the log began with, and no state.
+// IsView reports whether the reference is to a view.
+func (r Ref) IsView() bool { return r.View.Options != "" }
+
+// View is a view as one lookup found it.
+type View struct {
+	// Options is what follows the @ in its name.
+	Options string
+	// Sized says that Stat gives its true size. Otherwise it is a stream: it should not be sought in, and Stat gives more than it holds.
+	Sized bool
+
+	// The rest is the implementation's. At is the time of the lookup. Start is where the view starts or, unless Started, some place before.
+	At      int64
+	Start   tlog.Position
+	Started bool
+}
+
+// Found is the result of a lookup. For a log, unlike a view, it has the attributes that the log began with, and no state.
 type Found struct {
 	meta.Info
 	Ref Ref
@@ -28,8 +41,9 @@ type Found struct {
 
 // Space is what statfs(2) reports.
 type Space struct {
-	FreeBytes, TotalBytes uint64
-	Names, MaxNames       uint64
+	// FreeBytes is the room for records, which is less than what is not used.
+	FreeBytes, UsedBytes, TotalBytes uint64
+	Names, MaxNames                  uint64
 }
 
 // FileSystem is the tree of files. It is safe for concurrent use.
@@ -48,9 +62,10 @@ type FileSystem interface {
 	Symlink(ctx context.Context, c meta.Caller, dir tlog.ID, name, target string) (Found, error)
 	Remove(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error
 	Rmdir(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error
-	Rename(ctx context.Context, c meta.Caller, from, to Name, noReplace bool) error
+	Rename(ctx context.Context, c meta.Caller, from, to meta.Name, noReplace bool) error
 
-	// Stat describes a file. For a view it describes the log, with no write bit.
+	// Stat describes a file. For a view it describes the log, with no write bit and with the view's size.
+	// For a log that has been deleted it fails, but while the log is kept for its readers it describes it too.
 	Stat(ctx context.Context, ref Ref) (meta.Info, error)
 	Access(ctx context.Context, c meta.Caller, ref Ref, want meta.Access) error
 	SetAttr(ctx context.Context, c meta.Caller, ref Ref, change meta.Change) error
@@ -60,19 +75,21 @@ type FileSystem interface {
 	ListXattrs(ctx context.Context, ref Ref) ([]string, error)
 	ChangeXattr(ctx context.Context, c meta.Caller, ref Ref, change meta.XattrChange) error
 
-	// Open opens a log or a view. If a writer finds that the log has been rotated
-	// or replaced since it was looked up under a name, it opens the log that has that name now.
-	Open(ctx context.Context, c meta.Caller, ref Ref, at Name, flags OpenFlags) (Handle, error)
+	// Open opens a log or a view. If the log has been deleted since it was looked up under a name, or for
+	// a writer rotated, it opens the log that has that name now, and fails with NotFound if there is none.
+	Open(ctx context.Context, c meta.Caller, ref Ref, at meta.Name, flags OpenFlags) (Handle, error)
 	// OpenOrCreate is open(2) with O_CREAT. It fails with Deleted if the name turns out not to be a log's.
-	OpenOrCreate(ctx context.Context, c meta.Caller, at Name, mode uint32, flags OpenFlags) (Handle, error)
+	OpenOrCreate(ctx context.Context, c meta.Caller, at meta.Name, mode uint32, flags OpenFlags) (Handle, error)
 
 	Space() Space
-	// Watch sets the one function that is told of appends that were not Announced. It must not block. Nil removes it.
-	Watch(grew func(logs []tlog.ID))
+	// Watch sets the one watcher, or with nil removes it.
+	Watch(w Watcher)
 }
 
-// Name is a name in a directory. The zero Name is one that is not known.
-type Name struct {
-	Dir  tlog.ID
-	Name string
+// Watcher hears of changes, wherever in the cluster they are made. Its methods must not block, or call the file system.
+type Watcher interface {
+	// Grew is told of appends that were not Announced.
+	Grew(logs []tlog.ID)
+	// NameChanged is told of every change of names, in order. For one made through this file system, that is before the call returns.
+	NameChanged(change meta.NameChange)
 }

@@ -157,7 +157,7 @@ func (c *client) readBytes(log engine.ID) {
 	c.history.with(log, func(l *logHistory) { want = l.records[c.dice.Uint64N(l.unread+1)] })
 	got := make([]byte, len(want.Data))
 	_, err := c.onLog(fmt.Sprint("read at ", want.Offset, " of"), log, func(ctx context.Context, e *engine.Engine) error {
-		file, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, vfs.Name{}, vfs.OpenFlags{Read: true})
+		file, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
 		if err != nil {
 			return err
 		}

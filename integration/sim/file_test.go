@@ -50,7 +50,7 @@ func (f *openFile) write(w vfs.Write, completed ...*appendOp) error {
 	f.unsynced = append(f.unsynced, completed...)
 	w.Sync = c.Pipelined && !f.pipelined
 	when, err := f.call(fmt.Sprint("write ", completed, " in ", len(w.Data), " bytes to"), func(ctx context.Context) error {
-		if !c.Pipelined && f.handle.CanStartWrite(w.Append) && c.dice.oneIn(2) {
+		if !c.Pipelined && f.handle.CanStartWrite(w) && c.dice.oneIn(2) {
 			return startWrite(f.handle, w)
 		}
 		return f.handle.Write(ctx, w)

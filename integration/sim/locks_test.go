@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
@@ -161,7 +162,7 @@ func (c *client) loseLock(rival *client) {
 // checkLockIsFree requires that no lock of either kind has outlived its holder.
 func (c *client) checkLockIsFree(log engine.ID) error {
 	_, err := c.onLog("take both locks of", log, func(ctx context.Context, e *engine.Engine) error {
-		h, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, vfs.Name{}, vfs.OpenFlags{Read: true})
+		h, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,7 @@ type name int
 
 func (n name) String() string { return string(rune('a' + n)) }
 
-func (n name) inTree() vfs.Name { return vfs.Name{Dir: meta.Root, Name: n.String()} }
+func (n name) inTree() meta.Name { return meta.Name{Dir: meta.Root, Name: n.String()} }
 
 // directory is the log under each name, or 0.
 type directory [6]engine.ID

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
@@ -31,7 +32,7 @@ func (c *client) openWriter(log engine.ID, options engine.WriterOptions) (w *eng
 // openHandle opens a log as a mount does. It returns nil if that failed.
 func (c *client) openHandle(log engine.ID, flags vfs.OpenFlags) (h vfs.Handle) {
 	when, err := c.onLog("open", log, func(ctx context.Context, e *engine.Engine) (err error) {
-		h, err = e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, vfs.Name{}, flags)
+		h, err = e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, flags)
 		return err
 	})
 	if err == nil {

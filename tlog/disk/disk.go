@@ -24,6 +24,8 @@ type FS interface {
 	// SyncDir makes the creation and removal of files durable.
 	SyncDir() error
 	Space() (freeBytes, totalBytes uint64, err error)
+	// UsedBytes is what all files on the disk take. The disk may reserve space that is neither used nor free.
+	UsedBytes() (uint64, error)
 	Close() error
 }
 

@@ -29,6 +29,10 @@ type osFS struct {
 // OpenDir opens a data directory, creating it if need be, and locks it.
 func OpenDir(path string) (FS, error) {
 	files := filepath.Join(path, "logs")
+	// Only the data directory is private. A mount point may share the directories above it.
+	if err := os.MkdirAll(filepath.Dir(filepath.Clean(path)), 0o755); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(files, 0o700); err != nil {
 		return nil, err
 	}
@@ -85,7 +89,13 @@ func (f *osFS) List() ([]string, error) {
 func (f *osFS) Space() (freeBytes, totalBytes uint64, err error) {
 	var stat unix.Statfs_t
 	err = unix.Statfs(f.dir.Name(), &stat)
-	return stat.Bavail * uint64(stat.Bsize), stat.Blocks * uint64(stat.Bsize), err
+	return stat.Bavail * uint64(stat.Frsize), stat.Blocks * uint64(stat.Frsize), err
+}
+
+func (f *osFS) UsedBytes() (uint64, error) {
+	var stat unix.Statfs_t
+	err := unix.Statfs(f.dir.Name(), &stat)
+	return (stat.Blocks - stat.Bfree) * uint64(stat.Frsize), err
 }
 
 func (f *osFS) Get(key []byte) (value []byte, err error) {

@@ -2693,17 +2693,88 @@ func (x *LogStatus_Pointer) GetOvertaken() bool {
 	return false
 }
 
+type LogStatus_Holder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// 0 if it is not known.
+	Pid           uint32 `protobuf:"varint,2,opt,name=pid,proto3" json:"pid,omitempty"`
+	Uid           uint32 `protobuf:"varint,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	Record        uint64 `protobuf:"varint,4,opt,name=record,proto3" json:"record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogStatus_Holder) Reset() {
+	*x = LogStatus_Holder{}
+	mi := &file_tlogfs_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogStatus_Holder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogStatus_Holder) ProtoMessage() {}
+
+func (x *LogStatus_Holder) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogStatus_Holder.ProtoReflect.Descriptor instead.
+func (*LogStatus_Holder) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{25, 2}
+}
+
+func (x *LogStatus_Holder) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *LogStatus_Holder) GetPid() uint32 {
+	if x != nil {
+		return x.Pid
+	}
+	return 0
+}
+
+func (x *LogStatus_Holder) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *LogStatus_Holder) GetRecord() uint64 {
+	if x != nil {
+		return x.Record
+	}
+	return 0
+}
+
 type LogStatus_Readers struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Count         uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
-	Slowest       uint64                 `protobuf:"varint,2,opt,name=slowest,proto3" json:"slowest,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Count   uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	Slowest uint64                 `protobuf:"varint,2,opt,name=slowest,proto3" json:"slowest,omitempty"`
+	// The slowest first, and at most 64.
+	Holding       []*LogStatus_Holder `protobuf:"bytes,3,rep,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LogStatus_Readers) Reset() {
 	*x = LogStatus_Readers{}
-	mi := &file_tlogfs_proto_msgTypes[31]
+	mi := &file_tlogfs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2715,7 +2786,7 @@ func (x *LogStatus_Readers) String() string {
 func (*LogStatus_Readers) ProtoMessage() {}
 
 func (x *LogStatus_Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[31]
+	mi := &file_tlogfs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2728,7 +2799,7 @@ func (x *LogStatus_Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Readers.ProtoReflect.Descriptor instead.
 func (*LogStatus_Readers) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 2}
+	return file_tlogfs_proto_rawDescGZIP(), []int{25, 3}
 }
 
 func (x *LogStatus_Readers) GetCount() uint64 {
@@ -2743,6 +2814,13 @@ func (x *LogStatus_Readers) GetSlowest() uint64 {
 		return x.Slowest
 	}
 	return 0
+}
+
+func (x *LogStatus_Readers) GetHolding() []*LogStatus_Holder {
+	if x != nil {
+		return x.Holding
+	}
+	return nil
 }
 
 type LogStatus_Copy struct {
@@ -2763,7 +2841,7 @@ type LogStatus_Copy struct {
 
 func (x *LogStatus_Copy) Reset() {
 	*x = LogStatus_Copy{}
-	mi := &file_tlogfs_proto_msgTypes[32]
+	mi := &file_tlogfs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2775,7 +2853,7 @@ func (x *LogStatus_Copy) String() string {
 func (*LogStatus_Copy) ProtoMessage() {}
 
 func (x *LogStatus_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[32]
+	mi := &file_tlogfs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2788,7 +2866,7 @@ func (x *LogStatus_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Copy.ProtoReflect.Descriptor instead.
 func (*LogStatus_Copy) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 3}
+	return file_tlogfs_proto_rawDescGZIP(), []int{25, 4}
 }
 
 func (x *LogStatus_Copy) GetId() uint64 {
@@ -3023,7 +3101,8 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04from\x18\x04 \x01(\x04H\x00R\x04from\x88\x01\x01B\a\n" +
 	"\x05_from\"(\n" +
 	"\x0eExportResponse\x12\x16\n" +
-	"\x06export\x18\x01 \x01(\x04R\x06export\"\xe4\t\n" +
+	"\x06export\x18\x01 \x01(\x04R\x06export\"\xf5\n" +
+	"\n" +
 	"\tLogStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -3059,10 +3138,16 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x03lag\x18\x03 \x01(\x04R\x03lag\x12\x1d\n" +
 	"\n" +
 	"held_bytes\x18\x04 \x01(\x04R\theldBytes\x12\x1c\n" +
-	"\tovertaken\x18\x05 \x01(\bR\tovertaken\x1a9\n" +
+	"\tovertaken\x18\x05 \x01(\bR\tovertaken\x1aX\n" +
+	"\x06Holder\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x10\n" +
+	"\x03pid\x18\x02 \x01(\rR\x03pid\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\rR\x03uid\x12\x16\n" +
+	"\x06record\x18\x04 \x01(\x04R\x06record\x1ap\n" +
 	"\aReaders\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12\x18\n" +
-	"\aslowest\x18\x02 \x01(\x04R\aslowest\x1a\xe4\x01\n" +
+	"\aslowest\x18\x02 \x01(\x04R\aslowest\x125\n" +
+	"\aholding\x18\x03 \x03(\v2\x1b.tlogfs.v1.LogStatus.HolderR\aholding\x1a\xe4\x01\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12 \n" +
@@ -3145,7 +3230,7 @@ func file_tlogfs_proto_rawDescGZIP() []byte {
 }
 
 var file_tlogfs_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_tlogfs_proto_goTypes = []any{
 	(Kind)(0),                     // 0: tlogfs.v1.Kind
 	(ChangeNodeRequest_Action)(0), // 1: tlogfs.v1.ChangeNodeRequest.Action
@@ -3180,75 +3265,77 @@ var file_tlogfs_proto_goTypes = []any{
 	(*ChangeNodeRequest)(nil),     // 30: tlogfs.v1.ChangeNodeRequest
 	(*LogStatus_Replica)(nil),     // 31: tlogfs.v1.LogStatus.Replica
 	(*LogStatus_Pointer)(nil),     // 32: tlogfs.v1.LogStatus.Pointer
-	(*LogStatus_Readers)(nil),     // 33: tlogfs.v1.LogStatus.Readers
-	(*LogStatus_Copy)(nil),        // 34: tlogfs.v1.LogStatus.Copy
-	nil,                           // 35: tlogfs.v1.LogStatus.SettingsEntry
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 37: google.protobuf.Empty
+	(*LogStatus_Holder)(nil),      // 33: tlogfs.v1.LogStatus.Holder
+	(*LogStatus_Readers)(nil),     // 34: tlogfs.v1.LogStatus.Readers
+	(*LogStatus_Copy)(nil),        // 35: tlogfs.v1.LogStatus.Copy
+	nil,                           // 36: tlogfs.v1.LogStatus.SettingsEntry
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),         // 38: google.protobuf.Empty
 }
 var file_tlogfs_proto_depIdxs = []int32{
 	4,  // 0: tlogfs.v1.AppendRequest.runs:type_name -> tlogfs.v1.Run
 	6,  // 1: tlogfs.v1.AppendRequest.producer:type_name -> tlogfs.v1.Producer
 	10, // 2: tlogfs.v1.ReadResponse.records:type_name -> tlogfs.v1.Record
 	4,  // 3: tlogfs.v1.ReadResponse.runs:type_name -> tlogfs.v1.Run
-	36, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
+	37, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
 	0,  // 5: tlogfs.v1.File.kind:type_name -> tlogfs.v1.Kind
-	36, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
-	36, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
-	36, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
+	37, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
+	37, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
+	37, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
 	13, // 9: tlogfs.v1.ListResponse.files:type_name -> tlogfs.v1.File
 	0,  // 10: tlogfs.v1.CreateRequest.kind:type_name -> tlogfs.v1.Kind
-	36, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
-	36, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
+	37, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
+	37, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
 	31, // 13: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
-	35, // 14: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
+	36, // 14: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
 	32, // 15: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
-	33, // 16: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
-	34, // 17: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
-	34, // 18: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
+	34, // 16: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
+	35, // 17: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
+	35, // 18: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
 	29, // 19: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
 	1,  // 20: tlogfs.v1.ChangeNodeRequest.action:type_name -> tlogfs.v1.ChangeNodeRequest.Action
-	5,  // 21: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
-	5,  // 22: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
-	8,  // 23: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
-	11, // 24: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
-	14, // 25: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
-	15, // 26: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
-	17, // 27: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
-	18, // 28: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
-	19, // 29: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
-	20, // 30: tlogfs.v1.Tlogfs.SetAttr:input_type -> tlogfs.v1.SetAttrRequest
-	21, // 31: tlogfs.v1.Tlogfs.GetXattr:input_type -> tlogfs.v1.GetXattrRequest
-	3,  // 32: tlogfs.v1.Tlogfs.ListXattrs:input_type -> tlogfs.v1.FileRequest
-	24, // 33: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
-	3,  // 34: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
-	25, // 35: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
-	3,  // 36: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
-	37, // 37: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
-	30, // 38: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
-	7,  // 39: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
-	7,  // 40: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
-	9,  // 41: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
-	12, // 42: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
-	13, // 43: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
-	16, // 44: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
-	13, // 45: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
-	37, // 46: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
-	37, // 47: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
-	37, // 48: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
-	22, // 49: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
-	23, // 50: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
-	37, // 51: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
-	37, // 52: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
-	26, // 53: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
-	27, // 54: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
-	28, // 55: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
-	37, // 56: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
-	39, // [39:57] is the sub-list for method output_type
-	21, // [21:39] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	33, // 21: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
+	5,  // 22: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
+	5,  // 23: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
+	8,  // 24: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
+	11, // 25: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
+	14, // 26: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
+	15, // 27: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
+	17, // 28: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
+	18, // 29: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
+	19, // 30: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
+	20, // 31: tlogfs.v1.Tlogfs.SetAttr:input_type -> tlogfs.v1.SetAttrRequest
+	21, // 32: tlogfs.v1.Tlogfs.GetXattr:input_type -> tlogfs.v1.GetXattrRequest
+	3,  // 33: tlogfs.v1.Tlogfs.ListXattrs:input_type -> tlogfs.v1.FileRequest
+	24, // 34: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
+	3,  // 35: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
+	25, // 36: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
+	3,  // 37: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
+	38, // 38: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
+	30, // 39: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
+	7,  // 40: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
+	7,  // 41: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
+	9,  // 42: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
+	12, // 43: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
+	13, // 44: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
+	16, // 45: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
+	13, // 46: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
+	38, // 47: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
+	38, // 48: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
+	38, // 49: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
+	22, // 50: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
+	23, // 51: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
+	38, // 52: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
+	38, // 53: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
+	26, // 54: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
+	27, // 55: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
+	28, // 56: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
+	38, // 57: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
+	40, // [40:58] is the sub-list for method output_type
+	22, // [22:40] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_tlogfs_proto_init() }
@@ -3279,7 +3366,7 @@ func file_tlogfs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tlogfs_proto_rawDesc), len(file_tlogfs_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   34,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -6,21 +6,21 @@
 // The path of a write is Writer.Write or Writer.Start, queue.add, Appender.send, and inFlight.complete.
 // A Batch, whose records the caller has framed, bypasses the queue.
 //
-// Locks are taken in this order: Writer.mu, queue.mu, queues.mu. The done function of a
+// Locks are taken in this order: Writer.mu, one queue.mu, queues.mu. The done function of a
 // write runs with none of them held, but on a goroutine that other logs share, so it must not block.
 package appender
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/handles"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/refusals"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/internal/router"
-	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -37,6 +37,7 @@ type Router interface {
 	Ready(ctx context.Context) error
 	LogEntry(ctx context.Context, id tlog.ID) (*catalog.Entry, error)
 	LogState(ctx context.Context, log tlog.ID) (*logstate.State, error)
+	StateAtOpen(ctx context.Context, log tlog.ID) (*logstate.State, error)
 	SerialHeader(group tlog.ID) request.Header
 	ConcurrentHeader(ctx context.Context, group tlog.ID) (request.Header, func(), error)
 	NewSubmission(header *request.Header, payload []byte) router.Submission
@@ -45,8 +46,15 @@ type Router interface {
 // Catalog is this node's copy of the catalogue.
 type Catalog interface {
 	Get(id tlog.ID) (e *catalog.Entry, gone bool)
+	Child(dir tlog.ID, name string) *catalog.Entry
+	ClusterVersion() uint32
 	Head(lineage tlog.ID) tlog.ID
 	Await(ctx context.Context, met func() bool) bool
+}
+
+// Names finds logs by name.
+type Names interface {
+	Lookup(ctx context.Context, c meta.Caller, dir tlog.ID, name string) (*catalog.Entry, error)
 }
 
 // Config sets up an Appender.
@@ -54,10 +62,12 @@ type Config struct {
 	// NodeName is stored with each record.
 	NodeName string
 	// Timeout bounds each write. 0 waits for ever.
-	Timeout time.Duration
-	Router  Router
-	Catalog Catalog
-	Handles *handles.Table
+	Timeout  time.Duration
+	Router   Router
+	Catalog  Catalog
+	Names    Names
+	Handles  *handles.Table
+	Refusals *refusals.Book
 	// OnGrowth is told of each batch that has been appended. It must not block.
 	OnGrowth func(log tlog.ID, announced bool)
 	// OnBatch, if set, is told of each batch that has ended, appended or not. It must not block.
@@ -85,22 +95,4 @@ func (a *Appender) report(log tlog.ID, announced bool, began time.Time, records 
 	if err == nil {
 		a.OnGrowth(log, announced)
 	}
-}
-
-// successor returns the log that rotation has put in the place of a closed one, or 0.
-func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (successor tlog.ID, err error) {
-	if err := a.Router.Ready(ctx); err != nil {
-		return 0, err
-	}
-	resolved := a.Catalog.Await(ctx, func() bool {
-		entry, _ := a.Catalog.Get(log)
-		if head := a.Catalog.Head(lineage); head > log {
-			successor = head
-		}
-		return successor != 0 || entry == nil || entry.Intent == 0
-	})
-	if !resolved {
-		return 0, rpc.GaveUp(ctx, errors.New("the rotation has not finished"))
-	}
-	return successor, nil
 }

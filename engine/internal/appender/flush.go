@@ -14,16 +14,23 @@ func (w *Writer) Flush(ctx context.Context, process uint64) error {
 	return cmp.Or(w.failed(), lines, waiting)
 }
 
+// Buffered reports whether Flush may have something to wait for.
+func (w *Writer) Buffered() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.framer.unfinished) > 0 || w.pending.level.Load() > 0
+}
+
 // Sync makes every unfinished line a record, and waits for all that has been written.
 func (w *Writer) Sync(ctx context.Context) error {
 	lines := w.finishLines(ctx, func(Write) bool { return true })
 	return cmp.Or(w.reportFailure(ctx), lines)
 }
 
-// Drain commits what the handle has taken, before something else is done to the log. A line that was not written at an
-// offset goes on waiting for its newline, unless allLines is set. A failure is kept for the next Write or Sync to report.
+// Drain commits what the handle has taken, before something else is done to the log. A line that is not in the handle's
+// own stream goes on waiting for its newline, unless allLines is set. A failure is kept for the next Write or Sync to report.
 func (w *Writer) Drain(ctx context.Context, allLines bool) {
-	w.fail(w.finishLines(ctx, func(line Write) bool { return allLines || line.AtOffset }))
+	w.fail(w.finishLines(ctx, func(line Write) bool { return allLines || line.Stream == 0 }))
 	_ = w.pending.waitFor(ctx, 0) // The writes go on without a caller who gives up.
 }
 

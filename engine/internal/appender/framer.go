@@ -11,8 +11,7 @@ import (
 // framer cuts the writes of one handle into records.
 type framer struct {
 	lines bool
-	fixed bool // lines can no longer change
-	// unfinished holds each process's last line until its newline comes.
+	// unfinished holds the last line of each stream until its newline comes.
 	unfinished []Write
 }
 
@@ -22,17 +21,11 @@ func (f *framer) frame(request Write) (_ *write, undo func()) {
 	if !f.lines {
 		return newWrite(request, false), nil
 	}
-	// Writes at offsets are one stream, whichever process makes them.
-	sameStream := func(held Write) bool { return request.AtOffset || held.Process == request.Process }
-	before := slices.Clone(f.unfinished)
-	i := slices.IndexFunc(f.unfinished, sameStream)
-	if i >= 0 {
-		held := f.unfinished[i]
-		if request.AtOffset && request.Offset != held.Offset+uint64(len(held.Data)) {
-			return newWrite(request, true), nil // The log will refuse it.
-		}
-		request.Data = append(held.Data, request.Data...)
-		request.Offset = held.Offset
+	sameStream := func(held Write) bool { return held.Stream == request.Stream }
+	var before *Write
+	if i := slices.IndexFunc(f.unfinished, sameStream); i >= 0 {
+		before = new(f.unfinished[i])
+		request.Data = append(before.Data, request.Data...)
 		f.unfinished = slices.Delete(f.unfinished, i, i+1)
 	}
 	end := bytes.LastIndexByte(request.Data, '\n') + 1
@@ -40,8 +33,7 @@ func (f *framer) frame(request Write) (_ *write, undo func()) {
 	if end < len(request.Data) {
 		held := request
 		held.Data = request.Data[end:]
-		held.Offset += uint64(end)
-		if shared := end > 0 || i < 0; shared { // The bytes are the caller's, or lie in the array of the records that are returned.
+		if end > 0 || before == nil { // The bytes are the caller's, or lie in the array of the records that are returned.
 			held.Data = bytes.Clone(held.Data)
 		}
 		f.unfinished = append(f.unfinished, held)
@@ -49,8 +41,8 @@ func (f *framer) frame(request Write) (_ *write, undo func()) {
 	request.Data = request.Data[:end]
 	return newWrite(request, true), func() {
 		f.unfinished = slices.DeleteFunc(f.unfinished, sameStream)
-		if i >= 0 {
-			f.unfinished = append(f.unfinished, before[i])
+		if before != nil {
+			f.unfinished = append(f.unfinished, *before)
 		}
 	}
 }
@@ -64,7 +56,7 @@ func (f *framer) finishLine(chosen func(Write) bool) *write {
 	held := f.unfinished[i]
 	f.unfinished = slices.Delete(f.unfinished, i, i+1)
 	held.Announced = false // The kernel raised its event when the write returned, before there was anything to read.
-	return newWrite(held, false)
+	return newWrite(held, true)
 }
 
 // newWrite makes one record of a write's data, or one of each line. It returns nil if there is no data.
@@ -72,7 +64,10 @@ func newWrite(request Write, byLine bool) *write {
 	if len(request.Data) == 0 {
 		return nil
 	}
-	w := &write{atOffset: request.AtOffset, offset: request.Offset, lock: request.Lock, announced: request.Announced}
+	w := &write{
+		atOffset: request.AtOffset, offset: request.Offset, lock: request.Lock, announced: request.Announced,
+		byLine: byLine, stream: request.Stream, endsMidLine: byLine && request.Data[len(request.Data)-1] != '\n',
+	}
 	w.records = tlog.Run{UID: request.UID, Data: request.Data, Sizes: w.sizes[:0]}
 	for rest := request.Data; len(rest) > 0; w.records.Count++ {
 		record := rest[:min(len(rest), tlog.MaxRecordBytes)]

@@ -29,7 +29,7 @@ func FuzzLineFraming(f *testing.F) {
 		for piece := range slices.Chunk(text, 1+int(step)+padding/5) {
 			for process := range uint32(2) {
 				data := bytes.Clone(piece)
-				w, _ := framer.frame(Write{Data: data, Process: uint64(process), UID: process})
+				w, _ := framer.frame(Write{Data: data, Stream: uint64(process), UID: process})
 				take(w, false)
 				clear(data)
 			}

@@ -65,7 +65,7 @@ func (a *Appender) encode(q *queue, writes []*write, runsBytes int) *inFlight {
 	if len(writes) == 1 && runsBytes > smallBatchBytes {
 		runsBytes -= len(writes[0].records.Data) // Room that append makes is not cleared first, unlike room made here.
 	}
-	header, payload := a.beginRequest(writes[0].log(), writes[0], runsBytes)
+	header, payload := a.beginRequest(writes[0].log(), writes, runsBytes)
 	for rest := writes; len(rest) > 0; {
 		payload, rest = appendOneRun(payload, rest)
 	}
@@ -76,10 +76,17 @@ func (a *Appender) encode(q *queue, writes []*write, runsBytes int) *inFlight {
 }
 
 // beginRequest encodes the header and the conditions of a batch, with room for its runs.
-func (a *Appender) beginRequest(log tlog.ID, first *write, runsBytes int) (request.Header, []byte) {
+func (a *Appender) beginRequest(log tlog.ID, writes []*write, runsBytes int) (request.Header, []byte) {
+	first, last := writes[0], writes[len(writes)-1]
 	conditions := logstate.Conditions{Holder: first.lock.HolderOn(log)}
 	if first.atOffset {
 		conditions.Offset = &first.offset
+	}
+	if (first.byLine || last.endsMidLine) && a.Catalog.ClusterVersion() >= 2 {
+		conditions.Stream = first.streamID()
+		if last.endsMidLine {
+			conditions.OpenLine = last.streamID()
+		}
 	}
 	header := a.Router.SerialHeader(log)
 	return header, request.Payload(&header, conditions.Encode(), runsBytes)
@@ -138,10 +145,20 @@ func (b *inFlight) await(ctx context.Context) {
 		defer cancel()
 	}
 	result, err := b.commit(ctx)
-	if errors.Is(err, errcode.Interrupted) {
-		err = errAbandoned
+	if errors.Is(err, errcode.Deleted) && !b.writes[0].atOffset {
+		b.followNames(ctx)
+		b.appender.sendNext(b.queue)
+		return
 	}
-	b.complete(result, err)
+	b.complete(result, noRetry(err))
+}
+
+// noRetry keeps a caller from taking an interrupted write for one that can safely be made again.
+func noRetry(err error) error {
+	if errors.Is(err, errcode.Interrupted) {
+		return errAbandoned
+	}
+	return err
 }
 
 // commit sends the batch to its log, and on to the log's successor if the log has been rotated.
@@ -161,7 +178,7 @@ func (b *inFlight) commit(ctx context.Context) (request.Result, error) {
 			return result, err
 		}
 		_, runs, _ := tlog.SplitPayload(b.submission.Payload())
-		header, payload := a.beginRequest(successor, b.writes[0], len(runs))
+		header, payload := a.beginRequest(successor, b.writes, len(runs))
 		b.submission = a.Router.NewSubmission(&header, append(payload, runs...))
 	}
 }
@@ -173,11 +190,13 @@ func (b *inFlight) complete(result request.Result, err error) {
 	for _, w := range b.writes {
 		records += w.records.Count
 	}
-	announced := slices.ContainsFunc(b.writes, func(w *write) bool { return w.announced && w.writer.handle.Log == log })
+	announced := slices.ContainsFunc(b.writes, func(w *write) bool { return w.announced && w.writer.log == log })
 	a.report(log, announced, b.began, records, len(b.submission.Payload()), err)
 	for _, w := range b.writes {
+		if err == nil && !w.atOffset {
+			w.writer.target.Store(uint64(log))
+		}
 		if err == nil {
-			w.writer.target = log
 			w.writer.pipelined.Store(result.Pipelined)
 		}
 		w.writer.finish(w, err)

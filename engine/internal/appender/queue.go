@@ -1,6 +1,7 @@
 package appender
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +25,10 @@ type write struct {
 	offset    uint64
 	lock      *locks.Lock
 	announced bool
-	deadline  time.Time
+	// byLine says that the records are lines, which stream wrote. With endsMidLine the last has no newline.
+	byLine, endsMidLine bool
+	stream              uint64
+	deadline            time.Time
 	// done is nil if the write is pipelined, and the write then owns its records.
 	done func(error)
 	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by queue.mu.
@@ -36,17 +40,18 @@ func (w *write) memoryBytes() int64 { return int64(len(w.records.Data) + queuedO
 // log is where the write goes. An offset means something only in the log that was opened.
 func (w *write) log() tlog.ID {
 	if w.atOffset {
-		return w.writer.handle.Log
+		return w.writer.log
 	}
-	return w.writer.target
+	return tlog.ID(w.writer.target.Load())
 }
+
+// streamID tells the write's stream from every other in the cluster. The kernel's names for processes are random.
+func (w *write) streamID() uint64 { return cmp.Or(w.stream, w.writer.ownStream) }
 
 // joins reports whether w can go in the same batch as the write before it.
 func (w *write) joins(before *write) bool {
-	if w.lock != before.lock || w.atOffset != before.atOffset || w.log() != before.log() {
-		return false
-	}
-	return !w.atOffset || w.writer == before.writer && w.offset == before.offset+uint64(len(before.records.Data))
+	// Only at the start of a batch can the log check an offset, or end a line that another stream has left unfinished.
+	return !w.atOffset && !before.atOffset && !before.endsMidLine && w.lock == before.lock && w.log() == before.log()
 }
 
 // queue is the append queue of a log and its successors. Sending one batch at a
@@ -91,17 +96,30 @@ func (qs *queues) release(q *queue) {
 	}
 }
 
-// add queues a write. If it reports that the queue was idle, the caller must call Appender.send.
-func (q *queue) add(w *write, all *queues) (wasIdle bool) {
+// add queues some writes. If it reports that the queue was idle, the caller must call Appender.send.
+func (q *queue) add(all *queues, writes ...*write) (wasIdle bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.writes = append(q.writes, w)
+	q.writes = append(q.writes, writes...)
 	if q.sending {
 		return false
 	}
 	q.sending = true
 	all.acquire(q.lineage) // The writers may all close before the queue is idle again.
 	return true
+}
+
+// removeWritesOf takes one writer's writes out of the queue, in order.
+func (q *queue) removeWritesOf(writer *Writer) (removed []*write) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.writes = slices.DeleteFunc(q.writes, func(w *write) bool {
+		if w.writer == writer {
+			removed = append(removed, w)
+		}
+		return w.writer == writer
+	})
+	return removed
 }
 
 // abandon takes back the records of a write, unless they have been copied into a batch.

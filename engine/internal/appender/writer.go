@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,8 +27,8 @@ var errAbandoned = errcode.Unavailable.New("gave up waiting for the write, which
 
 // Options say how a log is opened for writing.
 type Options struct {
-	// AtOffsets says that the writer means to write at offsets, and so has no use for the log's successors.
-	AtOffsets bool
+	// Name is the name that the caller opened, by default the one that the log has.
+	Name meta.Name
 	// Created is for the caller who has just made the log, and may write to it whatever its mode.
 	Created bool
 	// Resume opens a log even if it has closed, to learn what became of batches that were sent before.
@@ -38,10 +39,12 @@ type Options struct {
 type Write struct {
 	Data []byte
 	// With AtOffset the write is refused unless the log ends at Offset, counted from its first byte ever.
-	// Without it the write goes to the end wherever that is, and follows the log through rotations.
+	// It then waits for its commit. Without it the write goes to the end wherever that is, and follows the log.
 	AtOffset bool
 	Offset   uint64
-	// Process tells apart those who share the handle, so that their unfinished lines do not mix.
+	// Stream tells apart those whose unfinished lines must not mix. 0 is the handle's own stream.
+	Stream uint64
+	// Process is the one whose Flush ends an unfinished line.
 	Process uint64
 	UID     uint32
 	// Sync waits for the commit even if the log is pipelined.
@@ -52,21 +55,26 @@ type Write struct {
 	Lock *locks.Lock
 }
 
-// Writer is an open handle that appends to a log. While it is open the log cannot be deleted. It is safe for concurrent use.
+// Writer is an open handle that appends to a log. While it is open the log cannot be deleted under the name that was opened.
+// It is safe for concurrent use.
 type Writer struct {
-	appender *Appender
-	caller   meta.Caller
-	opened   *logstate.State
-	handle   handles.Writer
-	queue    *queue
-	// target is the log that was opened, or its successor. Only the goroutine that sends the queue's batches uses it.
-	target tlog.ID
+	appender  *Appender
+	caller    meta.Caller
+	opened    *logstate.State
+	log       tlog.ID
+	ownStream uint64
+	handle    handles.Writer
+	// target is the log that was opened, or the one that the writer has followed it to.
+	target atomic.Uint64
+	// waitedForName is used only by the goroutine that completes the writer's batches.
+	waitedForName bool
 
 	pipelined atomic.Bool
 	pending   gauge                 // counts the pipelined writes that have not ended
 	failure   atomic.Pointer[error] // of a pipelined write, until a Write or a Sync has reported it
 
 	mu     sync.Mutex
+	queue  *queue
 	framer framer
 	closed bool
 }
@@ -77,22 +85,28 @@ func (a *Appender) Open(ctx context.Context, c meta.Caller, log tlog.ID, options
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{appender: a, caller: c, target: log}
-	w.handle = handles.Writer{Log: log, Lineage: entry.Lineage, FollowsRotation: !options.AtOffsets}
+	// The caller's groups are fixed now, because its process may be gone when they matter again.
+	w := &Writer{appender: a, caller: c.Resolved(), log: log, ownStream: rand.Uint64() | 1}
+	w.target.Store(uint64(log))
+	w.handle = handles.Writer{Lineage: entry.Lineage, Name: cmp.Or(options.Name, meta.Name{Dir: entry.Parent, Name: entry.Name})}
 	if err := a.Handles.AddWriter(&w.handle); err != nil {
-		return nil, err
+		return nil, a.Refusals.Note(log, c.UID, err)
 	}
 	w.queue = a.queues.acquire(entry.Lineage)
-	w.opened, err = a.Router.LogState(ctx, log)
+	w.opened, err = a.Router.StateAtOpen(ctx, log)
 	if err == nil {
-		err = mayOpen(c, w.opened, options)
+		err = mayOpen(w.caller, w.opened, options)
 	}
 	if err != nil {
 		w.release()
-		return nil, err
+		return nil, a.Refusals.Note(log, c.UID, err)
 	}
 	w.pipelined.Store(w.opened.Attrs.Settings.Pipelined)
-	w.framer = framer{lines: w.opened.Attrs.Settings.Lines, fixed: w.opened.Next != w.opened.First}
+	w.framer.lines = w.opened.Attrs.Settings.Lines
+	// Before cluster version 2 nobody tells a writer of a change of framing, which is possible only while the log is empty.
+	if w.opened.Size() == 0 && a.Catalog.ClusterVersion() < 2 {
+		w.handle.Reframed.Store(true)
+	}
 	return w, nil
 }
 
@@ -107,7 +121,7 @@ func mayOpen(c meta.Caller, state *logstate.State, options Options) error {
 }
 
 // Log is the log that was opened.
-func (w *Writer) Log() tlog.ID { return w.handle.Log }
+func (w *Writer) Log() tlog.ID { return w.log }
 
 // Opened is the log's state when it was opened.
 func (w *Writer) Opened() *logstate.State { return w.opened }
@@ -122,11 +136,11 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 	if failure := w.failed(); failure != nil {
 		return cmp.Or(w.reportFailure(ctx), failure) // Another caller may be given it first.
 	}
-	if err := w.fixFraming(ctx); err != nil {
-		return err
+	if err := w.prepare(ctx, &request); err != nil {
+		return w.appender.Refusals.Note(w.log, request.UID, noRetry(err))
 	}
 	var undo func()
-	_, err := w.commit(ctx, request.Sync, func() (next *write) {
+	_, err := w.commit(ctx, request.Sync || request.AtOffset, func() (next *write) {
 		next, undo = w.framer.frame(request)
 		return next
 	})
@@ -142,26 +156,48 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 	return err
 }
 
-// fixFraming reads the settings once more if the log was empty when it was opened, because its framing could still change.
-func (w *Writer) fixFraming(ctx context.Context) error {
+// prepare learns of any change of framing. If the log is framed by lines it also checks
+// a write's offset, which the log itself cannot do for bytes that may be held back.
+func (w *Writer) prepare(ctx context.Context, request *Write) error {
+	if w.handle.Reframed.Swap(false) {
+		if err := w.reframe(ctx); err != nil {
+			w.handle.Reframed.Store(true)
+			return err
+		}
+	}
 	w.mu.Lock()
-	fixed := w.framer.fixed
+	lines := w.framer.lines
 	w.mu.Unlock()
-	if fixed {
+	if !lines || !request.AtOffset {
 		return nil
 	}
-	state, err := w.appender.Router.LogState(ctx, w.Log())
-	if errors.Is(err, errcode.Deleted) {
-		state = w.opened // The write itself will fail, or find a successor.
-	} else if err != nil {
+	w.Drain(ctx, false)
+	state, err := w.appender.Router.LogState(ctx, w.log)
+	if err != nil {
 		return err
 	}
+	request.AtOffset = false
+	return cmp.Or(state.Phase.Allows(logstate.Append), state.CheckEnd(request.Offset))
+}
+
+func (w *Writer) reframe(ctx context.Context) error {
+	a := w.appender
+	log := tlog.ID(w.target.Load())
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.framer.lines = state.Attrs.Settings.Lines
-	w.framer.fixed = true
+	log = max(log, a.Catalog.Head(w.queue.lineage))
+	w.mu.Unlock()
+	state, err := a.Router.LogState(ctx, log)
+	if errors.Is(err, errcode.Deleted) {
+		return nil // The write itself will fail, or follow the log.
+	}
+	if err != nil {
+		return err
+	}
 	w.pipelined.Store(state.Attrs.Settings.Pipelined)
-	return nil
+	w.mu.Lock()
+	w.framer.lines = state.Attrs.Settings.Lines
+	w.mu.Unlock()
+	return w.finishLines(ctx, func(Write) bool { return !state.Attrs.Settings.Lines })
 }
 
 // commit queues the write that frame returns, if there is one, and waits for it unless it is pipelined.
@@ -189,30 +225,30 @@ func (w *Writer) commit(ctx context.Context, sync bool, frame func() *write) (fr
 		done = make(chan error, 1)
 		next.done = func(err error) { done <- err }
 	}
-	wasIdle := w.enqueue(next)
+	q, wasIdle := w.enqueueLocked(next)
 	w.mu.Unlock()
 
 	if pipelined {
 		if wasIdle {
-			go a.sendNext(w.queue)
+			go a.sendNext(q)
 		}
 		_ = a.queuedBytes.waitFor(ctx, maxQueuedBytes) // The write is queued, whatever becomes of its caller.
 		return true, nil
 	}
 	if wasIdle {
-		a.send(ctx, w.queue, 0, raftnode.InlineIfAlone, func() {}) // The batch ends with ctx, so it holds this write alone.
+		a.send(ctx, q, 0, raftnode.InlineIfAlone, func() {}) // The batch ends with ctx, so it holds this write alone.
 	}
 	return true, w.await(ctx, next, done)
 }
 
-func (w *Writer) enqueue(next *write) (wasIdle bool) {
+func (w *Writer) enqueueLocked(next *write) (_ *queue, wasIdle bool) {
 	a := w.appender
 	next.writer = w
 	next.records.Node = a.NodeName
 	if a.Timeout > 0 {
 		next.deadline = time.Now().Add(a.Timeout)
 	}
-	return w.queue.add(next, &a.queues)
+	return w.queue, w.queue.add(&a.queues, next)
 }
 
 func (w *Writer) await(ctx context.Context, next *write, done <-chan error) error {
@@ -223,6 +259,8 @@ func (w *Writer) await(ctx context.Context, next *write, done <-chan error) erro
 	case err := <-done:
 		return err
 	case <-ctx.Done():
+		w.mu.Lock()
+		defer w.mu.Unlock()
 		w.queue.abandon(next)
 		return errAbandoned
 	}
@@ -232,7 +270,7 @@ func (w *Writer) await(ctx context.Context, next *write, done <-chan error) erro
 func (w *Writer) CanStart() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.framer.fixed && !w.framer.lines && !w.closed && !w.pipelined.Load() && w.failed() == nil
+	return !w.handle.Reframed.Load() && !w.framer.lines && !w.closed && !w.pipelined.Load() && w.failed() == nil
 }
 
 // Start is Write for a caller that serves many writers and has no goroutine for each. It keeps the data, which must not
@@ -242,13 +280,19 @@ func (w *Writer) Start(request Write, beforeWait func(), done func(error)) {
 	w.handle.Flushed.Store(false)
 	next := newWrite(request, false)
 	next.done = done
-	if w.enqueue(next) {
-		w.appender.send(w.appender.life, w.queue, smallBatchBytes, raftnode.AlwaysInline, beforeWait)
+	w.mu.Lock()
+	q, wasIdle := w.enqueueLocked(next)
+	w.mu.Unlock()
+	if wasIdle {
+		w.appender.send(w.appender.life, q, smallBatchBytes, raftnode.AlwaysInline, beforeWait)
 	}
 }
 
 // finish ends one of the writer's writes.
 func (w *Writer) finish(ended *write, err error) {
+	if !errors.Is(err, errEarlierWriteFailed) {
+		_ = w.appender.Refusals.Note(ended.log(), ended.records.UID, err)
+	}
 	if ended.done != nil {
 		ended.done(err)
 		return

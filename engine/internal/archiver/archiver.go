@@ -35,7 +35,7 @@ type Logs interface {
 
 // Source reads the records to copy.
 type Source interface {
-	OpenUnheld(log tlog.ID, state *logstate.State) *fetcher.Cursor
+	OpenUnheld(log tlog.ID, state *logstate.State, local bool) *fetcher.Cursor
 }
 
 // Paths names logs.
@@ -123,7 +123,7 @@ func (a *Archiver) copy(ctx context.Context, log tlog.ID, state *logstate.State,
 		Cluster: a.Cluster, Log: uint64(log), Path: job.Path,
 		Mode: state.Attrs.Mode, UID: state.Attrs.UID, GID: state.Attrs.GID, First: job.First, End: job.End,
 	}
-	source := a.Source.OpenUnheld(log, state)
+	source := a.Source.OpenUnheld(log, state, false)
 	defer source.FreeChunk()
 	read := func(ctx context.Context, record uint64) ([]tlog.Run, error) {
 		if g, _, err := a.Replicas.Get(log); err == nil {

@@ -44,7 +44,17 @@ type Destinations interface {
 // Reporter describes logs.
 type Reporter interface {
 	Status(ctx context.Context, c meta.Caller, log tlog.ID) (*meta.Status, error)
-	Brief(log tlog.ID, state *logstate.State) *meta.Status
+	Brief(c meta.Caller, log tlog.ID, state *logstate.State) *meta.Status
+}
+
+// Writers reaches the open writers on all nodes.
+type Writers interface {
+	Reframe(ctx context.Context, lineage tlog.ID) error
+}
+
+// Versions refuses what the cluster is too old for.
+type Versions interface {
+	Require(ctx context.Context, version uint32, feature string) error
 }
 
 // Service reads and changes attributes.
@@ -55,6 +65,8 @@ type Service struct {
 	Locator      Locator
 	Destinations Destinations
 	Reporter     Reporter
+	Writers      Writers
+	Versions     Versions
 	Refusals     *refusals.Book
 }
 
@@ -70,7 +82,7 @@ func (s *Service) SetAttr(ctx context.Context, c meta.Caller, id tlog.ID, change
 	} else {
 		_, err = s.Router.ChangeCatalog(ctx, &catalog.Op{Caller: c, Change: &catalog.AttrChange{ID: id, Change: change}})
 	}
-	return s.Refusals.Note(id, err)
+	return s.Refusals.Note(id, c.UID, err)
 }
 
 // CloseLog closes a log for good and takes away its write bits.
@@ -84,7 +96,7 @@ func (s *Service) changeLog(ctx context.Context, log tlog.ID, op *logstate.Op) e
 	if err == nil {
 		_, err = s.Router.ChangeLog(ctx, log, op)
 	}
-	return s.Refusals.Note(log, err)
+	return s.Refusals.Note(log, op.Caller.UID, err)
 }
 
 // ownedState returns a log's state if the caller owns it.

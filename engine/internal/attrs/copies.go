@@ -17,7 +17,7 @@ func (s *Service) Archive(ctx context.Context, c meta.Caller, log tlog.ID, url s
 	if err == nil {
 		_, err = s.startJob(ctx, c, log, logstate.Job{Archive: true, Destination: url})
 	}
-	return s.Refusals.Note(log, err)
+	return s.Refusals.Note(log, c.UID, err)
 }
 
 // Export starts copying the records that a log has now, from the first kept if
@@ -31,7 +31,7 @@ func (s *Service) Export(ctx context.Context, c meta.Caller, log tlog.ID, url st
 	if err == nil {
 		id, err = s.startJob(ctx, c, log, job)
 	}
-	return id, s.Refusals.Note(log, err)
+	return id, s.Refusals.Note(log, c.UID, err)
 }
 
 func (s *Service) startJob(ctx context.Context, c meta.Caller, log tlog.ID, job logstate.Job) (id uint64, err error) {
@@ -39,7 +39,7 @@ func (s *Service) startJob(ctx context.Context, c meta.Caller, log tlog.ID, job 
 		return 0, err
 	}
 	if id, err = s.Router.ChangeLog(ctx, log, &logstate.Op{Caller: c, Start: &job}); err == nil {
-		s.Refusals.Forget(log) // The error attribute is now about this job.
+		s.Refusals.Forget(log, c.UID) // The error attribute is now about this job.
 	}
 	return id, err
 }

@@ -14,7 +14,7 @@ import (
 // MovePointer sets or releases a named pointer.
 func (s *Service) MovePointer(ctx context.Context, c meta.Caller, log tlog.ID, move logstate.PointerMove) error {
 	if err := meta.CheckPointerName(move.Name); err != nil {
-		return s.Refusals.Note(log, err)
+		return s.Refusals.Note(log, c.UID, err)
 	}
 	return s.changeLog(ctx, log, &logstate.Op{Caller: c, Pointer: &move})
 }
@@ -27,7 +27,7 @@ func (s *Service) ChangePointer(ctx context.Context, c meta.Caller, log tlog.ID,
 		err = s.parseMove(ctx, log, state, change.Value, &move)
 	}
 	if err != nil {
-		return s.Refusals.Note(log, err)
+		return s.Refusals.Note(log, c.UID, err)
 	}
 	return s.MovePointer(ctx, c, log, move)
 }

@@ -31,6 +31,10 @@ func (s *Service) GetXattr(ctx context.Context, c meta.Caller, id tlog.ID, attr 
 func (s *Service) get(ctx context.Context, c meta.Caller, id tlog.ID, attr string) (value string, set bool, err error) {
 	if name, control := controlName(attr); control {
 		value, err = s.getControl(ctx, c, id, name)
+		// Users may learn why they were refused, even if that was for want of permission or of a quorum.
+		if reason := s.Refusals.Reason(id, c.UID); name == errorAttr && err != nil && reason != "" {
+			return reason, true, nil
+		}
 		return value, value != "" || name == errorAttr, err // The error is always set, so that a script can always print it.
 	}
 	info, err := s.inspect(ctx, c, id)
@@ -69,7 +73,7 @@ func (s *Service) getControl(ctx context.Context, c meta.Caller, id tlog.ID, nam
 		return info.Settings.Get(name), nil
 	}
 	if name == errorAttr {
-		return s.Refusals.Reason(id), nil
+		return s.Refusals.Reason(id, c.UID), nil
 	}
 	if pointer, isPointer := strings.CutPrefix(name, pointerPrefix); isPointer {
 		if at, exists := info.Pointers[pointer]; exists {
@@ -88,7 +92,7 @@ func (s *Service) statusFor(ctx context.Context, c meta.Caller, log tlog.ID, nam
 	if err != nil {
 		return nil, err
 	}
-	return s.Reporter.Brief(log, state), state.Attrs.AllowInspect(c)
+	return s.Reporter.Brief(c, log, state), state.Attrs.AllowInspect(c)
 }
 
 // statusJSON leaves out pointers and exports until the status fits in an attribute.

@@ -25,7 +25,7 @@ func (s *Service) ChangeXattr(ctx context.Context, c meta.Caller, id tlog.ID, ch
 	if name != "rotate" {
 		change.Value = strings.TrimSpace(change.Value)
 	}
-	return s.Refusals.Note(id, s.changeControl(ctx, c, id, change))
+	return s.Refusals.Note(id, c.UID, s.changeControl(ctx, c, id, change))
 }
 
 func (s *Service) changeStored(ctx context.Context, c meta.Caller, id tlog.ID, change meta.XattrChange) error {
@@ -58,7 +58,7 @@ func (s *Service) changeControl(ctx context.Context, c meta.Caller, id tlog.ID, 
 	case name == statusAttr:
 		return nil
 	case meta.IsSetting(name):
-		return s.changeSetting(ctx, c, id, change)
+		return s.changeSetting(ctx, c, entry, change)
 	case readOnlyAttrs[name] != nil:
 		return errcode.Invalid.New("%s is read-only", name)
 	case entry.Kind != meta.Log:
@@ -93,20 +93,4 @@ func (s *Service) exportAsWritten(ctx context.Context, c meta.Caller, log tlog.I
 	}
 	_, err := s.Export(ctx, c, log, value, from)
 	return err
-}
-
-func (s *Service) changeSetting(ctx context.Context, c meta.Caller, id tlog.ID, change meta.XattrChange) error {
-	if change.Name == "archive-on-close" && !change.Remove && change.Value != "" {
-		info, err := s.Tree.Stat(ctx, id)
-		if err == nil {
-			err = info.RequireOwner(c)
-		}
-		if err == nil {
-			change.Value, err = s.Destinations.CheckDestination(ctx, change.Value)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return s.SetAttr(ctx, c, id, meta.Change{Setting: &change})
 }

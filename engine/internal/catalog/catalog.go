@@ -1,7 +1,8 @@
 // Package catalog is the replicated state that the whole cluster shares: the
 // tree of names, the members, where each log's replicas are, and the cluster version.
 //
-// Its one lock is taken after that of the catalogue's Raft group. The onChange callback runs after it is released.
+// Its one lock is taken after that of the catalogue's Raft group. The onChange callback
+// runs after it is released, and the watcher of names runs under it.
 package catalog
 
 import (
@@ -36,7 +37,16 @@ type Entry struct {
 	Start     tlog.Position        `cbor:"9,keyasint,omitzero"`
 	Founders  []raftnode.ReplicaID `cbor:"10,keyasint,omitempty"`
 	Placement Placement            `cbor:"11,keyasint,omitzero"`
+
+	// The rest needs cluster version 2.
+	// Unlinked marks a log that has been deleted and has no name, and whose replicas are kept for its readers.
+	Unlinked bool `cbor:"12,keyasint,omitempty"`
+	// Rotated marks a log that has had a successor.
+	Rotated bool `cbor:"13,keyasint,omitempty"`
 }
+
+// named reports whether an entry, which may be nil, is that of a file in the tree.
+func (e *Entry) named() bool { return e != nil && !e.Unlinked }
 
 // Describe returns the part of an entry that users see.
 func (e *Entry) Describe() meta.Entry {
@@ -58,6 +68,8 @@ type Catalog struct {
 	children map[tlog.ID]map[string]tlog.ID
 	heads    map[tlog.ID]tlog.ID // the newest log of each lineage that has been rotated
 	load     map[raftnode.NodeID]int
+	unlinked map[tlog.ID]*Entry
+	watcher  func(meta.NameChange)
 	bytes    int // roughly, of the entries when encoded
 }
 
@@ -95,7 +107,9 @@ func (c *Catalog) Restore(encoded []byte) error {
 	defer c.announce()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	defer c.reportRestored(c.entries)
 	c.stored = s.stored
+	c.unlinked = map[tlog.ID]*Entry{}
 	c.bytes = 0
 	c.load = map[raftnode.NodeID]int{}
 	c.entries = map[tlog.ID]*Entry{}
@@ -174,13 +188,17 @@ func (c *Catalog) put(e *Entry) {
 	c.drop(e.ID)
 	c.entries[e.ID] = e
 	c.bytes += e.bytes()
+	for _, replica := range e.Placement.Replicas {
+		c.load[replica.Node()]++
+	}
+	if e.Unlinked {
+		c.unlinked[e.ID] = e
+		return
+	}
 	if c.children[e.Parent] == nil {
 		c.children[e.Parent] = map[string]tlog.ID{}
 	}
 	c.children[e.Parent][e.Name] = e.ID
-	for _, replica := range e.Placement.Replicas {
-		c.load[replica.Node()]++
-	}
 	if e.Kind == meta.Log && e.Lineage != e.ID && !c.reserved(e) {
 		c.heads[e.Lineage] = max(c.heads[e.Lineage], e.ID)
 	}
@@ -192,6 +210,7 @@ func (c *Catalog) drop(id tlog.ID) {
 		return
 	}
 	delete(c.entries, id)
+	delete(c.unlinked, id)
 	c.bytes -= e.bytes()
 	if c.children[e.Parent][e.Name] == id {
 		delete(c.children[e.Parent], e.Name)
@@ -214,7 +233,7 @@ func (c *Catalog) update(id tlog.ID, change func(*Entry)) {
 	c.put(&changed)
 }
 
-// Get returns an entry, or nil. gone says that the id has been used and deleted,
+// Get returns an entry, which may be unlinked, or nil. gone says that the id has been used and deleted,
 // which unlike mere absence cannot be because this copy is behind.
 func (c *Catalog) Get(id tlog.ID) (e *Entry, gone bool) {
 	c.mu.RLock()
@@ -245,7 +264,7 @@ func (c *Catalog) List(dir tlog.ID) []*Entry {
 	return entries
 }
 
-// Logs returns every log, in no order.
+// Logs returns every log that has replicas, unlinked ones too, in no order.
 func (c *Catalog) Logs() (logs []*Entry) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -255,6 +274,13 @@ func (c *Catalog) Logs() (logs []*Entry) {
 		}
 	}
 	return logs
+}
+
+// UnlinkedLogs returns the deleted logs that are kept for their readers, in no order.
+func (c *Catalog) UnlinkedLogs() []*Entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return slices.Collect(maps.Values(c.unlinked))
 }
 
 // Count returns the number of names.
@@ -274,11 +300,7 @@ func (c *Catalog) Path(id tlog.ID) (path string, ok bool) {
 func (c *Catalog) Ancestry(id tlog.ID) (entries []meta.Entry, ok bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	for e := c.entries[id]; e != nil && e.ID != meta.Root; e = c.entries[e.Parent] {
-		entries = append(entries, e.Describe())
-	}
-	slices.Reverse(entries)
-	return entries, c.entries[id] != nil
+	return ancestry(c.entries, id), c.entries[id].named()
 }
 
 // Head returns the log that rotation has put in place of a lineage's earlier ones, or 0.

@@ -3,6 +3,7 @@ package catalog
 import (
 	"slices"
 
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -30,6 +31,8 @@ type Rotation struct {
 type Resolution struct {
 	Intent uint64
 	Done   bool // the log carried out its step
+	// Keep unlinks a deleted log instead of dropping it. It needs cluster version 2.
+	Keep bool `cbor:",omitempty"`
 }
 
 // PendingIntents returns the intents that have not been resolved.
@@ -37,6 +40,23 @@ func (c *Catalog) PendingIntents() []Intent {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Clone(c.Intents)
+}
+
+// HasSeen reports whether this copy has applied the beginning of an intent.
+func (c *Catalog) HasSeen(intent uint64) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return intent <= uint64(c.LastID)
+}
+
+var errRotated = errcode.NotPermitted.New("the log has been rotated already; rotate the one that took its place")
+
+// CheckNotRotated refuses a log that has had a successor. A second one would take over the first one's writers.
+func (c *Catalog) CheckNotRotated(log *Entry) error {
+	if log.Rotated || c.Head(log.Lineage) > log.ID { // Cluster version 1 did not set Rotated.
+		return errRotated
+	}
+	return nil
 }
 
 // reserved reports whether an entry is a successor that is not in place yet.
@@ -69,6 +89,9 @@ func (c *Catalog) rotate(caller meta.Caller, r *Rotation, now int64) (uint64, er
 	if err != nil || old == nil {
 		return 0, err
 	}
+	if old.Rotated {
+		return 0, errRotated
+	}
 	successor, err := c.prepare(caller, &Creation{Parent: old.Parent, Name: r.NewName, Kind: meta.Log}, now)
 	if err != nil {
 		return 0, err
@@ -87,7 +110,7 @@ func (c *Catalog) rotate(caller meta.Caller, r *Rotation, now int64) (uint64, er
 	return c.begin(Intent{Log: old.ID, Other: successor.ID, Rotate: true}, successor), nil
 }
 
-func (c *Catalog) resolve(s *Resolution, now int64) {
+func (c *Catalog) resolve(s *Resolution, now int64, version uint32) {
 	i := slices.IndexFunc(c.Intents, func(i Intent) bool { return i.ID == s.Intent })
 	if i < 0 {
 		return
@@ -104,11 +127,23 @@ func (c *Catalog) resolve(s *Resolution, now int64) {
 	}
 	c.touch(log.Parent, now)
 	if intent.Rotate {
-		c.move(log.ID, other.Parent, other.Name, now)
-	} else {
-		c.drop(log.ID)
-	}
-	if other != nil {
+		c.report(log.ID, 0, func() { c.move(log.ID, other.Parent, other.Name, now) })
+		c.update(log.ID, func(e *Entry) { e.Rotated = version >= 2 })
 		c.move(other.ID, log.Parent, log.Name, now)
+		c.reportCreated(other.ID)
+		return
 	}
+	unlink := func() {
+		if s.Keep {
+			c.update(log.ID, func(e *Entry) { e.Unlinked = true })
+		} else {
+			c.drop(log.ID)
+		}
+	}
+	if other == nil {
+		c.report(log.ID, 0, unlink)
+		return
+	}
+	unlink()
+	c.report(other.ID, log.ID, func() { c.move(other.ID, log.Parent, log.Name, now) })
 }

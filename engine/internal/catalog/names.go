@@ -116,6 +116,7 @@ func (c *Catalog) create(caller meta.Caller, n *Creation, now int64) (tlog.ID, e
 	c.LastID++
 	c.put(e)
 	c.touch(e.Parent, now)
+	c.reportCreated(e.ID)
 	return e.ID, nil
 }
 
@@ -143,7 +144,7 @@ func (c *Catalog) claim(caller meta.Caller, seen Seen) (*Entry, error) {
 		seen.Owner = e.Attrs.UID
 	}
 	if dir.Attrs.Mode&syscall.S_ISVTX != 0 && caller.UID != seen.Owner && dir.Attrs.RequireOwner(caller) != nil {
-		return nil, errcode.NotPermitted.New("%q belongs to another user, in a sticky directory", seen.Name)
+		return nil, errcode.NotPermitted.New("%q belongs to another user, in a sticky directory; ask that user or root", seen.Name)
 	}
 	return e, nil
 }
@@ -166,7 +167,7 @@ func (c *Catalog) remove(caller meta.Caller, r *Removal, now int64) (intent uint
 	if err := c.checkEmpty(e); err != nil {
 		return 0, err
 	}
-	c.drop(e.ID)
+	c.report(e.ID, 0, func() { c.drop(e.ID) })
 	c.touch(e.Parent, now)
 	return 0, nil
 }
@@ -191,7 +192,7 @@ func (c *Catalog) rename(caller meta.Caller, r *Renaming, now int64) (intent uin
 	} else if err := c.checkGrowth(len(r.To.Name) - len(source.Name)); err != nil {
 		return 0, err
 	}
-	c.move(source.ID, r.To.Parent, r.To.Name, now)
+	c.report(source.ID, r.To.ID, func() { c.move(source.ID, r.To.Parent, r.To.Name, now) })
 	return 0, nil
 }
 

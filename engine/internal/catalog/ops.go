@@ -23,6 +23,10 @@ type Op struct {
 	Upgrade *Upgrade `cbor:"11,keyasint,omitempty"`
 	// JoinerVersion goes with Join. It is the cluster version that the joiner has been told of, if that is above 1.
 	JoinerVersion uint32 `cbor:"12,keyasint,omitempty"`
+	// Version is the cluster version under which the operation was made, if that is above 1. It says which rules apply.
+	Version uint32 `cbor:"13,keyasint,omitempty"`
+	// Purge drops an unlinked log.
+	Purge tlog.ID `cbor:"14,keyasint,omitempty"`
 }
 
 // AttrChange changes a directory or a symlink.
@@ -47,11 +51,16 @@ func (c *Catalog) apply(op *Op, now int64) (uint64, error) {
 	case op.Rename != nil:
 		return c.rename(op.Caller, op.Rename, now)
 	case op.Change != nil:
-		return 0, c.change(op.Caller, op.Change, now)
+		return 0, c.change(op.Caller, op.Change, now, op.Version)
 	case op.Rotate != nil:
 		return c.rotate(op.Caller, op.Rotate, now)
 	case op.Resolve != nil:
-		c.resolve(op.Resolve, now)
+		c.resolve(op.Resolve, now, op.Version)
+		return 0, nil
+	case op.Purge != 0:
+		if c.unlinked[op.Purge] != nil {
+			c.drop(op.Purge)
+		}
 		return 0, nil
 	case op.Place != nil:
 		return 0, c.place(op.Place)
@@ -68,13 +77,13 @@ func (c *Catalog) apply(op *Op, now int64) (uint64, error) {
 	return 0, errcode.Invalid.New("the request asks for nothing")
 }
 
-func (c *Catalog) change(caller meta.Caller, change *AttrChange, now int64) (err error) {
+func (c *Catalog) change(caller meta.Caller, change *AttrChange, now int64, version uint32) (err error) {
 	e := c.entries[change.ID]
 	if e == nil || e.Kind == meta.Log {
 		return ErrDeleted
 	}
 	changed := *e
-	if changed.Attrs, err = e.Attrs.Changed(caller, &change.Change, now); err == nil {
+	if changed.Attrs, err = e.Attrs.Changed(caller, &change.Change, now, version); err == nil {
 		err = c.checkGrowth(changed.bytes() - e.bytes())
 	}
 	if err == nil {

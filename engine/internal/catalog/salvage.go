@@ -40,7 +40,7 @@ func (c *Catalog) FinishRotations(logs []tlog.ID) {
 	defer c.mu.Unlock()
 	for _, intent := range slices.Clone(c.Intents) {
 		if intent.Rotate && slices.Contains(logs, intent.Other) {
-			c.resolve(&Resolution{intent.ID, true}, c.entries[intent.Other].Attrs.Ctime)
+			c.resolve(&Resolution{Intent: intent.ID, Done: true}, c.entries[intent.Other].Attrs.Ctime, c.Version)
 		}
 	}
 }
@@ -51,7 +51,7 @@ func (c *Catalog) Salvage(survivor raftnode.NodeID, logs map[tlog.ID]Salvaged) {
 	defer c.mu.Unlock()
 	for _, intent := range slices.Clone(c.Intents) {
 		log := logs[intent.Log]
-		c.resolve(&Resolution{intent.ID, !intent.Rotate && log.Replica == 0 || log.Rotated}, c.entries[intent.Log].Attrs.Ctime)
+		c.resolve(&Resolution{Intent: intent.ID, Done: !intent.Rotate && log.Replica == 0 || log.Rotated}, c.entries[intent.Log].Attrs.Ctime, c.Version)
 	}
 	for id, e := range c.entries {
 		if e.Kind != meta.Log {

@@ -2,7 +2,7 @@
 // leaves the work itself to packages retention, placement, archiver and names. It has three loops:
 //
 //   - Maintenance looks at the logs whose own state calls for work: trimming, copying, freeing segments.
-//   - Reconciliation compares the catalogue with the state of the nodes: placement, members, intents.
+//   - Reconciliation compares the catalogue with the state of the nodes: placement, members, intents, deleted logs.
 //   - Catch-up wakes the idle groups in which another node is behind.
 //
 // While all is well the first two sleep. The one lock, that of the watched logs, is a leaf.
@@ -41,9 +41,10 @@ type Router interface {
 	ChangeCatalog(ctx context.Context, op *catalog.Op) (uint64, error)
 }
 
-// Intents finishes the changes of names that other nodes began.
-type Intents interface {
-	Abandon(ctx context.Context, intent catalog.Intent) error
+// Names finishes the changes of names that other nodes began.
+type Names interface {
+	Abandon(ctx context.Context, intent catalog.Intent)
+	Purge(ctx context.Context, log *catalog.Entry) bool
 }
 
 // Config sets up a Controller.
@@ -54,7 +55,7 @@ type Config struct {
 	Nodes    *membership.View
 	Replicas *replica.Set
 	Router   Router
-	Intents  Intents
+	Names    Names
 	Trimmer  *retention.Trimmer
 	Placer   *placement.Placer
 	Archiver *archiver.Archiver

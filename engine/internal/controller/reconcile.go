@@ -18,6 +18,8 @@ import (
 const (
 	reconcileInterval = 250 * time.Millisecond
 	maxReconcilePause = 5 * time.Second
+	// The readers of a deleted log are counted at least this often.
+	maxPurgePause = time.Second
 	// An intent that is still there after this long has lost the node that began it.
 	intentTimeout = 3 * time.Second
 )
@@ -77,7 +79,16 @@ func (r *reconciler) reconcileCatalog() (converged bool) {
 		return published && len(intents) == 0
 	}
 	r.abandonOldIntents(intents)
-	return r.reconcileMembers(g) && published && len(intents) == 0
+	unlinked := r.Catalog.UnlinkedLogs()
+	for _, log := range unlinked {
+		task := tasks.Task{Kind: tasks.Purge, Log: log.ID}
+		r.tasks.StartTimed(task, func(ctx context.Context) {
+			if !r.Names.Purge(ctx, log) {
+				r.tasks.Failed(task, maxPurgePause)
+			}
+		})
+	}
+	return r.reconcileMembers(g) && published && len(intents)+len(unlinked) == 0
 }
 
 func (r *reconciler) abandonOldIntents(pending []catalog.Intent) {
@@ -89,9 +100,7 @@ func (r *reconciler) abandonOldIntents(pending []catalog.Intent) {
 			r.intentSeenAt[intent.ID] = time.Now()
 		}
 		if time.Since(r.intentSeenAt[intent.ID]) >= intentTimeout {
-			r.tasks.StartTimed(tasks.Task{Kind: tasks.AbandonIntent, Log: intent.Log}, func(ctx context.Context) {
-				_ = r.Intents.Abandon(ctx, intent) // If this fails, the next pass tries again.
-			})
+			r.tasks.StartTimed(tasks.Task{Kind: tasks.AbandonIntent, Log: intent.Log}, func(ctx context.Context) { r.Names.Abandon(ctx, intent) })
 		}
 	}
 }

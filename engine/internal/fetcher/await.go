@@ -36,11 +36,7 @@ func (f *Fetcher) await(ctx context.Context, log tlog.ID, seek tlog.Seek, hint t
 	case <-ctx.Done():
 		return rpc.Reply{}, ctx.Err()
 	case result := <-answer:
-		if result.Err != nil {
-			return rpc.Reply{}, result.Err
-		}
-		reply := result.Val.(rpc.Reply)
-		return reply, reply.State.Phase.Allows(logstate.Use)
+		return result.Val.(rpc.Reply), result.Err
 	}
 }
 

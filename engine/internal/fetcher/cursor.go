@@ -1,6 +1,7 @@
 package fetcher
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -38,19 +39,34 @@ type chunk struct {
 
 // Open returns a cursor that holds all that the log has kept, if the caller may read it.
 func (f *Fetcher) Open(ctx context.Context, c meta.Caller, log tlog.ID, local bool) (*Cursor, error) {
+	cursor, err := f.OpenAllowed(ctx, c, log, local)
+	if err != nil {
+		return nil, err
+	}
+	if err := cursor.state.Attrs.Allow(c, meta.Read); err != nil {
+		cursor.Close()
+		return nil, err
+	}
+	return cursor, nil
+}
+
+// OpenAllowed is Open for a caller whose permission is checked elsewhere.
+func (f *Fetcher) OpenAllowed(ctx context.Context, c meta.Caller, log tlog.ID, local bool) (_ *Cursor, err error) {
 	if !local {
 		if _, err := f.Router.LogEntry(ctx, log); err != nil {
 			return nil, err
 		}
 	}
-	cursor := &Cursor{fetcher: f, local: local, hold: handles.Reader{Log: log}}
+	cursor := &Cursor{fetcher: f, local: local}
+	cursor.hold = handles.Reader{Log: log, Holder: meta.Holder{Host: cmp.Or(c.Host, f.NodeName), PID: c.PID, UID: c.UID}}
 	// The cursor holds everything before it asks where the log starts, so that the start cannot be trimmed in between.
 	if err := f.Handles.AddReader(&cursor.hold); err != nil {
 		return nil, err
 	}
-	err := cursor.Refresh(ctx)
-	if err == nil {
-		err = cursor.state.Attrs.Allow(c, meta.Read)
+	if local {
+		cursor.state, err = f.LocalState(log)
+	} else {
+		cursor.state, err = f.Router.StateAtOpen(ctx, log)
 	}
 	if err != nil {
 		cursor.Close()
@@ -60,14 +76,14 @@ func (f *Fetcher) Open(ctx context.Context, c meta.Caller, log tlog.ID, local bo
 	return cursor, nil
 }
 
-// OpenUnheld returns a cursor that holds nothing, for a copy job, whose range is held by the log's state.
-func (f *Fetcher) OpenUnheld(log tlog.ID, state *logstate.State) *Cursor {
-	return &Cursor{fetcher: f, hold: handles.Reader{Log: log}, state: state}
+// OpenUnheld returns a cursor that holds nothing, for a short look or for a copy job, whose range is held by the log's state.
+func (f *Fetcher) OpenUnheld(log tlog.ID, state *logstate.State, local bool) *Cursor {
+	return &Cursor{fetcher: f, local: local, hold: handles.Reader{Log: log}, state: state}
 }
 
 // Fork returns another cursor on the same log, which holds it from a record on.
 func (c *Cursor) Fork(record uint64) (*Cursor, error) {
-	fork := &Cursor{fetcher: c.fetcher, local: c.local, hold: handles.Reader{Log: c.Log()}, state: c.state}
+	fork := &Cursor{fetcher: c.fetcher, local: c.local, hold: handles.Reader{Log: c.Log(), Holder: c.hold.Holder}, state: c.state}
 	fork.Hold(record)
 	return fork, c.fetcher.Handles.AddReader(&fork.hold)
 }
@@ -87,6 +103,9 @@ func (c *Cursor) State() *logstate.State { return c.state }
 // Hold keeps retention from removing a record and those after it.
 func (c *Cursor) Hold(record uint64) { c.hold.Record.Store(record) }
 
+// NoteRead says that the reader has been given records. One that is behind and does not read stops holding the log after a while.
+func (c *Cursor) NoteRead() { c.hold.NoteRead() }
+
 // Passed is the place in the local segments that the cursor has read up to.
 func (c *Cursor) Passed() tlog.Point { return c.hint }
 
@@ -99,6 +118,7 @@ func (c *Cursor) FreeChunk() {
 }
 
 // Refresh learns of all that has been acknowledged or, for a local cursor, of all that this node has applied.
+// The log may have been deleted since it was opened, and can still be read to its end.
 func (c *Cursor) Refresh(ctx context.Context) (err error) {
 	var state *logstate.State
 	if c.local {
@@ -106,13 +126,14 @@ func (c *Cursor) Refresh(ctx context.Context) (err error) {
 	} else {
 		state, err = c.fetcher.Router.LogState(ctx, c.Log())
 	}
-	if err == nil {
-		c.state = state
+	if state == nil {
+		return err
 	}
-	return err
+	c.state = state
+	return nil
 }
 
-// LocalState returns a log's state as this node's replica has it, with no quorum needed.
+// LocalState is Router.LogState as this node's replica has it, with no quorum needed.
 func (f *Fetcher) LocalState(log tlog.ID) (*logstate.State, error) {
 	entry, _ := f.Catalog.Get(log)
 	if entry == nil {
@@ -130,9 +151,6 @@ func (f *Fetcher) LocalState(log tlog.ID) (*logstate.State, error) {
 
 // Reaches reports whether the log has the record sought. It asks the leader before it says no.
 func (c *Cursor) Reaches(ctx context.Context, seek tlog.Seek) (bool, error) {
-	if _, gone := c.fetcher.Catalog.Get(c.Log()); gone {
-		return false, logstate.ErrDeleted
-	}
 	if !c.state.Holds(seek) && c.state.Phase == logstate.Open {
 		if err := c.Refresh(ctx); err != nil {
 			return false, err
@@ -162,7 +180,7 @@ func (c *Cursor) Read(ctx context.Context, seek tlog.Seek) ([]tlog.Run, error) {
 		next = c.fetcher.fetchChunk(ctx, c.query(seek, size), c.state, c.local)
 	}
 	if next.err != nil {
-		return nil, next.err
+		return nil, c.noteRefusal(next.err)
 	}
 	c.buffer = next.buffer
 	c.chunkBytes = size
@@ -172,6 +190,24 @@ func (c *Cursor) Read(ctx context.Context, seek tlog.Seek) ([]tlog.Run, error) {
 		c.readAhead()
 	}
 	return next.Runs, nil
+}
+
+// Locate returns the position of the record sought, or the log's end if the log has not reached it. The cursor does not move.
+func (c *Cursor) Locate(ctx context.Context, seek tlog.Seek) (tlog.Position, error) {
+	switch err := c.state.CheckStart(seek); {
+	case err != nil:
+		return tlog.Position{}, err
+	case !c.state.Holds(seek):
+		return c.state.Next, nil
+	case seek == tlog.AtRecord(c.state.First.Record):
+		return c.state.First, nil
+	}
+	found := c.fetcher.fetchChunk(ctx, rpc.Query{Log: c.Log(), Seek: seek, MaxBytes: 1}, c.state, c.local)
+	defer rpc.ReturnBuffer(found.buffer)
+	if found.err != nil {
+		return tlog.Position{}, found.err
+	}
+	return found.Runs[0].Start, nil
 }
 
 func (c *Cursor) readAhead() {
@@ -184,6 +220,13 @@ func (c *Cursor) readAhead() {
 		defer f.readAheads.Release(1)
 		ahead <- f.fetchChunk(f.life, q, state, c.local)
 	}(c.ahead, c.query(tlog.AtRecord(c.end.Record), c.chunkBytes), c.state)
+}
+
+func (c *Cursor) noteRefusal(err error) error {
+	if c.hold.Holder.Host == "" { // The cursor is the node's own.
+		return err
+	}
+	return c.fetcher.Refusals.Note(c.Log(), c.hold.Holder.UID, err)
 }
 
 func (c *Cursor) query(seek tlog.Seek, size int) rpc.Query {

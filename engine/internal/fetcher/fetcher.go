@@ -40,6 +40,7 @@ type Router interface {
 	LiveReplicas(log tlog.ID) ([]raftnode.NodeID, error)
 	LogEntry(ctx context.Context, id tlog.ID) (*catalog.Entry, error)
 	LogState(ctx context.Context, log tlog.ID) (*logstate.State, error)
+	StateAtOpen(ctx context.Context, log tlog.ID) (*logstate.State, error)
 }
 
 // Catalog is this node's copy of the catalogue.
@@ -122,7 +123,7 @@ func (f *Fetcher) fetch(ctx context.Context, q rpc.Query, state *logstate.State,
 		}
 		// The log may have been trimmed, archived or deleted meanwhile.
 		fresh, refusal := f.Router.LogState(ctx, q.Log)
-		if refusal != nil {
+		if fresh == nil {
 			return refusal
 		}
 		state = fresh
@@ -131,8 +132,8 @@ func (f *Fetcher) fetch(ctx context.Context, q rpc.Query, state *logstate.State,
 		}
 		return err
 	})
-	if errors.Is(err, errcode.Damaged) || errors.Is(err, errcode.Unavailable) && state.Archived() {
-		err = f.Refusals.Note(q.Log, err)
+	if errors.Is(err, errcode.Deleted) {
+		err = errcode.Trimmed.New("the log has been deleted, and its space was freed while this reader was idle or cut off")
 	}
 	return reply, err
 }
@@ -169,19 +170,6 @@ func (f *Fetcher) fetchAnywhere(ctx context.Context, q rpc.Query, state *logstat
 
 // Locate returns the position of the record sought, or the log's end if the log has not reached it.
 func (f *Fetcher) Locate(ctx context.Context, log tlog.ID, state *logstate.State, seek tlog.Seek) (tlog.Position, error) {
-	switch err := state.CheckStart(seek); {
-	case err != nil:
-		return tlog.Position{}, err
-	case !state.Holds(seek):
-		return state.Next, nil
-	case seek == tlog.AtRecord(state.First.Record):
-		return state.First, nil
-	}
-	buffer := rpc.BorrowBuffer()
-	defer rpc.ReturnBuffer(buffer)
-	reply, err := f.fetch(ctx, rpc.Query{Log: log, Seek: seek, MaxBytes: 1}, state, buffer)
-	if err != nil {
-		return tlog.Position{}, err
-	}
-	return reply.Runs[0].Start, nil
+	cursor := f.OpenUnheld(log, state, false)
+	return cursor.Locate(ctx, seek)
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
-// The first news of growth goes out at once, and more no oftener than this.
-const interval = 250 * time.Millisecond
+// The first news of growth goes out at once. Each log in it costs every mount a few requests, so the pause before the next grows with their number.
+const pausePerLog, maxPause = 25 * time.Millisecond, 250 * time.Millisecond
 
 // Calls reaches the other nodes.
 type Calls interface {
@@ -81,7 +81,7 @@ func (a *Announcer) Run(ctx context.Context) {
 		all, unannounced := a.take()
 		a.calls.Broadcast(rpc.Grew, all)
 		a.tellWatcher(unannounced)
-		backoff.Sleep(ctx, interval)
+		backoff.Sleep(ctx, min(time.Duration(len(all))*pausePerLog, maxPause))
 	}
 }
 

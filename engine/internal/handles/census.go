@@ -3,6 +3,7 @@ package handles
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -10,7 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -31,23 +34,24 @@ type Links interface {
 	LivePeers() []raftnode.NodeID
 }
 
-// Census adds up the handles of all nodes.
+// Census asks all nodes about their handles. The handles of a node that cannot be reached do not count.
 type Census struct {
 	Cluster Cluster
 	Links   Links
 	Calls   *rpc.Calls
 	// Retry repeats a call while it fails transiently.
 	Retry func(ctx context.Context, try func() error) error
+	// Version is the cluster version, which says what the other nodes understand.
+	Version func() uint32
 }
 
-// Usage puts a query to every node that can be reached. The handles of a node that is gone do not count.
-func (c *Census) Usage(ctx context.Context, q rpc.Query) (total rpc.Usage, err error) {
+func (c *Census) askAll(ctx context.Context, method raftnode.Method, q rpc.Query) (total rpc.Usage, err error) {
 	var mu sync.Mutex
 	var asking errgroup.Group
 	for _, node := range append(c.Links.LivePeers(), c.Cluster.Self()) {
 		asking.Go(func() error {
 			return c.Retry(ctx, func() error {
-				reply, err := c.Calls.Ask(ctx, node, rpc.CountHandles, q, nil)
+				reply, err := c.Calls.Ask(ctx, node, method, q, nil)
 				if errors.Is(err, raftnode.ErrUnreachable) && !c.Links.Live(node) {
 					return nil
 				}
@@ -62,9 +66,37 @@ func (c *Census) Usage(ctx context.Context, q rpc.Query) (total rpc.Usage, err e
 	return total, err
 }
 
-// Readers counts the readers of a log.
-func (c *Census) Readers(ctx context.Context, log tlog.ID) (rpc.Usage, error) {
-	return c.Usage(ctx, rpc.Query{Log: log})
+// Users counts those who would notice the deletion of a log: its readers, and the writers who opened it under the name that
+// it has now. With an intent, each node first waits to hear of that, and so nobody opens the log uncounted until it is resolved.
+func (c *Census) Users(ctx context.Context, log *catalog.Entry, intent uint64) (rpc.Usage, error) {
+	q := rpc.Query{Log: log.ID, Lineage: log.Lineage}
+	if c.Version() >= 2 {
+		q.Name = meta.Name{Dir: log.Parent, Name: log.Name}
+		q.Intent = intent
+	}
+	return c.askAll(ctx, rpc.CountHandles, q)
+}
+
+// Readers counts the readers of a log that have not lapsed. With holders it also names the slowest.
+func (c *Census) Readers(ctx context.Context, log tlog.ID, state *logstate.State, holders bool) (rpc.Usage, error) {
+	q := rpc.Query{Log: log}
+	if c.Version() >= 2 {
+		q.Next = state.Next.Record
+		q.IdleAfter = state.Attrs.Settings.IdleReaderTime()
+		q.Holders = holders
+		if state.Phase == logstate.Deleted {
+			q.Next = math.MaxUint64 // A reader at the end keeps a deleted log too, so it must lapse too.
+		}
+	}
+	return c.askAll(ctx, rpc.CountHandles, q)
+}
+
+// Reframe returns once the open writers of a lineage know that its framing may have changed.
+func (c *Census) Reframe(ctx context.Context, lineage tlog.ID) (err error) {
+	if c.Version() >= 2 {
+		_, err = c.askAll(ctx, rpc.Reframe, rpc.Query{Lineage: lineage})
+	}
+	return err
 }
 
 // Incomplete reports whether a node went away so recently that its readers must still be reckoned with.

@@ -40,8 +40,11 @@ func (s *State) ArchiveJob() *Job {
 	return nil
 }
 
-// Archived reports whether the log's archive is complete.
-func (s *State) Archived() bool { return s.Phase == Archived }
+// Archived reports whether the log's archive is complete, also if the log has been deleted since.
+func (s *State) Archived() bool {
+	job := s.ArchiveJob()
+	return job != nil && job.Manifest != nil
+}
 
 // HasRunningJob reports whether an archive or an export has more to do.
 func (s *State) HasRunningJob() bool { return slices.ContainsFunc(s.Jobs, Job.Running) }

@@ -53,7 +53,7 @@ var lifeCycle = [...]struct {
 	Append:        {"append to", [...]outcome{to(Open), no(errcode.Closed), no(errcode.Closed), no(errcode.Closed)}},
 	AddWriteBit:   {"add a write bit to", [...]outcome{to(Open), no(errcode.Closed), no(errcode.Closed), no(errcode.Closed)}},
 	Close:         {"close", [...]outcome{to(Closed), to(Closed), to(Archiving), to(Archived)}},
-	Rotate:        {"rotate", [...]outcome{to(Closed), no(errcode.Closed), no(errcode.Closed), no(errcode.Closed)}},
+	Rotate:        {"rotate", [...]outcome{to(Closed), to(Closed), to(Archiving), to(Archived)}},
 	Archive:       {"archive", [...]outcome{no(errcode.Busy), to(Archiving), to(Archiving), no(errcode.Already)}},
 	FinishArchive: {"finish archiving", [...]outcome{no(errcode.Invalid), no(errcode.Invalid), to(Archived), no(errcode.Already)}},
 	Trim:          {"trim", [...]outcome{to(Open), to(Closed), no(errcode.Busy), no(errcode.Busy)}},

@@ -129,6 +129,14 @@ func (m *Machine) Decide(proposal []byte, voters []raftnode.ReplicaID) ([]byte, 
 	if answer, known := m.tip.Producers.Answer(&r.Header); known {
 		return nil, answer
 	}
+	if len(r.Runs) > 0 && m.tip.State.mustEndLine(op.Append) {
+		if proposal, err = withNewline(&r, op.Append); err == nil {
+			r, op, err = parse(proposal)
+		}
+		if err != nil {
+			return nil, request.Refusal(errcode.Invalid.New("the records are malformed"))
+		}
+	}
 	r.Stamp(m.node.NowNanos())
 	result := request.Refusal(m.admit(&r, &op, voters))
 	if result.Err == nil {

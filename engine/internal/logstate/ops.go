@@ -23,6 +23,8 @@ type Op struct {
 	CancelExports bool `cbor:"11,keyasint,omitempty"`
 	// Refused stands in for a request that was refused, so that an earlier attempt at it cannot succeed later.
 	Refused *errcode.Error `cbor:"12,keyasint,omitempty"`
+	// Version is the cluster version under which the operation was made, if that is above 1. It says which rules apply.
+	Version uint32 `cbor:"13,keyasint,omitempty"`
 }
 
 // Conditions are what an append requires of the log.
@@ -32,6 +34,13 @@ type Conditions struct {
 	Holder *Holder `cbor:"3,keyasint,omitempty"` // who has a lock
 	// KeepTimes takes each run's own time, for records that are copied from another log.
 	KeepTimes bool `cbor:"4,keyasint,omitempty"`
+
+	// The rest is for a log that is framed by lines, and needs cluster version 2.
+	// Stream wrote the first record. OpenLine wrote the last, if that is an unfinished line.
+	Stream   uint64 `cbor:"5,keyasint,omitempty"`
+	OpenLine uint64 `cbor:"6,keyasint,omitempty"`
+	// EndsLine says that the leader has put a newline before the records, which the result does not count.
+	EndsLine bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Encode returns the operation of an append with these conditions, which is empty if there are none.
@@ -58,14 +67,23 @@ type IntentStep struct {
 	ID     uint64
 	Delete bool
 	Rotate bool
-	// Next is where an open log ended when it was seen to have no writer.
+	// Next is where an open log ended when it was seen to have no writer. Only cluster version 1 goes by it.
 	Next uint64
 }
 
 // apply changes s, which the caller discards on an error, and returns the result's value.
 func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
+	wasOpen, writeBits := s.Phase == Open, s.Attrs.Mode&meta.WriteBits
+	value, err := s.dispatch(op, runs, now)
+	if op.Version >= 2 && wasOpen && s.Phase != Open {
+		s.WriteBits = writeBits
+	}
+	return value, err
+}
+
+func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 	if op.Intent != nil {
-		return s.stepIntent(op.Intent, op.Caller)
+		return s.stepIntent(op.Intent, op.Caller, op.Version)
 	}
 	if err := s.Phase.Allows(Use); err != nil {
 		return 0, err
@@ -74,7 +92,7 @@ func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
 	case op.Refused != nil:
 		return 0, op.Refused
 	case op.Change != nil:
-		return 0, s.change(op.Caller, op.Change, now)
+		return 0, s.change(op.Caller, op.Change, now, op.Version)
 	case op.Trim != nil:
 		return 0, s.trim(op.Trim)
 	case op.Lock != nil:
@@ -83,6 +101,9 @@ func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
 		return 0, s.reportJob(*op.Report)
 	case len(runs) > 0 || op.Append != nil:
 		first := s.Next.Record
+		if op.Append != nil && op.Append.EndsLine {
+			first++
+		}
 		return first, s.append(op.Append, runs, now)
 	}
 	if err := s.Attrs.RequireOwner(op.Caller); err != nil {
@@ -114,11 +135,16 @@ func (s *State) append(c *Conditions, runs []byte, now int64) error {
 	case c.Holder != nil && s.findLock(*c.Holder) < 0:
 		return errcode.LockLost.New("the writer's lock was lost with its node, and another may hold it now")
 	case c.Offset != nil && *c.Offset != s.Next.Offset:
-		return errcode.NotAtEnd.New("a write at offset %d is not at the end of the log, which is %d", *c.Offset, s.Next.Offset)
+		return s.CheckEnd(*c.Offset)
 	case c.Next != nil && *c.Next != s.Next.Record:
 		return errcode.NotAtEnd.New("the next record is %d, not %d", s.Next.Record, *c.Next)
 	}
-	for run := (tlog.Run{Start: s.Next}); len(runs) > 0; {
+	s.OpenLine = 0
+	if c != nil && s.Attrs.Settings.Lines {
+		s.OpenLine = c.OpenLine
+	}
+	run := tlog.Run{Start: s.Next}
+	for len(runs) > 0 {
 		var err error
 		if runs, err = run.Decode(runs); err != nil {
 			return errcode.Invalid.New("the records are malformed")
@@ -133,16 +159,19 @@ func (s *State) append(c *Conditions, runs []byte, now int64) error {
 	return nil
 }
 
-func (s *State) change(c meta.Caller, change *meta.Change, now int64) error {
+func (s *State) change(c meta.Caller, change *meta.Change, now int64, version uint32) error {
 	old := s.Attrs
 	var err error
-	if s.Attrs, err = old.Changed(c, change, now); err != nil {
+	if s.Attrs, err = old.Changed(c, change, now, version); err != nil {
 		return err
 	}
 	s.Attrs.Mode &^= meta.SetIDBits
+	if !s.Attrs.Settings.Lines {
+		s.OpenLine = 0
+	}
 	switch before, after := old.Mode&meta.WriteBits, s.Attrs.Mode&meta.WriteBits; {
-	case s.Attrs.Settings.Lines != old.Settings.Lines && s.LastTime != 0:
-		return errcode.NotPermitted.New("framing is fixed once the log has a record")
+	case version < 2 && s.Attrs.Settings.Lines != old.Settings.Lines && s.LastTime != 0:
+		return errcode.NotPermitted.New("before cluster version 2, framing is fixed once the log has a record")
 	case after&^before != 0:
 		return s.move(AddWriteBit)
 	case before != 0 && after == 0:
@@ -166,14 +195,16 @@ func (s *State) trim(t *Trimming) error {
 }
 
 // stepIntent returns 1 if the intent has been carried out, now or before.
-func (s *State) stepIntent(step *IntentStep, c meta.Caller) (done uint64, err error) {
+func (s *State) stepIntent(step *IntentStep, c meta.Caller, version uint32) (done uint64, err error) {
 	switch {
 	case step.ID == s.Intent && s.IntentDone:
 		return 1, nil
 	case step.ID <= s.Intent:
 		return 0, nil
-	case step.Delete && s.Phase == Open && s.Next.Record != step.Next:
+	case version < 2 && step.Delete && s.Phase == Open && s.Next.Record != step.Next:
 		err = errcode.Busy.New("the log is being written")
+	case version < 2 && step.Rotate && s.Phase != Open:
+		err = s.Phase.Allows(Append)
 	case step.Delete:
 		if err = s.CheckDelete(); err == nil {
 			err = s.move(Delete)

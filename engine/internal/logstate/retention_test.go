@@ -33,7 +33,7 @@ func TestPlan(t *testing.T) {
 		s := State{Next: segments[4].End.Position(), Pointers: map[string]tlog.Position{"p": {Record: test.pointer}}}
 		for setting := range strings.FieldsSeq(test.settings) {
 			name, value, _ := strings.Cut(setting, "=")
-			if err := s.Attrs.Settings.Set(name, value, false); err != nil {
+			if err := s.Attrs.Settings.Set(name, value, false, tlog.LatestVersion); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -1,8 +1,10 @@
 package logstate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"syscall"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -32,6 +34,12 @@ type State struct {
 	// Intent is the last of the catalogue's intents to reach this log, and IntentDone whether it was carried out.
 	Intent     uint64 `cbor:"13,keyasint,omitempty"`
 	IntentDone bool   `cbor:"14,keyasint,omitempty"`
+
+	// The rest needs cluster version 2.
+	// WriteBits are those that the log had until it was closed.
+	WriteBits uint32 `cbor:"15,keyasint,omitempty"`
+	// OpenLine is the stream that wrote the last record, if that is an unfinished line.
+	OpenLine uint64 `cbor:"16,keyasint,omitempty"`
 }
 
 // Size is the bytes that a new reader sees.
@@ -56,6 +64,14 @@ func (s *State) CheckStart(seek tlog.Seek) error {
 	return errcode.Trimmed.New("retention has removed that record: the first kept is record %d, at offset %d", s.First.Record, s.First.Offset)
 }
 
+// CheckEnd returns an error unless the log ends at an offset.
+func (s *State) CheckEnd(offset uint64) error {
+	if offset != s.Next.Offset {
+		return errcode.NotAtEnd.New("a write at offset %d is not at the end of the log, which is %d", offset, s.Next.Offset)
+	}
+	return nil
+}
+
 func (s *State) move(action Action) (err error) {
 	s.Phase, err = s.Phase.After(action)
 	return err
@@ -74,6 +90,15 @@ func (s *State) close(action Action, reason string) error {
 	return nil
 }
 
+// SuccessorAttrs are the attributes for a log that takes this one's place. If this one is closed, they allow writing again.
+func (s *State) SuccessorAttrs() meta.Attrs {
+	attrs := s.Attrs
+	if s.Phase != Open {
+		attrs.Mode |= cmp.Or(s.WriteBits, syscall.S_IWUSR)
+	}
+	return attrs
+}
+
 // Salvage closes a log whose last records may be lost, so that no record number is ever used twice.
 func (s *State) Salvage() {
 	s.Locks = nil
@@ -86,15 +111,15 @@ func (s *State) CheckDelete() error {
 		return err
 	}
 	if s.Attrs.Settings.Protect && s.Phase != Archived {
-		return errcode.NotPermitted.New("the log is protected until it is archived")
+		return errcode.NotPermitted.New("the log is protected until it is archived; close and archive it first")
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Pointers)) {
 		if at := s.Pointers[name]; at.Record < s.Next.Record {
-			return errcode.Busy.New("pointer %s has %d unread records", name, s.Next.Record-at.Record)
+			return errcode.Busy.New("pointer %s has %d unread records; read them, or release the pointer", name, s.Next.Record-at.Record)
 		}
 	}
 	if i := slices.IndexFunc(s.Jobs, Job.Running); i >= 0 {
-		return errcode.Busy.New("the export to %s has not finished", s.Jobs[i].Destination)
+		return errcode.Busy.New("the export to %s has not finished; wait for it, or cancel it", s.Jobs[i].Destination)
 	}
 	return nil
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
-	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
@@ -22,7 +21,7 @@ import (
 // Router reaches the leaders of the catalogue and of logs.
 type Router interface {
 	Timed(ctx context.Context) (context.Context, context.CancelFunc)
-	GaveUpOn(ctx context.Context, group tlog.ID, last error) error
+	AwaitCatalog(ctx context.Context, met func() bool) error
 	HasQuorum() bool
 	Ready(ctx context.Context) error
 	SyncCatalog(ctx context.Context) error
@@ -42,7 +41,14 @@ type Nodes interface {
 
 // Census counts the open handles of all nodes.
 type Census interface {
-	Usage(ctx context.Context, q rpc.Query) (rpc.Usage, error)
+	Users(ctx context.Context, log *catalog.Entry, intent uint64) (rpc.Usage, error)
+	Readers(ctx context.Context, log tlog.ID, state *logstate.State, holders bool) (rpc.Usage, error)
+	Incomplete() bool
+}
+
+// Versions refuses what the cluster is too old for.
+type Versions interface {
+	Require(ctx context.Context, version uint32, feature string) error
 }
 
 // LocalLogs reads this node's replicas with no quorum.
@@ -59,6 +65,7 @@ type Tree struct {
 	Router   Router
 	Nodes    Nodes
 	Census   Census
+	Versions Versions
 	Local    LocalLogs
 	Refusals *refusals.Book
 }
@@ -75,27 +82,14 @@ func (t *Tree) Lookup(ctx context.Context, c meta.Caller, dir tlog.ID, name stri
 
 // lookupSynced is Lookup once the catalogue is up to date. It waits out an intent on the name, so that nobody sees a change half made.
 func (t *Tree) lookupSynced(ctx context.Context, c meta.Caller, dir tlog.ID, name string) (entry *catalog.Entry, err error) {
-	free := func() bool {
+	failure := t.Router.AwaitCatalog(ctx, func() bool {
 		entry, err = t.LookupLocal(c, dir, name)
 		return err != nil || entry.Intent == 0
+	})
+	if failure != nil {
+		return nil, failure
 	}
-	if free() {
-		return entry, err
-	}
-	waiting, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(t.Life, cancel)()
-	if t.Catalog.Await(waiting, free) {
-		return entry, err
-	}
-	return nil, t.gaveUp(ctx, catalog.ErrChanged)
-}
-
-func (t *Tree) gaveUp(ctx context.Context, last error) error {
-	if ctx.Err() == nil {
-		return errcode.Unavailable.New("%v", context.Cause(t.Life))
-	}
-	return t.Router.GaveUpOn(ctx, raftnode.SystemGroup, last)
+	return entry, err
 }
 
 // LookupLocal is Lookup in this node's copy of the catalogue, which may be behind.
@@ -150,7 +144,7 @@ func (t *Tree) Stat(ctx context.Context, id tlog.ID) (meta.Info, error) {
 // StatLocal describes a file as this node last knew it.
 func (t *Tree) StatLocal(id tlog.ID) (meta.Info, error) {
 	entry, _ := t.Catalog.Get(id)
-	if entry == nil {
+	if entry == nil || entry.Unlinked {
 		return meta.Info{}, catalog.ErrDeleted
 	}
 	if entry.Kind != meta.Log {

@@ -94,7 +94,7 @@ func (t *Tree) Reach(ctx context.Context, c meta.Caller, id tlog.ID, local bool)
 		}
 	}
 	entry, _ := t.Catalog.Get(id)
-	if entry == nil {
+	if entry == nil || entry.Unlinked {
 		return nil, catalog.ErrDeleted
 	}
 	for above := entry; above.ID != meta.Root; {
@@ -132,7 +132,7 @@ func (t *Tree) RefuseView(ctx context.Context, c meta.Caller, dir tlog.ID, name 
 	}
 	switch _, err := t.ViewedLog(ctx, c, dir, logName, false); {
 	case err == nil:
-		return errcode.NotPermitted.New("%q is a view of %q, and a view is read-only", name, logName)
+		return errcode.NotPermitted.New("%q is a view of %q, and a view is read-only; choose another name", name, logName)
 	case errcode.Uncertain(err):
 		return err
 	}

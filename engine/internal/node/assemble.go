@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/appender"
@@ -27,7 +26,6 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/version"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
-	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // assemble makes the parts, each after those that it uses. None of them calls back into
@@ -53,29 +51,28 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 		LiveNodes: func() []raftnode.NodeID { return append(n.Host.LivePeers(), self) },
 	})
 
-	// These serve open logs.
+	// These serve readers, and know of all open handles.
 	n.Refusals = refusals.New()
 	n.Handles = &handles.Table{}
-	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry}
+	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry, Version: n.Catalog.ClusterVersion}
 	n.Locks = locks.NewManager(n.Life, n.Router, n.Nodes, n.calls)
-	n.calls.Handle(rpc.CountHandles, func(ctx context.Context, q rpc.Query, _ *tlog.Buffer) (rpc.Reply, error) {
-		n.Locks.AwaitRelease(ctx, q.Unlock)
-		return rpc.Reply{Usage: n.Handles.Usage(ctx, q)}, nil
-	})
+	n.Handles.Serve(n.calls, n.Catalog, n.Locks.AwaitRelease)
 	n.growth = growth.New(n.calls, n.mesh != nil)
-	n.Appender = appender.New(n.Life, appender.Config{
-		NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Handles: n.Handles, OnGrowth: n.growth.Grew, OnBatch: c.OnAppend,
-	})
 	archives := fetcher.NewArchives(n.roots)
 	n.Fetcher = fetcher.New(n.Life, fetcher.Config{
 		Self: self, NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Host: n.Host,
 		Replicas: replicas, Calls: n.calls, Handles: n.Handles, Archives: archives, Refusals: n.Refusals,
 	})
 
-	// These serve names and attributes.
+	// These serve names, writers and attributes.
 	n.Tree = &names.Tree{
-		Life: n.Life, Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Nodes: n.Nodes, Census: census, Local: n.Fetcher, Refusals: n.Refusals,
+		Life: n.Life, Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Nodes: n.Nodes,
+		Census: census, Versions: n.Versions, Local: n.Fetcher, Refusals: n.Refusals,
 	}
+	n.Appender = appender.New(n.Life, appender.Config{
+		NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Names: n.Tree,
+		Handles: n.Handles, Refusals: n.Refusals, OnGrowth: n.growth.Grew, OnBatch: c.OnAppend,
+	})
 	n.Archiver = &archiver.Archiver{
 		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
 		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Paths: n.Catalog, Logger: c.Logger,
@@ -83,7 +80,8 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Refusals: n.Refusals}
 	n.calls.Handle(rpc.Describe, n.Reporter.ServeDescribe)
 	n.Attrs = &attrs.Service{
-		Operator: c.Operator, Router: n.Router, Tree: n.Tree, Locator: n.Fetcher, Destinations: n.Archiver, Reporter: n.Reporter, Refusals: n.Refusals,
+		Operator: c.Operator, Router: n.Router, Tree: n.Tree, Locator: n.Fetcher, Destinations: n.Archiver,
+		Writers: census, Versions: n.Versions, Reporter: n.Reporter, Refusals: n.Refusals,
 	}
 	n.Admin = &membership.Admin{Operator: c.Operator, Nodes: n.Nodes, Router: n.Router, Logs: n.Catalog, MajorityLive: n.Host.MajorityLive}
 	n.FileSystem = &posix.FileSystem{
@@ -93,7 +91,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	// These work in the background.
 	n.Scrubber = &scrub.Scrubber{Interval: c.ScrubInterval, Logs: n.Store.Logs, Repair: n.Host.Repair}
 	n.controller = controller.New(n.Life, controller.Config{
-		Self: member{n}, Host: n.Host, Catalog: n.Catalog, Nodes: n.Nodes, Replicas: replicas, Router: n.Router, Intents: n.Tree,
+		Self: member{n}, Host: n.Host, Catalog: n.Catalog, Nodes: n.Nodes, Replicas: replicas, Router: n.Router, Names: n.Tree,
 		Trimmer:  &retention.Trimmer{Logs: n.Router, Replicas: replicas, Census: census, Archives: archives, Now: n.Host.Now, Logger: c.Logger},
 		Placer:   &placement.Placer{Nodes: n.Nodes, Router: n.Router, Replicas: replicas, Logger: c.Logger},
 		Archiver: n.Archiver, OnReplicaDeleted: archives.Forget,
@@ -103,11 +101,20 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 // mounted is the node as a posix.Node.
 type mounted struct{ node *Node }
 
-func (m mounted) Now() time.Time                  { return m.node.Host.Now() }
-func (m mounted) HasQuorum() bool                 { return m.node.Router.HasQuorum() }
-func (m mounted) Watch(grew func(logs []tlog.ID)) { m.node.growth.Watch(grew) }
+func (m mounted) Now() time.Time  { return m.node.Host.Now() }
+func (m mounted) HasQuorum() bool { return m.node.Router.HasQuorum() }
+
+func (m mounted) Watch(w vfs.Watcher) {
+	if w == nil {
+		m.node.growth.Watch(nil)
+		m.node.Catalog.Watch(nil)
+		return
+	}
+	m.node.growth.Watch(w.Grew)
+	m.node.Catalog.Watch(w.NameChanged)
+}
 
 func (m mounted) Space() vfs.Space {
 	free, total := m.node.Store.Space()
-	return vfs.Space{FreeBytes: free, TotalBytes: total, Names: uint64(m.node.Catalog.Count()), MaxNames: catalog.MaxNames}
+	return vfs.Space{FreeBytes: free, UsedBytes: m.node.Store.UsedBytes(), TotalBytes: total, Names: uint64(m.node.Catalog.Count()), MaxNames: catalog.MaxNames}
 }

@@ -73,7 +73,7 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 	}
 	names.FinishRotations(ids)
 	salvaged := map[tlog.ID]catalog.Salvaged{}
-	logs := names.Logs()
+	logs := slices.DeleteFunc(names.Logs(), func(e *catalog.Entry) bool { return e.Unlinked })
 	slices.SortFunc(logs, func(a, b *catalog.Entry) int { return cmp.Compare(a.ID, b.ID) })
 	for _, entry := range logs {
 		path, _ := names.Path(entry.ID)

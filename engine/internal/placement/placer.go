@@ -34,7 +34,7 @@ type Placer struct {
 
 // ClosesOnLoss reports whether the loss of a replica's node would close a log.
 func ClosesOnLoss(state *logstate.State) bool {
-	return state.Phase == logstate.Open && !state.Attrs.Settings.Repair
+	return state.Phase == logstate.Open && state.Attrs.Settings.CloseOnFailure
 }
 
 // Converge takes steps until a log has the replicas that it should, and reports whether it got there.

@@ -68,11 +68,14 @@ func (o *owners) enter(key ownerKey) *claim {
 	return o.claims[key]
 }
 
-func (o *owners) release(ctx context.Context, key ownerKey) {
+func (o *owners) claimed(key ownerKey) bool {
 	o.mu.Lock()
-	claimed := o.claims[key] != nil
-	o.mu.Unlock()
-	if claimed { // Every close(2) comes here, and few of them have a lock.
+	defer o.mu.Unlock()
+	return o.claims[key] != nil
+}
+
+func (o *owners) release(ctx context.Context, key ownerKey) {
+	if o.claimed(key) { // Every close(2) comes here, and few of them have a lock.
 		o.inTurn(key, func(c *claim) { c.release(ctx) })
 	}
 }

@@ -11,22 +11,25 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/reader"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
-	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-func (f *FileSystem) Open(ctx context.Context, c meta.Caller, ref vfs.Ref, at vfs.Name, flags vfs.OpenFlags) (vfs.Handle, error) {
-	if ref.View != "" {
-		return f.openView(ctx, c, ref, flags)
+func (f *FileSystem) Open(ctx context.Context, c meta.Caller, ref vfs.Ref, at meta.Name, flags vfs.OpenFlags) (vfs.Handle, error) {
+	if ref.IsView() {
+		h, err := f.openView(ctx, c, ref, flags)
+		return h, f.Refusals.Note(ref.ID, c.UID, err)
 	}
 	log := meta.Entry{ID: ref.ID, Kind: meta.Log}
 	for {
-		h, err := f.openLog(ctx, c, log, flags, false)
-		ended := errors.Is(err, errcode.Closed) || errors.Is(err, errcode.Deleted)
-		if !ended || !flags.Write || at == (vfs.Name{}) {
+		h, err := f.openLog(ctx, c, log, at, flags, false)
+		deleted := errors.Is(err, errcode.Deleted)
+		if !deleted && !errors.Is(err, errcode.Closed) || at == (meta.Name{}) {
 			return h, err
 		}
 		entry, failure := f.Tree.Lookup(ctx, c, at.Dir, at.Name)
+		if deleted && failure != nil {
+			return nil, failure
+		}
 		if failure != nil || entry.ID == log.ID || entry.Kind != meta.Log {
 			return nil, err
 		}
@@ -34,18 +37,32 @@ func (f *FileSystem) Open(ctx context.Context, c meta.Caller, ref vfs.Ref, at vf
 	}
 }
 
-func (f *FileSystem) OpenOrCreate(ctx context.Context, c meta.Caller, at vfs.Name, mode uint32, flags vfs.OpenFlags) (vfs.Handle, error) {
-	entry, created, err := f.findOrCreate(ctx, c, at, mode, flags.Exclusive)
-	if err != nil {
-		return nil, err
+func (f *FileSystem) OpenOrCreate(ctx context.Context, c meta.Caller, at meta.Name, mode uint32, flags vfs.OpenFlags) (vfs.Handle, error) {
+	for {
+		entry, created, err := f.findOrCreate(ctx, c, at, mode, flags.Exclusive)
+		if err != nil {
+			return nil, f.Refusals.Note(at.Dir, c.UID, err)
+		}
+		if entry.Kind != meta.Log {
+			return nil, errcode.Deleted.New("the name has changed")
+		}
+		h, err := f.openLog(ctx, c, entry.Describe(), at, flags, created)
+		if !errors.Is(err, errcode.Deleted) && !f.rotatedAway(ctx, c, at, entry, err) {
+			return h, err
+		}
 	}
-	if entry.Kind != meta.Log {
-		return nil, errcode.Deleted.New("the name has changed")
-	}
-	return f.openLog(ctx, c, entry.Describe(), flags, created)
 }
 
-func (f *FileSystem) findOrCreate(ctx context.Context, c meta.Caller, at vfs.Name, mode uint32, exclusive bool) (_ *catalog.Entry, created bool, _ error) {
+// rotatedAway reports whether an open failed because the log was rotated after it had been found.
+func (f *FileSystem) rotatedAway(ctx context.Context, c meta.Caller, at meta.Name, log *catalog.Entry, err error) bool {
+	if !errors.Is(err, errcode.Closed) {
+		return false
+	}
+	now, err := f.Tree.Lookup(ctx, c, at.Dir, at.Name)
+	return err == nil && now.ID != log.ID
+}
+
+func (f *FileSystem) findOrCreate(ctx context.Context, c meta.Caller, at meta.Name, mode uint32, exclusive bool) (_ *catalog.Entry, created bool, _ error) {
 	for {
 		entry, err := f.Tree.Create(ctx, c, at.Dir, at.Name, mode, tlog.Position{})
 		if !errors.Is(err, errcode.Exists) || exclusive {
@@ -59,18 +76,21 @@ func (f *FileSystem) findOrCreate(ctx context.Context, c meta.Caller, at vfs.Nam
 
 // openLog opens a writer or a reader. A handle for both opens its reader at the first read, so that until then it holds back no trimming.
 // Whoever has created a log may use it whatever its mode.
-func (f *FileSystem) openLog(ctx context.Context, c meta.Caller, log meta.Entry, flags vfs.OpenFlags, created bool) (_ vfs.Handle, err error) {
-	h := &handle{fs: f}
+func (f *FileSystem) openLog(ctx context.Context, c meta.Caller, log meta.Entry, at meta.Name, flags vfs.OpenFlags, created bool) (_ vfs.Handle, err error) {
+	h := &handle{fs: f, caller: c}
 	var state *logstate.State
 	if flags.Write {
-		if h.writer, err = f.Appender.Open(ctx, c, log.ID, appender.Options{AtOffsets: !flags.Append, Created: created}); err != nil {
+		if h.writer, err = f.Appender.Open(ctx, c, log.ID, appender.Options{Name: at, Created: created}); err != nil {
 			return nil, err
 		}
 		state = h.writer.Opened()
-		h.appending.Store(flags.Append)
 		h.closesLog = created && !flags.Append && state.Attrs.Mode&meta.WriteBits == 0
+		h.continueAt.Store(nowhere)
+		if created || state.Size() == 0 {
+			h.continueAt.Store(state.First.Offset)
+		}
 	} else {
-		cursor, err := f.Fetcher.Open(ctx, meta.System, log.ID, false)
+		cursor, err := f.Fetcher.OpenAllowed(ctx, c, log.ID, false)
 		if err != nil {
 			return nil, err
 		}
@@ -79,17 +99,17 @@ func (f *FileSystem) openLog(ctx context.Context, c meta.Caller, log meta.Entry,
 	}
 	h.opened = state.Describe(log)
 	if !created {
-		err = f.checkOpen(c, &h.opened, flags)
+		err = checkOpen(c, &h.opened, flags)
 	}
 	if err != nil {
 		_ = h.Close(ctx) // Nothing has been written.
-		return nil, err
+		return nil, f.Refusals.Note(log.ID, c.UID, err)
 	}
 	return h, nil
 }
 
 // checkOpen makes the checks that opening a writer has not made.
-func (f *FileSystem) checkOpen(c meta.Caller, log *meta.Info, flags vfs.OpenFlags) error {
+func checkOpen(c meta.Caller, log *meta.Info, flags vfs.OpenFlags) error {
 	var want meta.Access
 	if flags.Read {
 		want |= meta.Read
@@ -101,26 +121,7 @@ func (f *FileSystem) checkOpen(c meta.Caller, log *meta.Info, flags vfs.OpenFlag
 		return err
 	}
 	if flags.Truncate && log.Size() != 0 {
-		return f.Refusals.Note(log.ID, errTruncate)
+		return errTruncate
 	}
 	return nil
-}
-
-func (f *FileSystem) openView(ctx context.Context, c meta.Caller, ref vfs.Ref, flags vfs.OpenFlags) (vfs.Handle, error) {
-	if flags.Write || flags.Truncate {
-		return nil, errReadOnlyView
-	}
-	v, err := view.Parse(ref.View, f.Now())
-	if err != nil {
-		return nil, f.Refusals.Note(ref.ID, err)
-	}
-	cursor, err := f.Fetcher.Open(ctx, c, ref.ID, v.Local)
-	if err != nil {
-		return nil, err
-	}
-	r, err := reader.New(ctx, cursor, v, f.Now)
-	if err != nil {
-		return nil, f.Refusals.Note(ref.ID, err)
-	}
-	return &handle{fs: f, stream: reader.NewStream(r), opened: r.State().Describe(meta.Entry{ID: ref.ID, Kind: meta.Log})}, nil
 }

@@ -24,8 +24,8 @@ import (
 )
 
 var (
-	errReadOnlyView = errcode.NotPermitted.New("a view is read-only")
-	errTruncate     = errcode.NotPermitted.New("a log cannot be truncated or extended; rotate it, or set retention")
+	errReadOnlyView = errcode.NotPermitted.New("a view is read-only; use the log's own name")
+	errTruncate     = errcode.NotPermitted.New("a log cannot be truncated or extended; append to it with >>, rotate it, or set retention")
 )
 
 // Node is what a file system asks of the node as a whole.
@@ -34,7 +34,7 @@ type Node interface {
 	Now() time.Time
 	HasQuorum() bool
 	Space() vfs.Space
-	Watch(grew func(logs []tlog.ID))
+	Watch(w vfs.Watcher)
 }
 
 // FileSystem implements vfs.FileSystem, which documents its methods.
@@ -47,7 +47,8 @@ type FileSystem struct {
 	Locks    *locks.Manager
 	Refusals *refusals.Book
 
-	owners owners
+	owners    owners
+	jsonSizes jsonSizes
 }
 
 var _ vfs.FileSystem = (*FileSystem)(nil)
@@ -64,8 +65,11 @@ func (f *FileSystem) Lookup(ctx context.Context, c meta.Caller, dir tlog.ID, nam
 	entry, err := f.Tree.Lookup(ctx, c, dir, name)
 	if errors.Is(err, errcode.NotFound) || errors.Is(err, errcode.NameTooLong) {
 		if logName, options, isView := view.Split(name); isView {
-			return f.lookupView(ctx, c, vfs.Name{Dir: dir, Name: logName}, options, false)
+			return f.lookupView(ctx, c, meta.Name{Dir: dir, Name: logName}, options, false)
 		}
+	}
+	if errors.Is(err, errcode.Denied) {
+		_ = f.Refusals.Note(dir, c.UID, err)
 	}
 	return found(entry, err)
 }
@@ -86,19 +90,8 @@ func (f *FileSystem) LookupWithoutQuorum(ctx context.Context, c meta.Caller, dir
 	if v, err := view.Parse(options, f.Now()); err != nil || !v.Local {
 		return vfs.Found{}, false
 	}
-	result, err := f.lookupView(ctx, c, vfs.Name{Dir: dir, Name: logName}, options, true)
+	result, err := f.lookupView(ctx, c, meta.Name{Dir: dir, Name: logName}, options, true)
 	return result, err == nil
-}
-
-func (f *FileSystem) lookupView(ctx context.Context, c meta.Caller, log vfs.Name, options string, local bool) (vfs.Found, error) {
-	result, err := found(f.Tree.ViewedLog(ctx, c, log.Dir, log.Name, local))
-	if err != nil {
-		return result, err
-	}
-	v, err := view.Parse(options, f.Now())
-	result.Ref.View, result.Ref.Local = options, v.Local
-	result.Mode &^= meta.WriteBits
-	return result, f.Refusals.Note(result.ID, err)
 }
 
 func (f *FileSystem) Path(id tlog.ID) ([]meta.Entry, bool) { return f.Tree.Catalog.Ancestry(id) }
@@ -130,23 +123,26 @@ func (f *FileSystem) Rmdir(ctx context.Context, c meta.Caller, dir tlog.ID, name
 	return f.Tree.Rmdir(ctx, c, dir, name)
 }
 
-func (f *FileSystem) Rename(ctx context.Context, c meta.Caller, from, to vfs.Name, noReplace bool) error {
+func (f *FileSystem) Rename(ctx context.Context, c meta.Caller, from, to meta.Name, noReplace bool) error {
 	if err := f.Tree.RefuseView(ctx, c, from.Dir, from.Name); err != nil {
 		return err
 	}
-	return f.Tree.Rename(ctx, c, from.Dir, from.Name, to.Dir, to.Name, noReplace)
+	return f.Tree.Rename(ctx, c, from, to, noReplace)
 }
 
-func (f *FileSystem) Stat(ctx context.Context, ref vfs.Ref) (info meta.Info, err error) {
-	if ref.Local {
-		info, err = f.Tree.StatLocal(ref.ID)
-	} else {
-		info, err = f.Tree.Stat(ctx, ref.ID)
+func (f *FileSystem) Stat(ctx context.Context, ref vfs.Ref) (meta.Info, error) {
+	if ref.IsView() {
+		return f.statView(ctx, ref)
 	}
-	if ref.View != "" {
-		info.Mode &^= meta.WriteBits
+	entry, _ := f.Tree.Catalog.Get(ref.ID)
+	if entry == nil || entry.Kind != meta.Log {
+		return f.Tree.Stat(ctx, ref.ID)
 	}
-	return info, err
+	state, err := f.Fetcher.Router.LogState(ctx, ref.ID)
+	if state == nil {
+		return meta.Info{}, err
+	}
+	return state.Describe(entry.Describe()), err
 }
 
 func (f *FileSystem) Access(ctx context.Context, c meta.Caller, ref vfs.Ref, want meta.Access) error {
@@ -154,7 +150,7 @@ func (f *FileSystem) Access(ctx context.Context, c meta.Caller, ref vfs.Ref, wan
 	switch {
 	case err != nil:
 		return err
-	case ref.View != "" && want&meta.Write != 0:
+	case ref.IsView() && want&meta.Write != 0:
 		return errcode.Denied.New("a view is read-only, even for root")
 	case info.Kind == meta.Log && want&meta.Search != 0 && info.Mode&0o111 == 0:
 		return errcode.Denied.New("a file with no execute bit cannot be run, even by root")
@@ -164,7 +160,7 @@ func (f *FileSystem) Access(ctx context.Context, c meta.Caller, ref vfs.Ref, wan
 
 func (f *FileSystem) SetAttr(ctx context.Context, c meta.Caller, ref vfs.Ref, change meta.Change) error {
 	switch {
-	case ref.View != "":
+	case ref.IsView():
 		return errReadOnlyView
 	case change == meta.Change{}:
 		return nil
@@ -173,7 +169,7 @@ func (f *FileSystem) SetAttr(ctx context.Context, c meta.Caller, ref vfs.Ref, ch
 }
 
 func (f *FileSystem) Truncate(ctx context.Context, c meta.Caller, ref vfs.Ref, size uint64) error {
-	if ref.View != "" {
+	if ref.IsView() {
 		return errReadOnlyView
 	}
 	info, err := f.Stat(ctx, ref)
@@ -181,7 +177,7 @@ func (f *FileSystem) Truncate(ctx context.Context, c meta.Caller, ref vfs.Ref, s
 		return err
 	}
 	if size != info.Size() {
-		return f.Refusals.Note(ref.ID, errTruncate)
+		return f.Refusals.Note(ref.ID, c.UID, errTruncate)
 	}
 	return info.Allow(c, meta.Write)
 }
@@ -191,14 +187,14 @@ func (f *FileSystem) GetXattr(ctx context.Context, c meta.Caller, ref vfs.Ref, n
 }
 
 func (f *FileSystem) ListXattrs(ctx context.Context, ref vfs.Ref) ([]string, error) {
-	if ref.View != "" {
+	if ref.IsView() {
 		return nil, nil
 	}
 	return f.Attrs.ListXattrs(ctx, ref.ID)
 }
 
 func (f *FileSystem) ChangeXattr(ctx context.Context, c meta.Caller, ref vfs.Ref, change meta.XattrChange) error {
-	if ref.View != "" {
+	if ref.IsView() {
 		return errReadOnlyView
 	}
 	return f.Attrs.ChangeXattr(ctx, c, ref.ID, change)

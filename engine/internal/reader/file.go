@@ -39,10 +39,15 @@ func (f *File) ReadAt(ctx context.Context, p []byte, offset uint64) (n int, err 
 		}
 		c.Hold(f.runs[0].Start.Record)
 	}
+	if n > 0 {
+		c.NoteRead()
+	}
+	if !c.State().Holds(tlog.AtOffset(offset + uint64(n))) {
+		c.Hold(c.State().Next.Record)
+	}
 	if n == len(p) {
 		return n, nil
 	}
-	c.Hold(c.State().Next.Record)
 	if n == 0 {
 		f.runs = nil
 		c.FreeChunk()

@@ -36,7 +36,7 @@ type Reader struct {
 // New moves a cursor to the start of a view. The reader owns the cursor, and closes it on an error. now is the cluster's clock.
 func New(ctx context.Context, cursor *fetcher.Cursor, v view.View, now func() time.Time) (*Reader, error) {
 	r := &Reader{cursor: cursor, view: v, now: now}
-	start, err := startOf(&v, cursor.State())
+	start, err := StartOf(&v, cursor.State())
 	if err == nil {
 		err = r.seek(ctx, start)
 	}
@@ -47,7 +47,8 @@ func New(ctx context.Context, cursor *fetcher.Cursor, v view.View, now func() ti
 	return r, nil
 }
 
-func startOf(v *view.View, state *logstate.State) (tlog.Seek, error) {
+// StartOf returns the record at which a view starts.
+func StartOf(v *view.View, state *logstate.State) (tlog.Seek, error) {
 	switch err := v.Check(); {
 	case err != nil:
 		return tlog.Seek{}, err
@@ -78,6 +79,7 @@ func (r *Reader) moveTo(position tlog.Position) {
 	r.position = position
 	r.sought = tlog.AtRecord(position.Record)
 	r.cursor.Hold(position.Record)
+	r.cursor.NoteRead()
 }
 
 // Seek moves to a record. It holds the whole log meanwhile, because the record may lie before the reader.

@@ -8,8 +8,12 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// JSON is rendered about this much at a time.
-const renderBytes = 64 << 10
+const (
+	// JSON is rendered about this much at a time.
+	renderBytes = 64 << 10
+	// Up to this much is read and dropped, rather than sought past.
+	maxSkipBytes = 64 << 10
+)
 
 // Stream is a view as bytes: the records end to end, or a line of JSON for each.
 type Stream struct {
@@ -31,10 +35,15 @@ func (s *Stream) Close() { s.reader.Close() }
 
 // ReadAt fills p with what there is from an offset in the view's own bytes, and returns io.EOF at the view's end.
 // If the view follows and there is nothing yet, it waits until waiting ends.
-// Going forwards reads all that lies between, and so does going back in JSON, from the start.
+// JSON has no index, so there going forwards renders all that lies between, and going back begins again at the start.
 func (s *Stream) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error) {
-	if offset < s.offset {
-		if err := s.rewind(ctx, offset); err != nil {
+	if s.origin == nil && offset > 0 && len(p) > 0 { // The first byte shows where the view starts.
+		if _, err := s.read(ctx, waiting, p[:1]); err != nil {
+			return 0, err
+		}
+	}
+	if offset < s.offset || offset > s.offset+maxSkipBytes && !s.reader.view.JSON {
+		if err := s.seek(ctx, offset); err != nil {
 			return 0, err
 		}
 	}
@@ -46,8 +55,8 @@ func (s *Stream) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (
 	return s.read(ctx, waiting, p)
 }
 
-// rewind moves to an offset, or to some place before it.
-func (s *Stream) rewind(ctx context.Context, offset uint64) error {
+// seek moves to an offset, or to some place before it.
+func (s *Stream) seek(ctx context.Context, offset uint64) error {
 	seek := tlog.AtOffset(s.origin.Offset + offset)
 	if s.reader.view.JSON {
 		seek, offset = tlog.AtRecord(s.origin.Record), 0

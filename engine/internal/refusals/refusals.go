@@ -1,37 +1,60 @@
-// Package refusals remembers why the last action on each file was refused, because an errno says too little.
-// The reason is shown by the error attribute, and is kept only in this node's memory.
+// Package refusals remembers why each user's last action on a file was refused, because an errno says too little.
+// The error attribute shows the reason to that user alone. It is kept only in this node's memory.
 package refusals
 
 import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
 const maxReasons = 4 << 10
 
+// advice says what to do about each kind of refusal whose message does not.
+var advice = map[errcode.Code]string{
+	errcode.Closed:      "rotate the log so that its name takes writes again, or write to another",
+	errcode.NotAtEnd:    "a log can only be appended to, so open it with O_APPEND, as >> does",
+	errcode.Denied:      "ask the owner to change the mode or the group",
+	errcode.Deleted:     "open the name again",
+	errcode.LockLost:    "take the lock again",
+	errcode.NoSpace:     "remove or archive some logs, or add disks",
+	errcode.Unavailable: "tlogfs status shows which nodes are down",
+	errcode.Trimmed:     "read on from the first record kept",
+}
+
+type key struct {
+	file tlog.ID
+	uid  uint32
+}
+
 // Book holds the latest reasons. It is safe for concurrent use, and its lock is a leaf.
-type Book struct{ reasons *lru.Cache[tlog.ID, string] }
+type Book struct{ reasons *lru.Cache[key, string] }
 
 // New returns an empty book.
 func New() *Book {
-	reasons, _ := lru.New[tlog.ID, string](maxReasons) // It fails only for a size below 1.
+	reasons, _ := lru.New[key, string](maxReasons) // It fails only for a size below 1.
 	return &Book{reasons}
 }
 
-// Note remembers err, unless it is nil, and returns it.
-func (b *Book) Note(file tlog.ID, err error) error {
-	if err != nil {
-		b.reasons.Add(file, err.Error())
+// Note remembers that a user was given err, unless that is nil, and returns it.
+func (b *Book) Note(file tlog.ID, uid uint32, err error) error {
+	if err == nil {
+		return nil
 	}
+	reason := err.Error()
+	if what := advice[errcode.From(err).Code]; what != "" {
+		reason += "; " + what
+	}
+	b.reasons.Add(key{file, uid}, reason)
 	return err
 }
 
-// Reason returns the last refusal, or "".
-func (b *Book) Reason(file tlog.ID) string {
-	reason, _ := b.reasons.Get(file)
+// Reason returns a user's last refusal, or "".
+func (b *Book) Reason(file tlog.ID, uid uint32) string {
+	reason, _ := b.reasons.Get(key{file, uid})
 	return reason
 }
 
-// Forget drops the last refusal.
-func (b *Book) Forget(file tlog.ID) { b.reasons.Remove(file) }
+// Forget drops a user's last refusal.
+func (b *Book) Forget(file tlog.ID, uid uint32) { b.reasons.Remove(key{file, uid}) }

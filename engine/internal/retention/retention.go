@@ -26,7 +26,7 @@ type Logs interface {
 
 // Census counts the readers on all nodes.
 type Census interface {
-	Readers(ctx context.Context, log tlog.ID) (rpc.Usage, error)
+	Readers(ctx context.Context, log tlog.ID, state *logstate.State, holders bool) (rpc.Usage, error)
 	Incomplete() bool
 }
 
@@ -104,7 +104,7 @@ func (t *Trimmer) step(ctx context.Context, g *raftnode.Group) bool {
 	trimming := logstate.Trimming{Settings: state.Attrs.Settings, Forced: plan.Forced > 0 && sealed[plan.Forced-1].End.Index > state.KeepFrom}
 	trimmed, freed := plan.Forced, plan.Forced
 	if !trimming.Forced {
-		usage, err := t.Census.Readers(ctx, g.ID())
+		usage, err := t.Census.Readers(ctx, g.ID(), state, false)
 		if err != nil || t.Census.Incomplete() {
 			return false
 		}

@@ -13,12 +13,14 @@ import (
 // ChangeLog commits an operation in a log's group, and returns the value of its result.
 func (r *Router) ChangeLog(ctx context.Context, log tlog.ID, op *logstate.Op) (uint64, error) {
 	op.Caller = op.Caller.Resolved()
+	op.Version = r.rules()
 	return r.change(ctx, log, op)
 }
 
 // ChangeCatalog commits an operation in the catalogue, and returns once this node's own copy shows it.
 func (r *Router) ChangeCatalog(ctx context.Context, op *catalog.Op) (uint64, error) {
 	op.Caller = op.Caller.Resolved()
+	op.Version = r.rules()
 	value, err := r.change(ctx, raftnode.SystemGroup, op)
 	if err != nil {
 		return 0, err
@@ -27,6 +29,14 @@ func (r *Router) ChangeCatalog(ctx context.Context, op *catalog.Op) (uint64, err
 		return value, nil
 	}
 	return value, r.SyncCatalog(ctx)
+}
+
+// rules is the version to put in an operation. It is left out while it is 1, because the builds of that version do not know the field.
+func (r *Router) rules() uint32 {
+	if version := r.Catalog.ClusterVersion(); version > 1 {
+		return version
+	}
+	return 0
 }
 
 func (r *Router) change(ctx context.Context, group tlog.ID, op any) (uint64, error) {

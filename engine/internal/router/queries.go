@@ -33,7 +33,7 @@ func (r *Router) Entry(ctx context.Context, id tlog.ID) (*catalog.Entry, error) 
 		}
 		entry, _ = r.Catalog.Get(id)
 	}
-	if entry == nil {
+	if entry == nil || entry.Unlinked {
 		return nil, catalog.ErrDeleted
 	}
 	return entry, nil
@@ -64,7 +64,43 @@ func (r *Router) AskLeader(ctx context.Context, method raftnode.Method, q rpc.Qu
 	return reply, err
 }
 
-// LogState returns a log's state with every acknowledged change. A deleted log is an error.
+// StateAtOpen is LogState for a handle that has just been registered. It waits while an intent holds the log, so a
+// remover either counts the handle, or has finished before the open does. See handles.Census.Users.
+func (r *Router) StateAtOpen(ctx context.Context, log tlog.ID) (*logstate.State, error) {
+	free := func() bool {
+		entry, _ := r.Catalog.Get(log)
+		return entry == nil || entry.Intent == 0
+	}
+	if !free() {
+		var cancel context.CancelFunc
+		ctx, cancel = r.Timed(ctx)
+		defer cancel()
+		if err := r.AwaitCatalog(ctx, free); err != nil {
+			return nil, err
+		}
+	}
+	return r.LogState(ctx, log)
+}
+
+// AwaitCatalog waits, for as long as ctx lasts and the node runs, until this node's copy of the catalogue meets a condition.
+func (r *Router) AwaitCatalog(ctx context.Context, met func() bool) error {
+	if met() {
+		return nil
+	}
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.life, cancel)()
+	switch {
+	case r.Catalog.Await(waiting, met):
+		return nil
+	case ctx.Err() == nil:
+		return errcode.Unavailable.New("%v", context.Cause(r.life))
+	}
+	return r.gaveUpOn(ctx, raftnode.SystemGroup, catalog.ErrChanged)
+}
+
+// LogState returns a log's state with every acknowledged change.
+// A deleted log is an error, but its last state is returned too for as long as its replicas are kept.
 func (r *Router) LogState(ctx context.Context, log tlog.ID) (*logstate.State, error) {
 	reply, err := r.AskLeader(ctx, rpc.Stat, rpc.Query{Log: log, Proof: r.Host.LeaderProof(log)})
 	if err != nil {

@@ -36,6 +36,8 @@ var (
 // Catalog is this node's copy of the catalogue.
 type Catalog interface {
 	Get(id tlog.ID) (e *catalog.Entry, gone bool)
+	ClusterVersion() uint32
+	Await(ctx context.Context, met func() bool) bool
 }
 
 // Members knows which nodes have been removed.
@@ -96,15 +98,15 @@ func (r *Router) retryOn(ctx context.Context, group tlog.ID, try func() error) e
 		select {
 		case <-time.After(pause.Next()):
 		case <-ctx.Done():
-			return r.GaveUpOn(ctx, group, err)
+			return r.gaveUpOn(ctx, group, err)
 		case <-r.life.Done():
 			return errcode.Unavailable.New("%v", context.Cause(r.life))
 		}
 	}
 }
 
-// GaveUpOn is rpc.GaveUp for a wait on a group. Disks with no room at all hold a group up as the loss of its quorum does.
-func (r *Router) GaveUpOn(ctx context.Context, group tlog.ID, last error) error {
+// gaveUpOn is rpc.GaveUp for a wait on a group. Disks with no room at all hold a group up as the loss of its quorum does.
+func (r *Router) gaveUpOn(ctx context.Context, group tlog.ID, last error) error {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !r.HasRoom(r.voters(group)) {
 		return errcode.Unavailable.New("timed out waiting for room on a full disk; free some space there from outside")
 	}

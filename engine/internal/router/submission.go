@@ -82,7 +82,7 @@ func (s *Submission) Wait(ctx context.Context) (result request.Result, err error
 	if s.first != nil {
 		err = await(*s.first)
 		if rpc.Transient(err) && ctx.Err() != nil { // The leader may still be stamping the payload, so it cannot be sent again.
-			return result, s.router.GaveUpOn(ctx, s.group, err)
+			return result, s.router.gaveUpOn(ctx, s.group, err)
 		}
 	}
 	// A request that overtook the one before it is in order by now.

@@ -2,10 +2,12 @@ package rpc
 
 import (
 	"errors"
+	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -23,6 +25,7 @@ const (
 	// A build that knows only cluster version 1 answers the rest with errcode.Unsupported.
 	IdentifyBuild  // the node's Build
 	PrepareVersion // the node raises its data directory to Query.Version
+	Reframe        // the writers of Query.Lineage look at its framing again
 )
 
 // Query is a question to another node. A field that its build does not know makes it refuse the call.
@@ -41,6 +44,15 @@ type Query struct {
 
 	// The rest needs cluster version 2.
 	Version uint32 `cbor:"9,keyasint,omitempty"`
+	// Name, if set, counts only the writers who opened that name.
+	Name meta.Name `cbor:"10,keyasint,omitzero"`
+	// Intent, if set, must have reached the node's catalogue before it counts.
+	Intent uint64 `cbor:"11,keyasint,omitempty"`
+	// A reader before record Next that has not read for IdleAfter is not counted.
+	Next      uint64        `cbor:"12,keyasint,omitempty"`
+	IdleAfter time.Duration `cbor:"13,keyasint,omitempty"`
+	// Holders asks who the readers are.
+	Holders bool `cbor:"14,keyasint,omitempty"`
 }
 
 // Reply answers any call. On the wire its runs follow it.
@@ -75,7 +87,8 @@ type Usage struct {
 	Writers int `cbor:"1,keyasint,omitempty"`
 	Readers int `cbor:"2,keyasint,omitempty"`
 	// Slowest is the first record that a reader holds, if there is a reader.
-	Slowest uint64 `cbor:"3,keyasint,omitempty"`
+	Slowest uint64        `cbor:"3,keyasint,omitempty"`
+	Holders []meta.Holder `cbor:"4,keyasint,omitempty"`
 }
 
 // Build is the program that a node runs.

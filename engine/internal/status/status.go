@@ -33,7 +33,7 @@ type Nodes interface {
 
 // Census counts the readers on all nodes.
 type Census interface {
-	Readers(ctx context.Context, log tlog.ID) (rpc.Usage, error)
+	Readers(ctx context.Context, log tlog.ID, state *logstate.State, holders bool) (rpc.Usage, error)
 }
 
 // Reporter describes logs.
@@ -83,13 +83,13 @@ func (r *Reporter) Status(ctx context.Context, c meta.Caller, log tlog.ID) (*met
 	if err := state.Attrs.AllowInspect(c); err != nil {
 		return nil, err
 	}
-	s := r.Brief(log, state)
+	s := r.Brief(c, log, state)
 	r.addDetail(s, reply.Detail)
 	if state.Attrs.Settings.Retains() { // Only then do readers hold anything back.
 		ctx, cancel := r.Router.Timed(ctx)
 		defer cancel()
-		if usage, err := r.Census.Readers(ctx, log); err == nil && usage.Readers > 0 {
-			s.Readers = &meta.ReadersStatus{Count: usage.Readers, Slowest: usage.Slowest}
+		if usage, err := r.Census.Readers(ctx, log, state, true); err == nil && usage.Readers > 0 {
+			s.Readers = &meta.ReadersStatus{Count: usage.Readers, Slowest: usage.Slowest, Holding: usage.Holders}
 		}
 	}
 	return s, nil
@@ -116,11 +116,11 @@ func (r *Reporter) addDetail(s *meta.Status, d *rpc.Detail) {
 	slices.Sort(s.Nodes)
 }
 
-// Brief returns the part of a status that the replicated state has.
-func (r *Reporter) Brief(log tlog.ID, state *logstate.State) *meta.Status {
+// Brief returns the part of a status that the replicated state has, and the caller's last refusal.
+func (r *Reporter) Brief(c meta.Caller, log tlog.ID, state *logstate.State) *meta.Status {
 	s := &meta.Status{
 		ID: log, State: state.Phase.String(), First: state.First.Record, Next: state.Next.Record,
-		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.Reason(log),
+		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.Reason(log, c.UID),
 		Settings: map[string]string{}, Pointers: Pointers(state), Exports: []meta.CopyStatus{},
 	}
 	for _, name := range meta.SettingNames() {

@@ -32,6 +32,7 @@ const (
 	Copy
 	Place
 	AbandonIntent
+	Purge
 	DeleteReplicas
 	PublishSelf
 	RemoveMember

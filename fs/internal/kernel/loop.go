@@ -19,6 +19,9 @@ import (
 // IOBytes is the most that one request reads or writes.
 const IOBytes = 1 << 20
 
+// OpFlush is the opcode of the request that comes with each close(2).
+const OpFlush = 25
+
 // The opcodes that the loop looks at itself.
 const (
 	opForget      = 2
@@ -27,6 +30,7 @@ const (
 	opWrite       = 16
 	opGetXattr    = 22
 	opListXattr   = 23
+	opInit        = 26
 	opReadDir     = 28
 	opInterrupt   = 36
 	opIoctl       = 39
@@ -38,6 +42,8 @@ const (
 	// A write up to this size is copied, so that it holds no large buffer while it waits.
 	smallWriteBytes = 16 << 10
 	maxIdleReaders  = 2
+	// maxPages bounds the pages, or pieces of a writev(2), in one request. It is the most that the kernel allows.
+	maxPages = 256
 )
 
 // FileSystem answers the kernel.
@@ -166,7 +172,12 @@ func (l *loop) dispatch(request, reply []byte) {
 	default:
 		reply = make([]byte, 512)
 	}
-	if n, _ := l.protocol.HandleRequest([][]byte{request}, [][]byte{reply}); n > 0 {
+	n, _ := l.protocol.HandleRequest([][]byte{request}, [][]byte{reply})
+	if header(request).Opcode == opInit {
+		// go-fuse allows only the pages that IOBytes fill. With large pages that would split a write into several records.
+		(*fuse.InitOut)(unsafe.Pointer(&reply[unsafe.Sizeof(fuse.OutHeader{})])).MaxPages = maxPages
+	}
+	if n > 0 {
 		l.send(reply[:n])
 	}
 }

@@ -4,6 +4,7 @@
 package proc
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strconv"
@@ -37,8 +38,35 @@ func (s status) signals(name string) uint64 {
 
 func bit(signal syscall.Signal) uint64 { return 1 << (signal - 1) }
 
-// Dying reports whether a thread has had a fatal signal, which the kernel marks as a pending SIGKILL.
-func Dying(thread uint32) bool { return statusOf(thread).signals("SigPnd")&bit(syscall.SIGKILL) != 0 }
+// Dying reports whether a thread has had a fatal signal: the kernel marks that as a pending SIGKILL, and with a flag once it has been taken.
+func Dying(thread uint32) bool {
+	const flagsField, killedBySignal = 6, 0x400 // The fields count from the one after the name.
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", thread))
+	var flags uint64
+	if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > flagsField {
+		flags, _ = strconv.ParseUint(fields[flagsField], 10, 64)
+	}
+	return flags&killedBySignal != 0 || statusOf(thread).signals("SigPnd")&bit(syscall.SIGKILL) != 0
+}
+
+// Signalled reports whether a signal waits that will run a handler or end the thread. It is true of a thread that cannot be seen.
+func Signalled(thread uint32) bool {
+	s := statusOf(thread)
+	var harmless uint64
+	for _, signal := range []syscall.Signal{
+		syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU, syscall.SIGCONT, syscall.SIGCHLD, syscall.SIGURG, syscall.SIGWINCH,
+	} {
+		harmless |= bit(signal)
+	}
+	pending := (s.signals("SigPnd") | s.signals("ShdPnd")) &^ s.signals("SigBlk") &^ s.signals("SigIgn")
+	return s == "" || pending&^(harmless&^s.signals("SigCgt")) != 0
+}
+
+// Process returns the id of a thread's process, or 0.
+func Process(thread uint32) uint32 {
+	id, _ := strconv.ParseUint(statusOf(thread).field("Tgid"), 10, 32)
+	return uint32(id)
+}
 
 // Groups returns a thread's supplementary groups.
 func Groups(thread uint32) (groups []uint32) {

@@ -214,6 +214,11 @@ func (m *mount) Space() (freeBytes, totalBytes uint64, err error) {
 	return freeBytes, totalBytes, err
 }
 
+func (m *mount) UsedBytes() (uint64, error) {
+	freeBytes, totalBytes, err := m.Space()
+	return totalBytes - freeBytes, err
+}
+
 func (m *mount) Get(key []byte) (value []byte, err error) {
 	err = m.locked(func(d *Disk) error { value = bytes.Clone(d.table[string(key)]); return nil })
 	return value, err

@@ -1,0 +1,113 @@
+package appender
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// A writer moves to another log in two cases. When its log is rotated, it follows to the successor, which shares
+// the log's append queue. When its log is deleted, it follows the name that it opened, to that log's queue.
+
+// A program that rotates by renaming leaves the name free for a moment, so a writer waits this long for a log to take it.
+const nameWait = time.Second
+
+// noGroup stands for the group of a user whose groups are not known.
+const noGroup = ^uint32(0)
+
+// successor returns the log that rotation has put in the place of a closed one, or 0.
+func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (successor tlog.ID, err error) {
+	if err := a.Router.Ready(ctx); err != nil {
+		return 0, err
+	}
+	resolved := a.Catalog.Await(ctx, func() bool {
+		entry, _ := a.Catalog.Get(log)
+		if head := a.Catalog.Head(lineage); head > log {
+			successor = head
+		}
+		return successor != 0 || entry == nil || entry.Intent == 0
+	})
+	if !resolved {
+		return 0, rpc.GaveUp(ctx, errors.New("the rotation has not finished"))
+	}
+	return successor, nil
+}
+
+// followNames sends each write of a batch whose log has been deleted to the log that has its writer's name now, or fails it.
+func (b *inFlight) followNames(ctx context.Context) {
+	for rest := b.writes; len(rest) > 0; {
+		w := rest[0].writer
+		own := slices.DeleteFunc(slices.Clone(rest), func(other *write) bool { return other.writer != w })
+		rest = slices.DeleteFunc(rest, func(other *write) bool { return other.writer == w })
+		if err := w.followName(ctx, own); err != nil {
+			for _, failed := range own {
+				w.finish(failed, noRetry(err))
+			}
+		}
+	}
+}
+
+// followName moves the writer, with some writes that were refused and all that it has queued since.
+func (w *Writer) followName(ctx context.Context, refused []*write) error {
+	a := w.appender
+	log, state, err := w.logWithName(ctx, refused[0].records.UID)
+	if err != nil {
+		return err
+	}
+	w.mu.Lock()
+	if w.closed {
+		w.mu.Unlock()
+		return logstate.ErrDeleted
+	}
+	from, to := w.queue, a.queues.acquire(log.Lineage)
+	w.queue = to
+	w.target.Store(uint64(log.ID))
+	w.pipelined.Store(state.Attrs.Settings.Pipelined)
+	w.handle.Reframed.Store(true)
+	a.Handles.MoveWriter(&w.handle, log.Lineage)
+	wasIdle := to.add(&a.queues, slices.Concat(refused, from.removeWritesOf(w))...)
+	w.mu.Unlock()
+	a.queues.release(from)
+	if wasIdle {
+		a.sendNext(to)
+	}
+	return nil
+}
+
+// logWithName returns the log that has the writer's name, if both the user who opened the writer and the one who writes may write to it.
+func (w *Writer) logWithName(ctx context.Context, uid uint32) (*catalog.Entry, *logstate.State, error) {
+	a, name := w.appender, w.handle.Name
+	if !w.waitedForName {
+		w.waitedForName = true
+		waiting, cancel := context.WithTimeout(ctx, nameWait)
+		defer cancel()
+		a.Catalog.Await(waiting, func() bool { return a.Catalog.Child(name.Dir, name.Name) != nil })
+	}
+	log, err := a.Names.Lookup(ctx, w.caller, name.Dir, name.Name)
+	if errors.Is(err, errcode.NotFound) || err == nil && log.Kind != meta.Log {
+		return nil, nil, a.Refusals.Note(name.Dir, uid, errcode.Deleted.New("the log has been deleted, and no log has its name, %q", name.Name))
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	state, err := a.Router.LogState(ctx, log.ID)
+	if errors.Is(err, errcode.Deleted) && ctx.Err() == nil {
+		return w.logWithName(ctx, uid)
+	}
+	if err == nil {
+		err = mayOpen(w.caller, state, Options{})
+	}
+	if err == nil && uid != w.caller.UID {
+		err = state.Attrs.Allow(meta.Caller{UID: uid, GID: noGroup}, meta.Write)
+	}
+	w.waitedForName = err != nil
+	return log, state, a.Refusals.Note(log.ID, uid, err)
+}

@@ -1,0 +1,112 @@
+package names
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+var errHasWriter = errcode.Busy.New("the log is open for writing; stop its writers, or rename or rotate it first")
+
+// Remove deletes a log or a symlink.
+func (t *Tree) Remove(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error {
+	return t.retryOnConflict(ctx, func(ctx context.Context) error { return t.remove(ctx, c, dir, name, false) })
+}
+
+// Rmdir deletes an empty directory.
+func (t *Tree) Rmdir(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error {
+	return t.retryOnConflict(ctx, func(ctx context.Context) error { return t.remove(ctx, c, dir, name, true) })
+}
+
+func (t *Tree) remove(ctx context.Context, c meta.Caller, dir tlog.ID, name string, isDir bool) error {
+	entry, err := t.Lookup(ctx, c, dir, name)
+	switch {
+	case err != nil:
+		return err
+	case isDir && entry.Kind != meta.Directory:
+		return errcode.NotDir.New("%q is not a directory", name)
+	case !isDir && entry.Kind == meta.Directory:
+		return errcode.IsDir.New("%q is a directory", name)
+	}
+	return t.Refusals.Note(entry.ID, c.UID, t.removeEntry(ctx, c, entry))
+}
+
+func (t *Tree) removeEntry(ctx context.Context, c meta.Caller, entry *catalog.Entry) error {
+	removal := catalog.Removal{Seen: entry.Seen(), Lost: t.Nodes.LostForGood(&entry.Placement)}
+	op := &catalog.Op{Caller: c, Remove: &removal}
+	if removal.Lost && !c.Manages(t.Operator) { // Nobody can tell any more whether the log is protected, or whose it is.
+		return errcode.NotPermitted.New("the log has lost its majority, and only root and the user who runs the daemon may remove it")
+	}
+	if entry.Kind == meta.Log && !removal.Lost {
+		return t.deleteLog(ctx, op, entry, &removal.Seen)
+	}
+	_, err := t.Router.ChangeCatalog(ctx, op)
+	return err
+}
+
+// deleteLog commits an operation that removes or replaces a log, and whose Seen for that log is given.
+func (t *Tree) deleteLog(ctx context.Context, op *catalog.Op, log *catalog.Entry, seen *catalog.Seen) error {
+	state, err := t.checkDelete(ctx, op.Caller, log, seen)
+	if err != nil {
+		return err
+	}
+	// Before cluster version 2 the log notices a writer who came after that check by its end having moved.
+	step := logstate.IntentStep{Delete: true, Next: state.Next.Record}
+	if step.ID, err = t.Router.ChangeCatalog(ctx, op); err != nil || step.ID == 0 {
+		return err
+	}
+	if op.Version < 2 {
+		return t.finish(ctx, op.Caller, log.ID, step, false)
+	}
+	// Nobody can open the log while the intent holds it, so this count stays true.
+	usage, err := t.Census.Users(ctx, log, step.ID)
+	if err == nil && usage.Writers > 0 && state.Phase == logstate.Open {
+		err = errHasWriter
+	}
+	if err != nil {
+		// The step was never sent. If this fails, the catalogue's leader abandons the intent.
+		_, _ = t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &catalog.Resolution{Intent: step.ID}})
+		return err
+	}
+	return t.finish(ctx, op.Caller, log.ID, step, usage.Readers > 0 || t.Census.Incomplete())
+}
+
+// checkDelete refuses, before anything is committed, what would be refused later.
+func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entry, seen *catalog.Seen) (*logstate.State, error) {
+	state, err := t.Router.LogState(ctx, log.ID)
+	if err != nil {
+		return nil, err
+	}
+	seen.Owner = state.Attrs.UID
+	if err := t.Catalog.MayRemove(c, *seen); err != nil {
+		return nil, err
+	}
+	if err := state.CheckDelete(); err != nil || state.Phase != logstate.Open {
+		return state, err
+	}
+	usage, err := t.Census.Users(ctx, log, 0)
+	if err == nil && usage.Writers > 0 {
+		err = errHasWriter
+	}
+	return state, err
+}
+
+// Purge frees a log that has been deleted under its readers, once they have all closed or lapsed. It reports whether it did.
+func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) bool {
+	if !t.Nodes.LostForGood(&log.Placement) {
+		state, err := t.Router.LogState(ctx, log.ID)
+		if state == nil || !errors.Is(err, errcode.Deleted) {
+			return false
+		}
+		if usage, err := t.Census.Readers(ctx, log.ID, state, false); err != nil || usage.Readers > 0 || t.Census.Incomplete() {
+			return false
+		}
+	}
+	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Purge: log.ID})
+	return err == nil
+}

@@ -1,0 +1,103 @@
+package names
+
+import (
+	"context"
+	"errors"
+	"syscall"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// Rename moves a name. It replaces a log only where Remove could delete it, and with noReplace it replaces nothing.
+func (t *Tree) Rename(ctx context.Context, c meta.Caller, from, to meta.Name, noReplace bool) error {
+	return t.retryOnConflict(ctx, func(ctx context.Context) error {
+		source, err := t.Lookup(ctx, c, from.Dir, from.Name)
+		if err != nil {
+			return err
+		}
+		return t.Refusals.Note(source.ID, c.UID, t.rename(ctx, c, source, to, noReplace))
+	})
+}
+
+func (t *Tree) rename(ctx context.Context, c meta.Caller, source *catalog.Entry, to meta.Name, noReplace bool) error {
+	renaming := catalog.Renaming{From: source.Seen(), To: catalog.Seen{Parent: to.Dir, Name: to.Name}}
+	op := &catalog.Op{Caller: c, Rename: &renaming}
+	if dir, _ := t.Catalog.Get(source.Parent); dir != nil && dir.Attrs.Mode&syscall.S_ISVTX != 0 {
+		info, err := t.Stat(ctx, source.ID)
+		if err != nil {
+			return err
+		}
+		renaming.From.Owner = info.UID
+	}
+	target, err := t.lookupSynced(ctx, c, to.Dir, to.Name)
+	switch {
+	case errors.Is(err, errcode.NotFound):
+		err = t.RefuseView(ctx, c, to.Dir, to.Name)
+	case err != nil:
+	case noReplace:
+		err = errcode.Exists.New("%q exists", to.Name)
+	case target.Kind == meta.Log && target.ID != source.ID && source.Kind != meta.Directory:
+		renaming.To = target.Seen()
+		return t.Refusals.Note(target.ID, c.UID, t.deleteLog(ctx, op, target, &renaming.To))
+	default:
+		renaming.To = target.Seen()
+	}
+	if err == nil {
+		_, err = t.Router.ChangeCatalog(ctx, op)
+	}
+	return err
+}
+
+// Rotate renames a log, closes it if it is open, and puts an empty successor in its place, in one step.
+func (t *Tree) Rotate(ctx context.Context, c meta.Caller, log tlog.ID, newName string) error {
+	if err := catalog.CheckName(newName); err != nil {
+		return t.Refusals.Note(log, c.UID, errcode.Invalid.New("rotate takes a new name in the same directory: %v", err))
+	}
+	var noLog error // retryOnConflict would take this error for a race, and retry.
+	err := t.retryOnConflict(ctx, func(ctx context.Context) error {
+		if err := t.Router.Ready(ctx); err != nil {
+			return err
+		}
+		var entry *catalog.Entry
+		if entry, noLog = t.Router.LogEntry(ctx, log); noLog != nil {
+			return nil
+		}
+		return t.rotate(ctx, c, entry, newName)
+	})
+	return t.Refusals.Note(log, c.UID, errors.Join(noLog, err))
+}
+
+func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, newName string) error {
+	state, err := t.Router.LogState(ctx, entry.ID)
+	if err != nil {
+		return err
+	}
+	if err := state.Attrs.RequireOwner(c); err != nil {
+		return err
+	}
+	if err := t.Catalog.CheckNotRotated(entry); err != nil {
+		return err
+	}
+	if state.Phase != logstate.Open {
+		if err := t.Versions.Require(ctx, 2, "rotating a closed log"); err != nil {
+			return err
+		}
+	}
+	if err := t.RefuseView(ctx, c, entry.Parent, newName); err != nil {
+		return err
+	}
+	rotation := catalog.Rotation{Log: entry.Seen(), NewName: newName, Attrs: state.SuccessorAttrs()}
+	rotation.Log.Owner = state.Attrs.UID
+	if rotation.Nodes, err = t.candidates(ctx, state.Attrs.Settings.ReplicaCount()); err != nil {
+		return err
+	}
+	intent, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Caller: c, Rotate: &rotation})
+	if err != nil || intent == 0 {
+		return err
+	}
+	return t.finish(ctx, c, entry.ID, logstate.IntentStep{ID: intent, Rotate: true}, false)
+}
