@@ -3,8 +3,14 @@ package mount
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/tlogfs/tlogfs/integration/cluster"
@@ -52,6 +58,14 @@ func read(t *testing.T, path string) string {
 	return string(data)
 }
 
+// readRest reads from a file's offset to its end.
+func readRest(t *testing.T, file *os.File) string {
+	t.Helper()
+	data, err := io.ReadAll(file)
+	cluster.Must(t, err)
+	return string(data)
+}
+
 // open opens a file and closes it when the test ends.
 func open(t *testing.T, path string, flags int) *os.File {
 	t.Helper()
@@ -80,6 +94,53 @@ func echo(path string, texts ...string) error {
 func write(file *os.File, text string) error {
 	_, err := file.WriteString(text)
 	return err
+}
+
+// numbered returns the lines with the numbers from first up to but excluding end, each padded to lineBytes.
+func numbered(first, end, lineBytes int) string {
+	var text strings.Builder
+	for i := first; i < end; i++ {
+		fmt.Fprintf(&text, "%*d\n", lineBytes-1, i)
+	}
+	return text.String()
+}
+
+// fill appends each of the [numbered] lines as one record, and returns them.
+func fill(t *testing.T, log string, first, end, lineBytes int) string {
+	t.Helper()
+	text := numbered(first, end, lineBytes)
+	cluster.Must(t, echo(log, slices.Collect(strings.Lines(text))...))
+	return text
+}
+
+// number returns an attribute that holds a number.
+func number(t *testing.T, log, name string) int {
+	t.Helper()
+	value, err := strconv.Atoi(cluster.Attr(t, log, name))
+	cluster.Must(t, err)
+	return value
+}
+
+// trimmedPast returns a condition: that a record has been trimmed.
+func trimmedPast(t *testing.T, log string, record int) func() error {
+	return func() error {
+		if first := number(t, log, "first"); first <= record {
+			return fmt.Errorf("%s still begins at record %d, and record %d should be gone", log, first, record)
+		}
+		return nil
+	}
+}
+
+// awaitProc waits until a file in a process's directory of /proc matches a pattern.
+func awaitProc(t *testing.T, cmd *exec.Cmd, file, pattern string) {
+	t.Helper()
+	cluster.Eventually(t, func() error {
+		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", cmd.Process.Pid, file))
+		if err == nil && !regexp.MustCompile(pattern).Match(text) {
+			return fmt.Errorf("the %s of %s is %.300q, and does not match %q", file, cmd.Args[0], text, pattern)
+		}
+		return err
+	})
 }
 
 func equal[T comparable](t *testing.T, got, want T) {

@@ -86,5 +86,6 @@ func TestStoppingCommitsWhatIsBuffered(t *testing.T) {
 	file := open(t, node.Path("log"), appending)
 	cluster.Must(t, write(file, "whole\nhalf"))
 	cluster.Must(t, node.Restart())
-	equal(t, read(t, node.Path("log")), "whole\nhalf")
+	// The daemon may end the unfinished line, so that no other writer's is joined to it.
+	equal(t, strings.TrimSuffix(read(t, node.Path("log")), "\n"), "whole\nhalf")
 }

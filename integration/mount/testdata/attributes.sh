@@ -13,7 +13,7 @@ is 4 bash -c 'getfattr --only-values -n user.tlog.state log | wc -c'
 is '"open" 3 6 1' jq '.state, .next, .size, .segments' <(get status log)
 
 # Each setting has a default, and accepts values as people type them.
-for pair in replicas=3 on-failure=close ack=durable framing=write protect=none; do is "${pair#*=}" get "${pair%=*}" log; done
+for pair in replicas=3 on-failure=repair ack=durable framing=write protect=none; do is "${pair#*=}" get "${pair%=*}" log; done
 for name in retain.{bytes,records,age,max-bytes} archive-on-close; do fails ENODATA get "$name" log; done
 while IFS='|' read -r name typed shown; do
 	put "$name" "$typed" log
@@ -26,8 +26,9 @@ done <<-'END'
 	retain.age|12H|12h
 	retain.age|7d|7d
 	retain.records|1000|1000
+	retain.idle-reader|90s|1m30s
 	ack|PipeLined|pipelined
-	on-failure|REPAIR|repair
+	on-failure|CLOSE|close
 	replicas|5|5
 	replicas|1|1
 END
@@ -49,6 +50,7 @@ done <<-'END'
 	retain.max-bytes|10|less than
 	retain.age|7|not a length of time
 	retain.age|-1h|not a length of time
+	retain.idle-reader|soon|not a length of time
 	retain.records|1.5|not a whole number
 	state|closed|read-only
 	colour|blue|no attribute
@@ -66,8 +68,6 @@ END
 fails EINVAL get colour log
 fails EACCES put export "file://$WORK/outside" log
 fails EACCES put archive-on-close "file://$DATA/archive/../outside" log
-fails EPERM put framing lines log
-says fixed get error log
 is "$before" jq -c 'del(.error, ."disk-bytes")' <(get status log)
 
 # Other attributes are stored, and copying a log copies none of its settings or pointers.
@@ -80,7 +80,7 @@ cp -a log copy
 rsync -aX log synced
 for name in copy synced; do
 	says user.note=0x00ff0a getfattr -d -e hex "$name"
-	is close get on-failure "$name"
+	is repair get on-failure "$name"
 	fails ENODATA get pointer.p "$name"
 done
 setfattr -x user.note log

@@ -10,7 +10,7 @@ fails ENOENT cat missing
 fails EEXIST dd of=a/b/c/log conv=excl if=/dev/null
 fails ENOTEMPTY rmdir a
 
-# Without O_APPEND a write is accepted only at the end.
+# Without O_APPEND a handle's first write to a log that has records is accepted only at the end.
 echo 12345 >f
 fails EPERM bash -c 'echo new >f'
 fails EPERM dd of=f conv=notrunc <<<x
@@ -28,23 +28,23 @@ is '12345 678' cat f
 echo first >empty
 
 # A writer whose idea of the end is out of date is refused, and one handle can read and write.
-exec 3>two 4<>two
-echo a >&3
+echo a >two
+exec 4<>two
 fails EPERM bash -c 'echo b >&4'
 read -r line <&4
 echo "$line$line" >&4
-exec 3>&- 4>&-
+exec 4>&-
 is 'a aa' cat two
 
 # mv works under a live writer, and replaces only what rm could delete.
 exec 3>>a/live
 echo 1 >&3
+fails EBUSY mv f a/live
+fails EBUSY rm a/live
 mv a/live a/b/moved
 echo 2 >&3
 mv a z
 echo 3 >&3
-fails EBUSY mv f z/b/moved
-fails EBUSY rm z/b/moved
 exec 3>&-
 is '1 2 3' cat z/b/moved
 put pointer.p start z/b/moved
@@ -64,7 +64,7 @@ exec 3<old
 inode=$(stat -c %i old)
 rm old
 append old after
-fails ESTALE cat <&3
+is before cat <&3
 exec 3<&-
 [[ $(stat -c %i old) != "$inode" ]]
 for i in $(seq "$(scaled 20 2)"); do

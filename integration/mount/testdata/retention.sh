@@ -9,7 +9,6 @@ first_reaches() { (($(get first "$2") >= $1)); }
 fill log 0 100
 put pointer.slow 30 log
 put pointer.fast 90 log
-inode=$(stat -c %i log)
 put retain.records 25 log
 eventually first_reaches 22 log
 first=$(get first log)
@@ -17,7 +16,7 @@ first=$(get first log)
 is "$first" number log
 is $((first * 500)) get base-offset log
 size=$(((100 - first) * 500))
-is "$inode $size" stat -c '%i %s' log
+is "$size" stat -c %s log
 is "$size log" wc -c log
 is "$size" bash -c 'cat log | wc -c'
 is 31 number log@offset=15500

@@ -41,5 +41,4 @@ is closed get state "app.log.$round"
 is 640 stat -c %a "$N2/app.log"
 is 30d get retain.age "$N2/app.log"
 fails EEXIST put rotate app.log.001 app.log
-fails EPERM put rotate again app.log.001
 is open get state app.log

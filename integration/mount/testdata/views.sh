@@ -47,7 +47,7 @@ is '3 4' cat part
 python3 -c 'import shutil, sys; shutil.copyfile("log@record=4", sys.argv[1])' "$WORK/py"
 is 4 cat "$WORK/py"
 sendfile() { python3 -c 'import os, sys; os.sendfile(1, os.open(sys.argv[1], os.O_RDONLY), None, 99)' "$1"; }
-fails EINVAL sendfile log@record=4
+is 4 sendfile log@record=4
 append unseen 1
 is 1 sendfile unseen
 append unseen 2
@@ -139,11 +139,12 @@ is '4 5 6 7' cat "$WORK/all"
 is '5 6 7' cat "$WORK/end"
 cmp log "$WORK/local"
 
+# Deleting a log ends its follow views as closing it does.
 cat other@follow >"$WORK/deleted" 2>&1 &
 eventually is x cat "$WORK/deleted"
 rm other
-if wait $!; then false; fi
-says "${errnos[ESTALE]}" cat "$WORK/deleted"
+wait $!
+is x cat "$WORK/deleted"
 
 setfattr -n user.tlog.archive log
 eventually is archived get state log
