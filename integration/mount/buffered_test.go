@@ -2,13 +2,10 @@ package mount
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,22 +31,6 @@ func TestClosingACopyOfADescriptorDoesNotHideAPipelinedFailure(t *testing.T) {
 	equal(t, read(t, node.Path("log")), "text")
 }
 
-// modifications returns a function that waits for the next IN_MODIFY on a file.
-func modifications(t *testing.T, path string) (next func() error) {
-	t.Helper()
-	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	cluster.Must(t, err)
-	events := os.NewFile(uintptr(fd), "inotify")
-	t.Cleanup(func() { events.Close() })
-	_, err = unix.InotifyAddWatch(fd, path, unix.IN_MODIFY)
-	cluster.Must(t, err)
-	cluster.Must(t, events.SetDeadline(time.Now().Add(cluster.Patience)))
-	return func() error {
-		_, err := events.Read(make([]byte, 4096))
-		return err
-	}
-}
-
 // The kernel raises IN_MODIFY when write returns. A buffered record is not readable by then,
 // so the daemon must raise a second event when the record commits.
 func TestWatchersGetAnEventWhenABufferedRecordCommits(t *testing.T) {
@@ -66,13 +47,13 @@ func TestWatchersGetAnEventWhenABufferedRecordCommits(t *testing.T) {
 			// The restart ensures that no event for the first record is still pending.
 			cluster.Must(t, node.Restart())
 			file = open(t, node.Path("log"), appending)
-			nextEvent := modifications(t, node.Path("log"))
+			events := watch(t, node.Path("log"), unix.IN_MODIFY)
 			pause(t, c.Others(node))
 			cluster.Must(t, write(file, "second"))
-			cluster.Must(t, nextEvent())
+			events.await(t, unix.IN_MODIFY, "")
 			resume(t, c.Others(node))
 			cluster.Must(t, file.Sync())
-			cluster.Must(t, nextEvent())
+			events.await(t, unix.IN_MODIFY, "")
 		})
 	}
 }
@@ -91,28 +72,18 @@ func TestKillingAWriterWhoseLineIsInFlightRepeatsNoneOfIt(t *testing.T) {
 	input, err := writer.StdinPipe()
 	cluster.Must(t, err)
 	cluster.Must(t, writer.Start())
-	await := func(file, pattern string) {
-		t.Helper()
-		cluster.Eventually(t, func() error {
-			if text := read(t, fmt.Sprintf("/proc/%d/%s", writer.Process.Pid, file)); !regexp.MustCompile(pattern).MatchString(text) {
-				return fmt.Errorf("the writer's %s is %q", file, text)
-			}
-			return nil
-		})
-	}
 	_, err = io.WriteString(input, "half")
 	cluster.Must(t, err)
-	await("io", `wchar: 4\n`)
+	awaitProc(t, writer, "io", `wchar: 4\n`)
 	pause(t, others)
 	_, err = io.WriteString(input, " a line\n")
 	cluster.Must(t, err)
-	await("wchan", "request_wait_answer")
-	// SIGKILL withdraws a request that the daemon has not read. The daemon reads requests in order and
-	// statfs needs no quorum, so the reply to statfs shows that the daemon has read the write.
-	cluster.Must(t, syscall.Statfs(node.Mount, &syscall.Statfs_t{}))
+	awaitProc(t, writer, "wchan", "request_wait_answer")
+	// SIGKILL would withdraw a request that the daemon has not read.
+	awaitDaemon(t, node)
 	cluster.Must(t, writer.Process.Kill())
 	// An empty command line shows that the write has returned and the process is exiting.
-	await("cmdline", "^$")
+	awaitProc(t, writer, "cmdline", "^$")
 	resume(t, others)
 	cluster.WantText(t, writer.Wait(), "killed")
 

@@ -39,16 +39,28 @@ func TestAWriteIsARecord(t *testing.T) {
 
 	// A FUSE request holds at most 256 pages, and each piece of a writev takes at least one.
 	file := open(t, log+"v", appending)
-	for pieces, records := range map[int]int{256: 1, 257: 2} {
-		before, _ := strconv.Atoi(cluster.Attr(t, log+"v", "next"))
+	for pieces, records := range map[int]int{17: 1, 256: 1, 257: 2} {
+		before := number(t, log+"v", "next")
 		vector := make([][]byte, pieces)
 		for i := range vector {
 			vector[i] = []byte{'x'}
 		}
 		_, err := unix.Writev(int(file.Fd()), vector)
 		cluster.Must(t, err)
-		equal(t, cluster.Attr(t, log+"v", "next"), strconv.Itoa(before+records))
+		equal(t, number(t, log+"v", "next")-before, records)
 	}
+}
+
+// A buffer that starts at the last byte of a page touches the most pages, whatever their size.
+func TestTheLargestRecordIsOneRecordAtAnyAlignment(t *testing.T) {
+	t.Parallel()
+	log := start(t, 1).Nodes[0].Path("log")
+	page := os.Getpagesize()
+	buffer, err := unix.Mmap(-1, 0, recordLimit+page, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	cluster.Must(t, err)
+	_, err = open(t, log, appending).Write(buffer[page-1:][:recordLimit])
+	cluster.Must(t, errors.Join(err, unix.Munmap(buffer)))
+	equal(t, cluster.Attr(t, log, "next"), "1")
 }
 
 // The kernel holds an inode's lock during an append, so writers that share an inode cannot share a disk sync.

@@ -8,6 +8,14 @@ get() { getfattr --absolute-names --only-values -n "user.tlog.$1" "$2"; }
 put() { setfattr -n "user.tlog.$1" -v "$2" "$3"; }
 drop() { setfattr -x "user.tlog.$1" "$2"; }
 
+# These run a command as one of three users, and need root. The users ann and bob share the group 3000.
+ann() { setpriv --reuid 2001 --regid 2001 --groups 3000 "$@"; }
+bob() { setpriv --reuid 2002 --regid 2002 --groups 2999,3000 "$@"; }
+eve() { setpriv --reuid 2003 --regid 2003 --clear-groups "$@"; }
+
+# reason USER PATH: prints user.tlog.error as that user gets it, or nothing if it is withheld.
+reason() { "$1" getfattr --absolute-names --only-values -n user.tlog.error "$2" 2>/dev/null || true; }
+
 # is TEXT COMMAND...: the command prints the text, with its lines joined by spaces.
 is() {
 	local got
@@ -70,3 +78,6 @@ block() {
 		$0 == fence { inside = 1; body = "" }
 		END { exit found != 1 }' "$DOCS/$1"
 }
+
+# recipe LANGUAGE TEXT [MOUNT]: prints a block of docs/recipes.md with the test's paths in it.
+recipe() { block recipes.md "$1" "$2" | sed "s|/mnt/tlog|${3:-$N1}|; s|/run/|$WORK/|"; }

@@ -1,9 +1,5 @@
 # serve: --allow-other
 # needs: root setpriv
-ann() { setpriv --reuid 2001 --regid 2001 --groups 3000 "$@"; }
-bob() { setpriv --reuid 2002 --regid 2002 --groups 2999,3000 "$@"; }
-eve() { setpriv --reuid 2003 --regid 2003 --clear-groups "$@"; }
-
 fails EACCES ann touch top
 install -d -o 2001 -g 3000 -m 2775 team
 ann sh -c 'umask 007; echo ann >>team/log; mkdir team/sub'

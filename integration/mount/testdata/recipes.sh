@@ -1,7 +1,5 @@
 # nodes: 3
 # needs: rsyslogd logger logrotate flock gzip
-recipe() { block recipes.md "$1" "$2" | sed "s|/mnt/tlog|${3:-$N1}|; s|/run/|$WORK/|"; }
-
 eval "$(recipe sh framing)"
 for host in N1 N2 N3; do
 	cat >"$WORK/$host.conf" <<-END
