@@ -1,0 +1,12 @@
+<Configuration>
+  <Appenders>
+    <RollingFile name="file" fileName="${sys:log}" filePattern="${sys:log}.%i">
+      <PatternLayout pattern="%msg%n"/>
+      <SizeBasedTriggeringPolicy size="${sys:size}"/>
+      <DefaultRolloverStrategy max="20"/>
+    </RollingFile>
+  </Appenders>
+  <Loggers>
+    <Root level="info"><AppenderRef ref="file"/></Root>
+  </Loggers>
+</Configuration>
