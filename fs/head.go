@@ -21,13 +21,12 @@ func (h *head) read(p []byte, offset uint64, fromLog func() (int, error)) (int, 
 	if offset >= headBytes {
 		return fromLog()
 	}
-	known := h.copy(p, offset)
-	if known == len(p) {
-		return known, nil
+	if h.copy(p, offset) == len(p) {
+		return len(p), nil
 	}
 	n, err := fromLog()
-	if n == 0 && known > 0 && errors.Is(err, errcode.Trimmed) {
-		return h.copy(p, offset), nil
+	if n == 0 && errors.Is(err, errcode.Trimmed) {
+		return h.copy(p, offset), err
 	}
 	h.learn(p[:n], offset)
 	return n, err

@@ -17,12 +17,14 @@ func (f *fileSystem) Read(interrupt <-chan struct{}, in *fuse.ReadIn, buffer []b
 	n := 0
 	status := f.serve(interrupt, &in.InHeader, func(r *request) (err error) {
 		file := f.files.get(in.Fh)
-		if file.inode.isStream() && in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // Only a read for the page cache names no owner.
+		forPageCache := in.ReadFlags&fuse.READ_LOCKOWNER == 0 // Every other read names an owner.
+		if file.inode.isStream() && forPageCache {
 			return errcode.Invalid.New("this view has no true size, so it cannot be spliced or mapped")
 		}
 		n, err = r.read(file, buffer[:in.Size], in.Offset)
-		if n > 0 || errors.Is(err, io.EOF) {
-			return nil // The next read meets any error again.
+		// The next read meets any error again, but the page cache would take a short read for the end of the file.
+		if n > 0 && !forPageCache || errors.Is(err, io.EOF) {
+			return nil
 		}
 		return err
 	})

@@ -1,8 +1,10 @@
 package fs
 
 import (
+	"context"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -14,6 +16,9 @@ import (
 
 // The notifier makes the system call that would have caused an event. Its requests are known by their thread. They change
 // nothing, and are answered as if the change were still to come. Nobody else sees that, because the kernel caches no name.
+
+// sizeTimeout bounds how long one log without a quorum holds up the events of others.
+const sizeTimeout = 500 * time.Millisecond
 
 // act is the system call that the notifier is making.
 type act struct {
@@ -52,9 +57,26 @@ func (n *notifier) touch(log tlog.ID) {
 	}
 	mtimeOnly := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}
 	subject := path[len(path)-1]
-	for _, target := range n.watchable(log, subject.Parent) {
+	targets := n.watchable(log, subject.Parent)
+	n.learnSize(log, targets)
+	for _, target := range targets {
 		n.act.Store(&act{path, subject, target})
 		_ = unix.UtimesNanoAt(unix.AT_FDCWD, n.pathTo(path), mtimeOnly, unix.AT_SYMLINK_NOFOLLOW)
+	}
+}
+
+// learnSize lets the kernel have a log's new size with the event, because sendfile(2) stops at the size that it has.
+func (n *notifier) learnSize(log tlog.ID, targets []*inode) {
+	if !n.inodes.hasReaders(log) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), sizeTimeout)
+	defer cancel()
+	info, err := n.tree.Stat(ctx, vfs.Ref{ID: log})
+	for _, target := range targets {
+		if target != nil {
+			_, _ = n.inodes.update(target, &info, err) // The event is raised with the old size if there is no new one.
+		}
 	}
 }
 

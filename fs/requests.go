@@ -28,7 +28,7 @@ type request struct {
 
 // serve runs a handler and turns its error into a status.
 func (f *fileSystem) serve(interrupt <-chan struct{}, in *fuse.InHeader, handle func(*request) error) fuse.Status {
-	r := &request{fs: f, thread: in.Pid, interrupt: interrupt, caller: meta.Caller{UID: in.Uid, GID: in.Gid}}
+	r := &request{fs: f, thread: in.Pid, interrupt: interrupt, caller: meta.Caller{UID: in.Uid, GID: in.Gid, Hidden: in.Pid == 0}}
 	r.Context, r.cancel = context.WithCancel(context.Background())
 	defer r.cancel()
 	r.flushes, r.began = in.Opcode == kernel.OpFlush, time.Now()
@@ -52,7 +52,7 @@ func (f *fileSystem) onInode(interrupt <-chan struct{}, in *fuse.InHeader, handl
 }
 
 func (r *request) groups() []uint32 {
-	if r.thread == 0 { // The kernel hides the caller, so the groups that a login would give must do.
+	if r.caller.Hidden { // The groups that a login would give must do.
 		return accounts.Groups(r.caller.UID)
 	}
 	return proc.Groups(r.thread)

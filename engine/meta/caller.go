@@ -15,6 +15,8 @@ type Caller struct {
 	Groups []uint32 `cbor:"3,keyasint,omitempty"`
 	// LoadGroups, if set, supplies Groups when they turn out to matter.
 	LoadGroups func() []uint32 `cbor:"-"`
+	// Hidden says that the caller is outside the daemon's PID namespace, so that Groups is only what the user database lists.
+	Hidden bool `cbor:"-"`
 	// Host and PID say where the caller runs, as far as that is known. An empty Host is the node that it calls.
 	Host string `cbor:"-"`
 	PID  uint32 `cbor:"-"`
@@ -62,10 +64,14 @@ func (a *Attrs) Allow(c Caller, want Access) error {
 	case grants(3) != allowed && c.InGroup(a.GID):
 		allowed = grants(3)
 	}
-	if !allowed {
-		return errcode.Denied.New("permission denied: user %d, on mode %04o and owner %d:%d", c.UID, a.Mode, a.UID, a.GID)
+	if allowed {
+		return nil
 	}
-	return nil
+	var note string
+	if c.Hidden {
+		note = " (the caller is outside the daemon's PID namespace, so only its groups in the user database count)"
+	}
+	return errcode.Denied.New("permission denied: user %d, on mode %04o and owner %d:%d%s", c.UID, a.Mode, a.UID, a.GID, note)
 }
 
 // AllowInspect returns nil for those who may read a file's attributes: its owner, and whoever may read it.

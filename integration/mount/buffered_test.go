@@ -2,6 +2,7 @@ package mount
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"syscall"
@@ -18,14 +19,15 @@ func TestClosingACopyOfADescriptorDoesNotHideAPipelinedFailure(t *testing.T) {
 	t.Parallel()
 	node := start(t, 1).Nodes[0]
 	cluster.SetAttrs(t, node.Mount, "ack=pipelined")
-	file := open(t, node.Path("log"), os.O_WRONLY|os.O_CREATE)
-	for _, report := range []func() error{file.Sync, func() error { return write(file, "after a gap") }} {
-		_, err := file.WriteAt([]byte("past the end"), 100)
-		cluster.Must(t, err)
+	file := open(t, node.Path("log"), appending)
+	for i, report := range []func() error{file.Sync, func() error { return write(file, "after a gap") }} {
+		cluster.Must(t, os.Chmod(node.Path("log"), 0o444))
+		cluster.Must(t, write(file, "to a closed log"))
 		copied, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 		cluster.Must(t, err)
 		gives(t, unix.Close(copied), syscall.EPERM)
 		gives(t, report(), syscall.EPERM)
+		cluster.SetAttrs(t, node.Path("log"), fmt.Sprintf("rotate=log.%d", i))
 	}
 	cluster.Must(t, errors.Join(write(file, "text"), file.Close()))
 	equal(t, read(t, node.Path("log")), "text")

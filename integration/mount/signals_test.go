@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -119,7 +120,8 @@ func TestADaemonThatCannotSeeItsCallers(t *testing.T) {
 			fails EACCES eve sh -c 'echo eve >>log'
 			if ! bob sh -c 'echo bob >>log'; then says namespace reason bob log; fi`)
 	})
-	t.Run("killing a blocked writer", func(t *testing.T) {
+	// Any signal looks the same to the daemon, which must not fail a write for a harmless one.
+	t.Run("a signal to a blocked writer", func(t *testing.T) {
 		c := startHidden(t, 3)
 		node := c.Nodes[0]
 		writer := c.Group().Command("dd", "of="+node.Path("log"), "oflag=append", "conv=notrunc", "bs=100")
@@ -133,7 +135,10 @@ func TestADaemonThatCannotSeeItsCallers(t *testing.T) {
 		_, err = io.WriteString(input, "two\n")
 		cluster.Must(t, err)
 		awaitProc(t, writer, "wchan", "request_wait_answer")
+		cluster.Must(t, writer.Process.Signal(syscall.SIGUSR1)) // It makes dd print its progress.
 		awaitDaemon(t, node)
-		diesAtOnce(t, writer)
+		resume(t, c.Others(node))
+		cluster.Must(t, errors.Join(input.Close(), writer.Wait()))
+		equal(t, read(t, node.Path("log")), "one\ntwo\n")
 	})
 }

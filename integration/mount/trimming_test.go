@@ -261,7 +261,7 @@ func TestStatusNamesAReaderThatHoldsRecordsBack(t *testing.T) {
 	log := c.Nodes[0].Path("log")
 	fill(t, log, 0, 40, 500)
 	reader := open(t, c.Nodes[1].Path("log"), os.O_RDONLY)
-	_, err := io.ReadFull(reader, make([]byte, 512))
+	_, err := reader.ReadAt(make([]byte, 100), 600)
 	cluster.Must(t, err)
 	cluster.SetAttrs(t, log, "retain.records=1")
 	want := []holdingReader{{Host: "n2", PID: os.Getpid(), UID: os.Getuid(), Record: 1}}

@@ -15,7 +15,7 @@ import (
 )
 
 // A writer moves to another log in two cases. When its log is rotated, it follows to the successor, which shares
-// the log's append queue. When its log is deleted, it follows the name that it opened, to that log's queue.
+// the log's append queue. When its log is renamed and then deleted, it follows the name that it opened, to that log's queue.
 
 // A program that rotates by renaming leaves the name free for a moment, so a writer waits this long for a log to take it.
 const nameWait = time.Second
@@ -85,13 +85,16 @@ func (w *Writer) followName(ctx context.Context, refused []*write) error {
 // logWithName returns the log that has the writer's name, if both the user who opened the writer and the one who writes may write to it.
 func (w *Writer) logWithName(ctx context.Context, uid uint32) (*catalog.Entry, *logstate.State, error) {
 	a, name := w.appender, w.handle.Name
-	if !w.waitedForName {
+	if !w.waitedForName && !w.handle.Ended.Load() {
 		w.waitedForName = true
 		waiting, cancel := context.WithTimeout(ctx, nameWait)
 		defer cancel()
 		a.Catalog.Await(waiting, func() bool { return a.Catalog.Child(name.Dir, name.Name) != nil })
 	}
 	log, err := a.Names.Lookup(ctx, w.caller, name.Dir, name.Name)
+	if w.handle.Ended.Load() { // The lookup has brought the catalogue up to date.
+		return nil, nil, a.Refusals.Note(name.Dir, uid, logstate.ErrDeleted)
+	}
 	if errors.Is(err, errcode.NotFound) || err == nil && log.Kind != meta.Log {
 		return nil, nil, a.Refusals.Note(name.Dir, uid, errcode.Deleted.New("the log has been deleted, and no log has its name, %q", name.Name))
 	}

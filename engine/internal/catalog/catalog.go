@@ -58,6 +58,9 @@ func (e *Entry) Info() meta.Info { return meta.Info{Entry: e.Describe(), Attrs: 
 
 // Catalog is the system group's raftnode.Machine. It may be read at any time.
 type Catalog struct {
+	// OnDelete, if set before use, is told of each log as it loses its last name. It runs under the catalogue's lock.
+	OnDelete func(log *Entry)
+
 	nowNanos func() int64
 	onChange func()
 	changed  notify.Broadcast

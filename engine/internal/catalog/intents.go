@@ -133,6 +133,9 @@ func (c *Catalog) resolve(s *Resolution, now int64, version uint32) {
 		c.reportCreated(other.ID)
 		return
 	}
+	if c.OnDelete != nil {
+		c.OnDelete(log)
+	}
 	unlink := func() {
 		if s.Keep {
 			c.update(log.ID, func(e *Entry) { e.Unlinked = true })

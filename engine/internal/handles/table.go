@@ -74,6 +74,8 @@ type Writer struct {
 	Flushed atomic.Bool
 	// Reframed says that the log's framing may have changed since the writer last looked.
 	Reframed atomic.Bool
+	// Ended says that the log was deleted under the writer's own name, so that a new log of that name is not the writer's.
+	Ended atomic.Bool
 }
 
 // Table is the open handles of one node. The zero value is ready to use.
@@ -138,6 +140,17 @@ func (t *Table) remove(erase func() bool) {
 	defer t.mu.Unlock()
 	if erase() {
 		t.count--
+	}
+}
+
+// EndWriters marks the writers of a log that has been deleted under the name that they opened.
+func (t *Table) EndWriters(lineage tlog.ID, name meta.Name) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for w := range t.writers[lineage] {
+		if w.Name == name {
+			w.Ended.Store(true)
+		}
 	}
 }
 

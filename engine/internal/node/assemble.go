@@ -24,6 +24,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
 	"github.com/tlogfs/tlogfs/engine/internal/version"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
 )
@@ -35,6 +36,10 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 
 	// These reach the cluster.
 	n.Catalog = catalog.New(owner{n}.NowNanos, owner{n}.catalogChanged)
+	n.Handles = &handles.Table{}
+	n.Catalog.OnDelete = func(log *catalog.Entry) {
+		n.Handles.EndWriters(log.Lineage, meta.Name{Dir: log.Parent, Name: log.Name})
+	}
 	n.Host = raftnode.NewHost(raftnode.Config{
 		Node: self, Boot: n.Identity.Boot, Store: n.Store, Owner: owner{n},
 		Logger: c.Logger, Clock: c.Clock, RebuildBytesPerSecond: c.RebuildBytesPerSecond,
@@ -53,7 +58,6 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 
 	// These serve readers, and know of all open handles.
 	n.Refusals = refusals.New()
-	n.Handles = &handles.Table{}
 	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry, Version: n.Catalog.ClusterVersion}
 	n.Locks = locks.NewManager(n.Life, n.Router, n.Nodes, n.calls)
 	n.Handles.Serve(n.calls, n.Catalog, n.Locks.AwaitRelease)

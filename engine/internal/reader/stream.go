@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -33,8 +34,8 @@ func NewStream(r *Reader) *Stream { return &Stream{reader: r} }
 // Close releases the stream's hold on the log.
 func (s *Stream) Close() { s.reader.Close() }
 
-// ReadAt fills p with what there is from an offset in the view's own bytes, and returns io.EOF at the view's end.
-// If the view follows and there is nothing yet, it waits until waiting ends.
+// ReadAt fills p from an offset in the view's own bytes, and returns io.EOF at the view's end.
+// If the view follows an open log it returns what there is, and waits for the first byte until waiting ends.
 // JSON has no index, so there going forwards renders all that lies between, and going back begins again at the start.
 func (s *Stream) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error) {
 	if s.origin == nil && offset > 0 && len(p) > 0 { // The first byte shows where the view starts.
@@ -80,15 +81,15 @@ func (s *Stream) read(ctx, waiting context.Context, p []byte) (n int, err error)
 			s.offset += uint64(copied)
 		case len(s.runs) > 0:
 			s.render()
-		case n > 0:
+		case n > 0 && s.reader.view.Follow && s.reader.State().Phase == logstate.Open:
 			return n, nil
 		default:
 			s.json = nil
 			if err := s.reader.AwaitIfFollowing(waiting); err != nil {
-				return 0, err
+				return n, err
 			}
 			if s.runs, err = s.reader.NextRuns(ctx); err != nil {
-				return 0, err
+				return n, err
 			}
 		}
 	}
