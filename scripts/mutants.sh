@@ -42,5 +42,13 @@ mutant "no read barrier on a log's leader" raftnode/internal/barrier/queue.go \
 	'if q.node.Leading && q.node.SingleVoter() {' 'if q.node.Leading && (q.node.SingleVoter() || !q.node.System) {' 'not linearizable'
 mutant "no fencing of a lost lock" engine/internal/logstate/ops.go \
 	's.findLock(*c.Holder) < 0:' 'false:' 'unfenced'
+mutant "no count of writers after the intent" engine/internal/names/delete.go \
+	'usage.Writers > 0 && state.Phase == logstate.Open {' 'false {' 'uncounted'
+mutant "a deleted log is freed under its readers" engine/internal/names/delete.go \
+	'step, usage.Readers > 0 || t.Census.Incomplete())' 'step, false)' 'overtaken'
+mutant "a deleted log is purged under its readers" engine/internal/names/delete.go \
+	'err != nil || usage.Readers > 0 ||' 'err != nil || usage.Readers < 0 ||' 'overtaken'
+mutant "no newline after an unfinished line" engine/internal/logstate/lines.go \
+	'return s.OpenLine != 0 &&' 'return false &&' 'joined'
 
 ((survivors == 0))

@@ -12,6 +12,7 @@ import (
 	"github.com/anishathalye/porcupine"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
 // place is where an append's first record lies. Rotation gives successors higher ids.
@@ -51,6 +52,10 @@ func (h *history) check(fail func(string, ...any)) {
 		c.checkAppend(op)
 	}
 	c.checkTenures()
+	c.checkRemovals()
+	for _, check := range h.deferred {
+		check(c)
+	}
 	if failed { // Porcupine could take a long time to find the same fault.
 		return
 	}
@@ -84,19 +89,21 @@ func (c checker) checkRecords(log engine.ID) {
 		if next, seen := records[number+1]; seen && next.Offset != record.Offset+uint64(len(record.Data)) {
 			c.fail("gap: record %d of log %d does not end where the next begins", number, log)
 		}
+		if string(record.Data) == "\n" && c.lines {
+			c.checkJoint(log, number, nil)
+			continue
+		}
 		op, i := c.writerOf(record.Data)
 		if op == nil {
 			c.fail("phantom: nobody wrote record %d of log %d, %.40q", number, log, record.Data)
 			continue
 		}
+		c.checkJoint(log, number, op)
 		at := place{log, number - i}
 		if other, found := c.places[op]; found && other != at {
 			c.fail("duplicated: %v is at %v and at %v", op, other, at)
 		}
 		c.places[op] = at
-		if i == 0 && op.wantOffset != nil && *op.wantOffset != record.Offset {
-			c.fail("misplaced: %v was written at offset %d and lies at %d", op, *op.wantOffset, record.Offset)
-		}
 	}
 }
 
@@ -115,20 +122,29 @@ func (c checker) writerOf(record []byte) (_ *appendOp, index uint64) {
 	return nil, 0
 }
 
+// lineageRequests returns all that was asked of a log, its predecessors and its successors.
+func (c checker) lineageRequests(log engine.ID) (requests request) {
+	for _, relative := range c.logs {
+		if relative.lineage == c.logs[log].lineage {
+			requests |= relative.requests
+		}
+	}
+	return requests
+}
+
 // checkStates requires that a log was closed or trimmed only as someone asked.
 func (c checker) checkStates(log engine.ID) {
 	l := c.logs[log]
-	var settings request // A successor inherits the settings of its predecessor.
-	for _, relative := range c.logs {
-		if relative.lineage == l.lineage {
-			settings |= relative.requests
-		}
-	}
+	settings := c.lineageRequests(log) // A successor inherits the settings of its predecessor.
 	for _, s := range l.states {
 		pointer, held := s.Pointers[pointerName]
 		switch {
-		case s.CloseReason == "client" && l.requests&closing == 0, phaseOf(s) == phaseOpen && s.CloseReason != "":
+		case s.CloseReason == "client" && l.requests&(closing|rotationAttempt) == 0, phaseOf(s) == phaseOpen && s.CloseReason != "":
 			c.fail("closed: nobody asked to close log %d", log)
+		case s.CloseReason != "client" && phaseOf(s) != phaseOpen && settings&closeOnFailure == 0:
+			c.fail("closed: log %d was to be repaired, and closed because %s", log, s.CloseReason)
+		case phaseOf(s) == phaseOpen && s.Mode&meta.WriteBits == 0:
+			c.fail("closed: log %d is open and has no write bit", log)
 		case s.First.Record == 0 || settings&hardCap != 0:
 		case settings&trimming == 0 || s.Next.Record-s.First.Record < retainedRecords || held && pointer.Record < s.First.Record:
 			c.fail("lost: log %d was trimmed to %d of %d records, with pointers %v", log, s.First.Record, s.Next.Record, s.Pointers)
@@ -138,21 +154,22 @@ func (c checker) checkStates(log engine.ID) {
 
 // targets returns the logs that an append could be in, and whether those are all.
 func (c checker) targets(op *appendOp) (logs []engine.ID, all bool) {
-	if !op.followsRotation || c.logs[op.log].requests&rotation == 0 {
+	if op.follower == nil || op.when.done < c.logs[op.log].openAt {
 		return []engine.ID{op.log}, true
 	}
+	rotated := 0
 	for _, log := range c.ids {
-		if log >= op.log && c.logs[log].lineage == c.logs[op.log].lineage {
+		if log >= op.log && c.sameLineage(log, op.log) {
 			logs = append(logs, log)
+			if c.logs[log].requests&rotation != 0 {
+				rotated++
+			}
 		}
+	}
+	if last := c.logs[slices.Max(logs)]; !last.survived && op.when.done >= last.openAt {
+		return c.ids, false // The writer may have moved to any log that took its name.
 	}
 	// Each rotation has one successor, and the last log was not rotated.
-	rotated := 0
-	for _, log := range logs {
-		if c.logs[log].requests&rotation != 0 {
-			rotated++
-		}
-	}
 	return logs, rotated == len(logs)-1
 }
 
@@ -183,13 +200,40 @@ func (c checker) checkAppend(op *appendOp) {
 		c.fail("duplicated: line %v is at %v, and its start is a record too", op, at)
 	case op.wantRecord != nil && *op.wantRecord != at.record:
 		c.fail("misplaced: %v was to be record %d and is at %v", op, *op.wantRecord, at)
+	case op.wantEnd != nil && !c.mayBeAt(op, at):
+		c.fail("misplaced: %v was written at %v and is at %v", op, *op.wantEnd, at)
 	case op.needsEarlier && c.absent(op.earlier):
 		c.fail("gap: %v is at %v without %v before it", op, at, op.earlier)
 	}
 	for earlier := op.earlier; found && earlier != nil; earlier = earlier.earlier {
-		if other, found := c.places[earlier]; found && other.compare(at) >= 0 {
+		if other, found := c.places[earlier]; found && c.sameLineage(other.log, at.log) && other.compare(at) >= 0 {
 			c.fail("reordered: %v is at %v, and its writer's earlier %v at %v", op, at, earlier, other)
 		}
+	}
+	if at.log != op.log && op.follower != nil && at.log != c.places[op.earlier].log {
+		c.moved(op, at.log)
+	}
+}
+
+func (c checker) sameLineage(a, b engine.ID) bool { return c.logs[a].lineage == c.logs[b].lineage }
+
+// mayBeAt reports whether a write at an offset may lie at a place.
+func (c checker) mayBeAt(op *appendOp, at place) bool {
+	l := c.logs[op.log]
+	switch {
+	case at.log != op.log: // The log took no more records. If it has been freed since, nobody knows where it ended.
+		return !l.survived || l.end == nil || *l.end == op.wantEnd.Record
+	case c.lines || c.lineageRequests(op.log)&reframing != 0: // The offset is checked before the line is cut, and checkLog requires that it was the end then.
+		return at.record >= op.wantEnd.Record
+	}
+	return at.record == op.wantEnd.Record
+}
+
+// moved gives the models what follows from an append having gone to another log than its handle opened.
+func (c checker) moved(op *appendOp, to engine.ID) {
+	c.reached(op.log, op.when, phaseClosed)
+	if c.logs[to].lineage == to { // The log is no successor, so the writer can only have found it by name.
+		c.usedNames(span{op.follower.held.call, op.when.done}, nameOp{kind: lookup, name: op.follower.seen.name, log: to})
 	}
 }
 
@@ -201,9 +245,15 @@ func (c checker) checkLog(log engine.ID) {
 		at, found := c.places[op]
 		logs, all := c.targets(op)
 		count := uint64(len(op.records))
+		if !endsLine(op.records[0]) && (at.log == log || !found) {
+			unseen++ // The log may put a newline after it.
+		}
 		switch {
 		case found && at.log == log:
 			ops = append(ops, op.when.of(placed{op, at.record, count}))
+			if op.wantEnd != nil {
+				ops = append(ops, op.when.of(sawEnd{op.wantEnd.Record}))
+			}
 			for i := range count {
 				known[at.record+i] = true
 			}

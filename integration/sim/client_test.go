@@ -46,9 +46,10 @@ func (c *client) work(end time.Time) {
 	}
 	// Every client of a run draws from the same choices.
 	actions := append(someOf(c.run.dice("workload"), []weighted{
-		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtEnd)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {2, onLog(c.readBytes)}, {5, onLog(c.consume)},
+		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtOffsets)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {2, onLog(c.readBytes)}, {5, onLog(c.consume)},
 		{1, onLog(c.closeLog)}, {2, onLog(c.rotate)}, {2, onLog(c.retain)}, {1, onLog(c.archive)},
 		{3, onLog(c.writeUnderLock)}, {2, onLog(c.appendUnderLock)},
+		{2, onLog(c.raceRemoval)}, {1, onLog(c.rotateByRename)}, {2, onLog(c.readThroughRemoval)},
 		{2, c.rename}, {2, c.remove}, {2, c.lookup}, {1, func() { _, _ = c.list() }},
 	}), c.create, c.create, c.create)
 	for range 5 {
@@ -56,6 +57,8 @@ func (c *client) work(end time.Time) {
 	}
 	if c.Lines {
 		actions = append(actions, slices.Repeat([]func(){onLog(c.writeLines)}, 6)...)
+	} else {
+		actions = append(actions, onLog(c.reframe))
 	}
 	for time.Now().Before(end) {
 		if c.move() {
@@ -75,6 +78,18 @@ func (c *client) move() bool {
 		c.via = p
 	}
 	return p != nil
+}
+
+// elsewhere returns another client, on any node that is up, for something that is to happen while this one has a handle open.
+func (c *client) elsewhere() *client {
+	other := &client{run: c.run, label: c.label + "'", dice: c.run.dice(fmt.Sprint(c.dice.Uint32())), via: c.via}
+	other.move()
+	return other
+}
+
+// reachableSince reports whether the client's node has had a link to every other without a break.
+func (c *client) reachableSince(since time.Time) bool {
+	return !slices.ContainsFunc(c.nodes, func(n *node) bool { return n.hasStarted() && !c.network.linkedSince(c.via.name, n.name, since) })
 }
 
 var errDied = errcode.Unavailable.New("the node died")
@@ -172,6 +187,12 @@ func (c *client) readBytes(log engine.ID) {
 
 // readView reads to the end or, if the view follows, for a moment. It returns the number of the record after the last.
 func (c *client) readView(log engine.ID, view engine.View) (next uint64, err error) {
+	return c.readViewAfter(log, view, func() {})
+}
+
+// readViewAfter is readView that does something else between the open and the first read.
+func (c *client) readViewAfter(log engine.ID, view engine.View, meanwhile func()) (next uint64, err error) {
+	since := time.Now()
 	step := c.onLog
 	if view.Local { // A local view may be out of date, so its errors say nothing about the log.
 		step = func(what string, log engine.ID, call func(context.Context, *engine.Engine) error) (span, error) {
@@ -179,7 +200,7 @@ func (c *client) readView(log engine.ID, view engine.View) (next uint64, err err
 		}
 	}
 	var reader *engine.Reader
-	when, err := step("open to read", log, func(ctx context.Context, e *engine.Engine) error {
+	opened, err := step("open to read", log, func(ctx context.Context, e *engine.Engine) error {
 		file, err := findLog(ctx, e, log, view.Local)
 		if err == nil {
 			reader, err = file.OpenReader(ctx, view)
@@ -193,10 +214,12 @@ func (c *client) readView(log engine.ID, view engine.View) (next uint64, err err
 		return 0, err
 	}
 	if !view.Local {
-		c.history.sawState(log, when, new(reader.Log()))
+		c.history.sawState(log, opened, new(reader.Log()))
 	}
 	at := reader.Position()
-	when, err = step("read", log, func(ctx context.Context, _ *engine.Engine) error {
+	meanwhile()
+	final := !slices.Contains(c.history.before(phaseClosed), log)
+	when, err := step("read", log, func(ctx context.Context, _ *engine.Engine) error {
 		if view.Follow {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, 300*time.Millisecond)
@@ -217,11 +240,14 @@ func (c *client) readView(log engine.ID, view engine.View) (next uint64, err err
 			}
 		}
 	})
+	if !view.Local && (view.From == nil || errors.Is(err, errcode.Deleted)) {
+		c.checkReaderKept(log, opened, since, err)
+	}
 	if !errors.Is(err, io.EOF) {
 		return at.Record, err
 	}
 	if !view.Local && (view.From == nil || view.From.Value <= at.Record) {
-		c.history.sawEnd(log, when, at.Record)
+		c.history.sawEnd(log, when, at.Record, final)
 	}
 	return at.Record, nil
 }

@@ -4,36 +4,63 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
-// openFile is a handle that a client writes through, as a program on a mount does. It follows rotations.
+// nameWait is how long a writer whose log has been deleted waits for another to take its name.
+const nameWait = time.Second
+
+// openFile is a handle that a client writes through, as a program on a mount does.
+// It follows its log through rotations and, if that is deleted, moves to the log that has the name it opened.
 type openFile struct {
 	client *client
 	handle vfs.Handle
-	log    engine.ID
+	*hold
 	// pipelined says that a write which returns nil is acknowledged only by the close.
 	pipelined bool
 	unsynced  []*appendOp
 	last      *appendOp
+	failed    bool
 }
 
-// openToAppend returns nil if the log could not be opened.
-func (c *client) openToAppend(log engine.ID) *openFile {
-	handle := c.openHandle(log, vfs.OpenFlags{Write: true, Append: true})
-	if handle == nil {
+// openFile opens a log under the name that it was last seen with, as the kernel does after a lookup.
+// The handle may be that of another log, which has the name by now. It returns nil if the open failed.
+func (c *client) openFile(log engine.ID, flags vfs.OpenFlags) *openFile {
+	f := &openFile{client: c, hold: c.newHold(log, c.history.lastSeen(log)), pipelined: c.Pipelined && !c.dice.oneIn(4)}
+	when, err := f.call(fmt.Sprint("open as ", f.seen.name), func(ctx context.Context) (err error) {
+		f.handle, err = c.via.engine.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, f.seen.name.inTree(), flags)
+		return err
+	})
+	if err != nil {
+		if f.handle != nil {
+			_ = f.handle.Close(c.via.ctx)
+		}
+		f.held.done = c.history.tick()
 		return nil
 	}
-	return &openFile{client: c, handle: handle, log: log, pipelined: c.Pipelined && !c.dice.oneIn(4)}
+	opened := f.handle.Opened()
+	if opened.ID != log {
+		f.log = opened.ID
+		f.seen.when = when
+		c.history.sawEntry(opened.Entry, f.seen)
+	}
+	f.safe = span{when.done, never}
+	c.history.sawState(f.log, when, opened)
+	return f
+}
+
+func (c *client) openToAppend(log engine.ID) *openFile {
+	return c.openFile(log, vfs.OpenFlags{Write: true, Append: true})
 }
 
 // newAppend makes the handle's next record.
 func (f *openFile) newAppend() *appendOp {
 	op := f.client.newAppend(f.log, 1, f.last)
-	op.followsRotation = true
+	op.follower = f.hold
 	op.needsEarlier = len(f.unsynced) > 0
 	f.last = op
 	return op
@@ -49,16 +76,39 @@ func (f *openFile) write(w vfs.Write, completed ...*appendOp) error {
 	c := f.client
 	f.unsynced = append(f.unsynced, completed...)
 	w.Sync = c.Pipelined && !f.pipelined
-	when, err := f.call(fmt.Sprint("write ", completed, " in ", len(w.Data), " bytes to"), func(ctx context.Context) error {
+	began := time.Now()
+	deleted := false
+	when, err := f.call(fmt.Sprint("write ", completed, " in ", len(w.Data), " bytes to"), func(ctx context.Context) (err error) {
 		if !c.Pipelined && f.handle.CanStartWrite(w) && c.dice.oneIn(2) {
-			return startWrite(f.handle, w)
+			err = startWrite(f.handle, w)
+		} else {
+			err = f.handle.Write(ctx, w)
 		}
-		return f.handle.Write(ctx, w)
+		deleted = errors.Is(err, errcode.Deleted) && ctx.Err() == nil
+		return err
 	})
+	if deleted && w.Append && !f.pipelined {
+		f.foundNoName(when, time.Since(began))
+	}
 	if err != nil || !f.pipelined {
 		f.finishUnsynced(when, err)
 	}
+	f.failed = f.failed || err != nil
 	return err
+}
+
+// foundNoName records an append that failed with Deleted. Its name must have been free, and the first such append must have waited for it.
+func (f *openFile) foundNoName(when span, took time.Duration) {
+	h := f.client.history
+	h.usedNames(when, nameOp{kind: lookup, name: f.seen.name})
+	if took >= nameWait || f.failed {
+		return
+	}
+	h.checkLater(func(c checker) {
+		if c.vacated(f.seen.name, when) == 0 {
+			c.fail("impatient: a writer of %v gave up on the name after %v, at %v", f.seen.name, took, when)
+		}
+	})
 }
 
 // startWrite writes as the mount does, where the answer need not wait for the goroutine that started it.
@@ -68,7 +118,12 @@ func startWrite(handle vfs.Handle, w vfs.Write) error {
 	return <-done
 }
 
-func (f *openFile) close() { f.finishUnsynced(f.call("close the writer of", f.handle.Close)) }
+func (f *openFile) close() {
+	when, err := f.call("close the writer of", f.handle.Close)
+	f.safe.done = when.call
+	f.held.done = when.done
+	f.finishUnsynced(when, err)
+}
 
 func (f *openFile) finishUnsynced(when span, err error) {
 	if err != nil && (f.pipelined || len(f.unsynced) > 1) {
@@ -80,7 +135,7 @@ func (f *openFile) finishUnsynced(when span, err error) {
 	f.unsynced = nil
 }
 
-// call is client.onLog for the handle. The log that it finds deleted may be a successor, so the log that was opened is only known to be closed.
+// call is client.onLog for the handle. The log that it finds deleted may be one that it has moved to, so the log that was opened is only known to be closed.
 func (f *openFile) call(what string, call func(context.Context) error) (span, error) {
 	return f.client.onLog(what, f.log, func(ctx context.Context, _ *engine.Engine) error {
 		err := call(ctx)

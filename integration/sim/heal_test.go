@@ -105,6 +105,7 @@ func (r *run) heal() {
 	}
 	for _, entry := range logs {
 		log := entry.ID
+		c.history.with(log, func(l *logHistory) { l.survived = true })
 		// Replicas come first: they must catch up without an append to wake them.
 		healed = healed && step(fmt.Sprint("replicating log ", log), func() error { return c.checkReplicas(log) }) &&
 			step(fmt.Sprint("locking log ", log), func() error { return c.checkLockIsFree(log) }) &&
@@ -157,6 +158,11 @@ func (c *client) finishLog(log engine.ID) error {
 	if phaseOf(state) == phaseOpen {
 		if err := c.tryBatch(log, false); err != nil {
 			return err
+		}
+		if !c.history.asked(log, uncertainFraming) {
+			if err := c.writeReframed(log); err != nil {
+				return err
+			}
 		}
 		c.closeLog(log)
 		if state, err = c.stat(log); err != nil || phaseOf(state) == phaseOpen {

@@ -29,17 +29,24 @@ func (s span) of(input any) porcupine.Operation {
 // history is all that the clients have asked and been told.
 type history struct {
 	events, uncertainChanges atomic.Int64
+	// lines says that every log begins with framing=lines.
+	lines bool
 
-	mu      sync.Mutex
-	logs    map[engine.ID]*logHistory
-	ids     []engine.ID // in the order they were first seen
-	appends []*appendOp
-	names   []porcupine.Operation
-	tenures []*tenure
+	mu       sync.Mutex
+	logs     map[engine.ID]*logHistory
+	ids      []engine.ID // in the order they were first seen
+	appends  []*appendOp
+	names    []porcupine.Operation
+	tenures  []*tenure
+	holds    []*hold
+	removals []removal
+	// deferred has the checks that a client could not make without knowing what the others did.
+	deferred []func(checker)
 }
 
 type logHistory struct {
 	lineage  engine.ID
+	lastSeen sighting
 	records  map[uint64]tlog.Record
 	unread   uint64 // the first record that is kept and that nobody has seen
 	states   []*engine.Info
@@ -49,16 +56,33 @@ type logHistory struct {
 	requests request
 	// end is the log's length, once nothing more can be appended.
 	end *uint64
+	// openAt is the last event after which the log was seen open, and reframedAt the first at which someone asked to change its framing.
+	openAt, reframedAt int64
+	// survived says that the log was still there when the cluster had healed.
+	survived bool
+}
+
+// sighting says that a log had a name at some time during a call.
+type sighting struct {
+	name name
+	when span
 }
 
 // request is the things that someone has asked of a log, and that may therefore have happened.
-type request uint8
+type request uint16
 
 const (
 	closing request = 1 << iota
 	rotation
+	// rotationAttempt is set before the call, and rotation after it unless it was refused.
+	rotationAttempt
 	trimming
 	hardCap
+	idleLimit
+	closeOnFailure
+	reframing
+	// uncertainFraming is a change of framing that may take effect at any later time.
+	uncertainFraming
 )
 
 // appendOp is records that were sent together. Only its client changes it.
@@ -69,15 +93,18 @@ type appendOp struct {
 	when    span
 	fate    fate
 	// earlier is the writer's last append, which may not be appended after this one. With needsEarlier it must be appended before.
-	earlier         *appendOp
-	needsEarlier    bool
-	followsRotation bool
+	earlier      *appendOp
+	needsEarlier bool
+	// follower is the handle, if the append follows that through rotations and to the log that has its name.
+	follower *hold
 	// fragment is the start of this line, if its writer stopped in the middle. The log may have that in place of the line.
 	// A fragment can have a shorter one in turn, because a failed write may or may not have added to it.
 	fragment *appendOp
 
-	wantRecord, wantOffset *uint64 // conditions
-	told                   *uint64 // the first record's number
+	// wantRecord and wantEnd are conditions: the number for the first record, and where the log ends.
+	wantRecord *uint64
+	wantEnd    *engine.Position
+	told       *uint64 // the first record's number
 }
 
 type fate uint8
@@ -103,7 +130,9 @@ func (op *appendOp) finish(when span, err error) {
 	}
 }
 
-func newHistory() *history { return &history{logs: map[engine.ID]*logHistory{}} }
+func newHistory(lines bool) *history {
+	return &history{lines: lines, logs: map[engine.ID]*logHistory{}}
+}
 
 func (h *history) tick() int64 { return h.events.Add(1) }
 
@@ -140,13 +169,30 @@ func (h *history) with(log engine.ID, use func(*logHistory)) {
 	use(h.logs[log])
 }
 
-func (h *history) sawEntry(entry meta.Entry) {
-	h.with(entry.ID, func(l *logHistory) {
-		if l == nil {
-			h.logs[entry.ID] = &logHistory{lineage: entry.Lineage, records: map[uint64]tlog.Record{}}
-			h.ids = append(h.ids, entry.ID)
-		}
-	})
+func (h *history) sawEntry(entry meta.Entry, seen sighting) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.logs[entry.ID] == nil {
+		h.logs[entry.ID] = &logHistory{lineage: entry.Lineage, records: map[uint64]tlog.Record{}, reframedAt: never}
+		h.ids = append(h.ids, entry.ID)
+	}
+	h.logs[entry.ID].lastSeen = seen
+}
+
+func (h *history) lastSeen(log engine.ID) (seen sighting) {
+	h.with(log, func(l *logHistory) { seen = l.lastSeen })
+	return seen
+}
+
+func (h *history) asked(log engine.ID, what request) (asked bool) {
+	h.with(log, func(l *logHistory) { asked = l.requests&what != 0 })
+	return asked
+}
+
+func (h *history) checkLater(check func(checker)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.deferred = append(h.deferred, check)
 }
 
 // before returns the logs that are not known to have reached a phase.
@@ -200,6 +246,8 @@ func (h *history) sawState(log engine.ID, when span, state *engine.Info) {
 		l.unread = max(l.unread, state.First.Record)
 		if phaseOf(state) != phaseOpen {
 			l.end = new(state.Next.Record)
+		} else {
+			l.openAt = max(l.openAt, when.call)
 		}
 		l.ops = append(l.ops, when.of(sawState{phaseOf(state), state.First.Record, state.Next.Record}))
 		op := pointerOp{kind: readPointer, from: noPointer}
@@ -210,8 +258,14 @@ func (h *history) sawState(log engine.ID, when span, state *engine.Info) {
 	})
 }
 
-func (h *history) sawEnd(log engine.ID, when span, next uint64) {
-	h.with(log, func(l *logHistory) { l.ops = append(l.ops, when.of(sawEnd{next})) })
+// sawEnd records where a log ended. With final, the log was known to take no more records.
+func (h *history) sawEnd(log engine.ID, when span, next uint64, final bool) {
+	h.with(log, func(l *logHistory) {
+		l.ops = append(l.ops, when.of(sawEnd{next}))
+		if final {
+			l.end = &next
+		}
+	})
 }
 
 // reached records that a log was in a phase or a later one.

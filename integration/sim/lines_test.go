@@ -1,8 +1,11 @@
 package sim
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -48,7 +51,7 @@ func (p *printer) beginLine() {
 	c := p.file.client
 	size := 3*minPieceBytes + c.dice.IntN(pick(c.dice, 30, 300, 300, 3000))
 	p.line = c.history.newAppend(p.file.log, []int{size}, p.line)
-	p.line.followsRotation = true
+	p.line.follower = p.file.hold
 }
 
 // writePiece writes the ends of some lines, the start of another, or both.
@@ -104,5 +107,64 @@ func (p *printer) exit(allWritten bool) {
 	when, err := p.file.call("flush "+fragment.String()+" to", func(ctx context.Context) error { return p.file.handle.Flush(ctx, p.process) })
 	if err == nil && allWritten {
 		fragment.finish(when, nil)
+	}
+}
+
+// reframe changes a log's framing under writers whose every write is one line, and who therefore must not notice.
+func (c *client) reframe(log engine.ID) {
+	c.history.allow(log, reframing)
+	_ = c.setFraming(log, pick(c.dice, "lines", "write"))
+}
+
+func (c *client) setFraming(log engine.ID, framing string) error {
+	c.history.with(log, func(l *logHistory) { l.reframedAt = min(l.reframedAt, c.history.tick()) })
+	err := c.set(log, "framing", framing)
+	if errcode.Uncertain(err) {
+		c.history.allow(log, uncertainFraming)
+	} else if errors.Is(err, errcode.NotPermitted) {
+		c.fail("not reframed: log %d: %v", log, err)
+	}
+	return err
+}
+
+// writeReframed changes the framing under an open writer, through any node, and then writes two lines at once.
+// They must become two records or one, as the new framing says. Nobody else may be using the log.
+func (c *client) writeReframed(log engine.ID) error {
+	since := time.Now()
+	f := c.openToAppend(log)
+	if f == nil {
+		return errors.New("it does not open")
+	}
+	defer f.close()
+	f.pipelined = false
+	lines := !f.handle.Opened().Settings.Lines
+	framing := "write"
+	if lines {
+		framing = "lines"
+	}
+	if err := c.elsewhere().setFraming(log, framing); err != nil || !c.reachableSince(since) {
+		return err
+	}
+	op := c.newAppend(log, 2, nil)
+	both := bytes.Join(op.records, nil)
+	if !lines {
+		op.records = [][]byte{both}
+	}
+	return f.write(vfs.Write{Data: both, Append: true}, op)
+}
+
+func endsLine(record []byte) bool { return bytes.HasSuffix(record, []byte("\n")) }
+
+// checkJoint requires a record that is just a newline between an unfinished line and the next append, and nowhere else.
+// The next append is nil if the record is such a newline.
+func (c checker) checkJoint(log engine.ID, number uint64, next *appendOp) {
+	l := c.logs[log]
+	before, seen := l.records[number-1]
+	switch {
+	case !seen:
+	case next == nil && endsLine(before.Data):
+		c.fail("phantom: record %d of log %d is a newline after a whole line", number, log)
+	case next != nil && !endsLine(before.Data) && next.wantRecord == nil && next.when.done <= l.reframedAt:
+		c.fail("joined: %v is record %d of log %d, after an unfinished line", next, number, log)
 	}
 }

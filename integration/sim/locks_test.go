@@ -3,11 +3,13 @@ package sim
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
@@ -46,6 +48,7 @@ func (c *client) anyLock() vfs.Lock {
 type lockedFile struct {
 	*openFile
 	tenure *tenure
+	since  time.Time
 }
 
 // openLocked returns nil unless it has opened a log and locked it. It waits for the lock if wait is above 0.
@@ -54,6 +57,7 @@ func (c *client) openLocked(log engine.ID, lock vfs.Lock, wait time.Duration) *l
 	if f == nil {
 		return nil
 	}
+	since := time.Now()
 	when, err := f.call(fmt.Sprintf("lock %+v", lock), func(ctx context.Context) error {
 		if wait == 0 {
 			return f.handle.SetLock(ctx, nil, lock)
@@ -66,14 +70,17 @@ func (c *client) openLocked(log engine.ID, lock vfs.Lock, wait time.Duration) *l
 		f.close()
 		return nil
 	}
-	return &lockedFile{f, c.history.newTenure(f.log, lock, when)}
+	return &lockedFile{f, c.history.newTenure(f.log, lock, when), since}
 }
 
 func (f *lockedFile) writeRecords(count int) {
 	for range count {
 		op := f.newAppend()
 		f.tenure.appends = append(f.tenure.appends, op)
-		_ = f.send(op)
+		err := f.send(op)
+		if errors.Is(err, errcode.LockLost) && f.client.reachableSince(f.since) {
+			f.client.fail("lock lost: %v was taken from a node that could be reached", f.tenure)
+		}
 		f.client.pause()
 	}
 }
@@ -99,7 +106,7 @@ func (c *client) appendUnderLock(log engine.ID) {
 	if w == nil {
 		return
 	}
-	defer w.Close(c.via.ctx)
+	defer w.close()
 	kind := c.anyLock().Type
 	lock, when, err := c.lock(log, engine.LockOptions{Shared: kind == vfs.Shared, Wait: c.dice.oneIn(2)})
 	if err != nil {

@@ -116,7 +116,11 @@ func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) e
 	if c.history.uncertainChanges.Load() >= maxUncertainChanges {
 		return span{}, errTooManyUncertain
 	}
+	began := time.Now()
 	when, err := c.do(op.String(), call)
+	if op.kind == remove || op.kind == rename {
+		c.recordRemoval(*op, when, began, err)
+	}
 	switch {
 	case err == nil || errcode.Uncertain(err):
 		op.maybe = err != nil
@@ -129,11 +133,12 @@ func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) e
 	return when, err
 }
 
-func (c *client) create() {
-	n := c.anyName()
+func (c *client) create() { c.createName(c.anyName()) }
+
+func (c *client) createName(n name) {
 	op := nameOp{kind: create, name: n, to: n, log: unnamed}
 	var found vfs.Found
-	_, err := c.change(&op, func(ctx context.Context, e *engine.Engine) (err error) {
+	when, err := c.change(&op, func(ctx context.Context, e *engine.Engine) (err error) {
 		if found, err = e.FileSystem().Create(ctx, root, meta.Root, n.String(), 0o644); err == nil {
 			op.log = found.ID
 		}
@@ -143,15 +148,16 @@ func (c *client) create() {
 	case errors.Is(err, errcode.Exists) && c.history.openLogs() < 2:
 		c.removeName(n)
 	case err == nil:
-		c.history.sawEntry(found.Entry)
+		c.history.sawEntry(found.Entry, sighting{n, when})
 		if c.Pipelined {
 			_ = c.set(found.ID, "ack", "pipelined")
 		}
 		if c.Replicas != 3 {
 			_ = c.set(found.ID, "replicas", fmt.Sprint(c.Replicas))
 		}
-		if c.dice.oneIn(2) {
-			_ = c.set(found.ID, "on-failure", "repair")
+		if c.dice.oneIn(3) {
+			c.history.allow(found.ID, closeOnFailure)
+			_ = c.set(found.ID, "on-failure", "close")
 		}
 	}
 }
@@ -162,29 +168,39 @@ func (c *client) removeName(n name) {
 	if log, _ := c.lookupName(n); log != 0 {
 		c.consume(log) // The last records can be checked only if someone has read them.
 	}
-	_, _ = c.change(&nameOp{kind: remove, name: n}, func(ctx context.Context, e *engine.Engine) error {
-		return e.FileSystem().Remove(ctx, root, meta.Root, n.String())
-	})
+	_ = c.unlink(n)
 }
 
-func (c *client) rename() {
-	from, to := c.anyName(), c.anyName()
-	noReplace := c.dice.oneIn(3)
-	_, _ = c.change(&nameOp{kind: rename, name: from, to: to}, func(ctx context.Context, e *engine.Engine) error {
+func (c *client) unlink(n name) error {
+	_, err := c.change(&nameOp{kind: remove, name: n}, func(ctx context.Context, e *engine.Engine) error {
+		return e.FileSystem().Remove(ctx, root, meta.Root, n.String())
+	})
+	return err
+}
+
+func (c *client) rename() { _ = c.renameName(c.anyName(), c.anyName(), c.dice.oneIn(3)) }
+
+func (c *client) renameName(from, to name, noReplace bool) error {
+	_, err := c.change(&nameOp{kind: rename, name: from, to: to}, func(ctx context.Context, e *engine.Engine) error {
 		return e.FileSystem().Rename(ctx, root, from.inTree(), to.inTree(), noReplace)
 	})
+	return err
 }
 
 func (c *client) rotate(log engine.ID) {
 	to := c.anyName()
-	c.history.allow(log, closing)
+	c.history.allow(log, rotationAttempt)
 	when, err := c.change(&nameOp{kind: rotate, log: log, to: to}, func(ctx context.Context, e *engine.Engine) error {
 		return e.FileSystem().ChangeXattr(ctx, root, vfs.Ref{ID: log}, meta.XattrChange{Name: meta.ControlPrefix + "rotate", Value: to.String()})
 	})
 	if err == nil || errcode.Uncertain(err) {
 		c.history.allow(log, rotation)
 	}
+	if err != nil && !errcode.Uncertain(err) {
+		c.history.checkLater(func(c checker) { c.checkRotationRefused(log, err) })
+	}
 	if err == nil {
+		c.history.checkLater(func(c checker) { c.checkRotatedOnce(log) })
 		c.history.reached(log, when, phaseClosed)
 		_, _ = c.list()
 	}
@@ -204,14 +220,15 @@ func (c *client) churnCatalog(end time.Time) {
 func (c *client) lookup() { _, _ = c.lookupName(c.anyName()) }
 
 func (c *client) lookupName(n name) (log engine.ID, err error) {
-	when, err := c.do(fmt.Sprint("lookup ", n), func(ctx context.Context, e *engine.Engine) error {
-		found, err := e.FileSystem().Lookup(ctx, root, meta.Root, n.String())
-		if err == nil {
-			log = found.ID
-			c.history.sawEntry(found.Entry)
-		}
+	var found vfs.Found
+	when, err := c.do(fmt.Sprint("lookup ", n), func(ctx context.Context, e *engine.Engine) (err error) {
+		found, err = e.FileSystem().Lookup(ctx, root, meta.Root, n.String())
 		return err
 	})
+	if err == nil {
+		log = found.ID
+		c.history.sawEntry(found.Entry, sighting{n, when})
+	}
 	if err == nil || errors.Is(err, errcode.NotFound) {
 		c.history.usedNames(when, nameOp{kind: lookup, name: n, log: log})
 	}
@@ -228,9 +245,29 @@ func (c *client) list() (entries []meta.Entry, err error) {
 	}
 	op := nameOp{kind: list}
 	for _, entry := range entries {
-		op.listing[entry.Name[0]-'a'] = entry.ID
-		c.history.sawEntry(entry)
+		n := name(entry.Name[0] - 'a')
+		op.listing[n] = entry.ID
+		c.history.sawEntry(entry, sighting{n, when})
 	}
 	c.history.usedNames(when, op)
 	return entries, nil
+}
+
+// checkRotationRefused requires that a log is not refused for being closed, and is refused as rotated only if it may have been.
+func (c checker) checkRotationRefused(log engine.ID, err error) {
+	if errors.Is(err, errcode.Closed) || errors.Is(err, errcode.NotPermitted) && c.logs[log].requests&rotation == 0 {
+		c.fail("not rotated: log %d: %v", log, err)
+	}
+}
+
+func (c checker) checkRotatedOnce(log engine.ID) {
+	count := 0
+	for _, operation := range c.names {
+		if op := operation.Input.(nameOp); op.kind == rotate && op.log == log && !op.maybe {
+			count++
+		}
+	}
+	if count > 1 {
+		c.fail("forked: log %d was rotated %d times", log, count)
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
@@ -20,6 +21,9 @@ const (
 	frameKindAt      = 4
 	callFrame        = 3
 )
+
+// handshakeTime is more than two nodes take to make a link of new connections.
+const handshakeTime = 100 * time.Millisecond
 
 // weather is what happens to frames, each as a probability.
 type weather struct{ Lose, Delay, Duplicate float64 }
@@ -32,10 +36,33 @@ type network struct {
 	cuts      map[[2]string]int // by sender and receiver: how many partitions lie between
 	listeners map[string]*endpoint
 	conns     map[*conn]struct{}
+	// changedAt is when two nodes, in either order, last gained or lost a connection or a partition.
+	changedAt map[[2]string]time.Time
 }
 
 func newNetwork(d dice) *network {
-	return &network{dice: d, cuts: map[[2]string]int{}, listeners: map[string]*endpoint{}, conns: map[*conn]struct{}{}}
+	return &network{
+		dice: d, cuts: map[[2]string]int{}, listeners: map[string]*endpoint{},
+		conns: map[*conn]struct{}{}, changedAt: map[[2]string]time.Time{},
+	}
+}
+
+func (n *network) noteChange(a, b string) {
+	n.changedAt[[2]string{a, b}] = time.Now()
+	n.changedAt[[2]string{b, a}] = time.Now()
+}
+
+// linkedSince reports whether two nodes have had a link without a break. Only then must each count the other's handles.
+func (n *network) linkedSince(a, b string, since time.Time) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	open := 0
+	for c := range n.conns {
+		if c.owner.name == a && c.peer.owner.name == b && !c.peer.closed {
+			open++
+		}
+	}
+	return a == b || open == raftnode.LinkConns && n.changedAt[[2]string{a, b}].Add(handshakeTime).Before(since)
 }
 
 func (n *network) setWeather(w weather) {
@@ -49,6 +76,7 @@ func (n *network) cut(from, to string, count int) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.cuts[[2]string{from, to}] += count
+	n.noteChange(from, to)
 }
 
 // reset breaks the connections between two nodes, and loses what is on its way.
@@ -95,6 +123,7 @@ func (e *endpoint) Dial(ctx context.Context, address string) (net.Conn, string, 
 	there := &conn{owner: far, wake: notify.NewSignal(), peer: here}
 	here.peer = there
 	n.conns[here], n.conns[there] = struct{}{}, struct{}{}
+	n.noteChange(e.name, address)
 	far.accepted <- there
 	return here, address, nil
 }
@@ -285,6 +314,9 @@ func (c *conn) take(p []byte) (n int, until time.Time, err error) {
 func (c *conn) end(tellPeer bool) {
 	if tellPeer && !c.closed {
 		c.send(nil, slices.MaxFunc([]time.Time{c.lastSent, time.Now()}, time.Time.Compare))
+	}
+	if !c.closed {
+		c.owner.network.noteChange(c.owner.name, c.peer.owner.name)
 	}
 	c.closed = true
 	delete(c.owner.network.conns, c)

@@ -66,10 +66,18 @@ func (r *run) startNodes() bool {
 	return r.eventually("founding", r.found)
 }
 
-// found succeeds once the founders form a cluster whose new logs get the plan's framing.
+// found succeeds once the founders form a cluster that has the latest rules, and whose new logs get the plan's framing.
 func (r *run) found() error {
-	if err := r.awaitNodes(r.nodes[:r.Founders]); err != nil || !r.Lines {
+	if err := r.awaitNodes(r.nodes[:r.Founders]); err != nil {
 		return err
+	}
+	for _, n := range r.nodes[:r.Founders] {
+		if version := n.running().engine.Cluster().Version; version < tlog.LatestVersion {
+			return fmt.Errorf("%s is at cluster version %d", n.name, version)
+		}
+	}
+	if !r.Lines {
+		return nil
 	}
 	p := r.nodes[0].running()
 	top, err := asRoot(p.engine).FindID(p.ctx, meta.Root, engine.FindOptions{})
@@ -98,6 +106,13 @@ func (n *node) running() *process {
 		return p
 	}
 	return nil
+}
+
+// hasStarted reports whether the node has ever run.
+func (n *node) hasStarted() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.disk != nil
 }
 
 func (n *node) supervise() {

@@ -124,8 +124,9 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	defer os.RemoveAll(archives)
 
-	r := &run{seed: seed, archiveRoot: "file://" + archives, history: newHistory()}
+	r := &run{seed: seed, archiveRoot: "file://" + archives}
 	r.plan = choosePlan(r.dice("plan"))
+	r.history = newHistory(r.Lines)
 	defer r.report(t)
 	synctest.Test(t, func(*testing.T) {
 		r.began = time.Now()

@@ -9,40 +9,36 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
-// openWriter returns nil if the log could not be opened.
-func (c *client) openWriter(log engine.ID, options engine.WriterOptions) (w *engine.Writer) {
-	when, err := c.onFile("open to write", log, func(ctx context.Context, f *engine.File) (err error) {
-		w, err = f.OpenWriter(ctx, options)
-		return err
-	})
-	if err == nil {
-		c.history.sawState(log, when, new(w.Opened()))
-		return w
-	}
-	if w != nil {
-		_ = w.Close(c.via.ctx)
-	}
-	return nil
+// writer is the library's writer.
+type writer struct {
+	*engine.Writer
+	client *client
+	hold   *hold
 }
 
-// openHandle opens a log as a mount does. It returns nil if that failed.
-func (c *client) openHandle(log engine.ID, flags vfs.OpenFlags) (h vfs.Handle) {
-	when, err := c.onLog("open", log, func(ctx context.Context, e *engine.Engine) (err error) {
-		h, err = e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, flags)
+// openWriter returns nil if the log could not be opened.
+func (c *client) openWriter(log engine.ID, options engine.WriterOptions) *writer {
+	w := &writer{client: c, hold: c.newHold(log, sighting{name: unknownName})}
+	when, err := c.onFile("open to write", log, func(ctx context.Context, f *engine.File) (err error) {
+		w.Writer, err = f.OpenWriter(ctx, options)
 		return err
 	})
-	if err == nil {
-		c.history.sawState(log, when, h.Opened())
-		return h
+	if err != nil {
+		w.close()
+		return nil
 	}
-	if h != nil {
-		_ = h.Close(c.via.ctx)
+	c.history.sawState(log, when, new(w.Opened()))
+	return w
+}
+
+func (w *writer) close() {
+	if w.Writer != nil {
+		_ = w.Close(w.hold.via.ctx)
 	}
-	return nil
+	w.hold.held.done = w.client.history.tick()
 }
 
 // newAppend makes records of which some are too large for the journal.
@@ -71,27 +67,56 @@ func (c *client) write(log engine.ID) {
 	}
 }
 
-// writeAtEnd writes at offsets, as cp does.
-func (c *client) writeAtEnd(log engine.ID) {
-	w := c.openHandle(log, vfs.OpenFlags{Write: true})
-	if w == nil {
+// writeAtOffsets writes without O_APPEND, as cp does. Once it has written, or if the log was empty, it appends wherever the end is.
+func (c *client) writeAtOffsets(log engine.ID) {
+	f := c.openFile(log, vfs.OpenFlags{Write: true})
+	if f == nil {
 		return
 	}
-	defer w.Close(c.via.ctx)
-	var last *appendOp
-	offset := w.Opened().Next.Offset
-	for range 1 + c.dice.IntN(4) {
-		op := c.newAppend(log, 1, last)
-		op.wantOffset = new(offset)
-		last = op
-		when, err := c.onLog(fmt.Sprint("write ", op, " at ", offset, " of"), log, func(ctx context.Context, _ *engine.Engine) error {
-			return w.Write(ctx, vfs.Write{Data: op.records[0], Offset: offset, Sync: true})
-		})
-		op.finish(when, err)
+	defer f.close()
+	opened := f.handle.Opened()
+	offset := opened.Next.Offset
+	continues := opened.First == opened.Next
+	for range 1 + c.dice.IntN(5) {
+		if c.dice.oneIn(5) {
+			f.writeAstray()
+		}
+		op := f.newAppend()
+		if !continues {
+			op.wantEnd = new(opened.Next)
+		}
+		err := f.write(vfs.Write{Data: op.records[0], Offset: offset}, op)
+		if continues && errors.Is(err, errcode.NotAtEnd) {
+			c.fail("not appended: %v continued its handle's last write: %v", op, err)
+		}
 		if err == nil {
 			offset += uint64(len(op.records[0]))
+			continues = true
+		} else if f.pipelined {
+			return // The failure may be that of any earlier write.
 		}
 		c.pause()
+	}
+}
+
+// writeAstray tries to overwrite the log or to leave a hole in it.
+func (f *openFile) writeAstray() {
+	c := f.client
+	end := f.handle.Opened().Next.Offset
+	offset := end + 1<<30
+	if end > 0 && c.dice.oneIn(2) {
+		offset = end - 1
+	}
+	op := c.newAppend(f.log, 1, nil) // Its fate stays refused, so the checker requires that no log has it.
+	when, err := f.call(fmt.Sprint("write ", op, " at ", offset, " of"), func(ctx context.Context) error {
+		return f.handle.Write(ctx, vfs.Write{Data: op.records[0], Offset: offset, Sync: true})
+	})
+	if err == nil {
+		c.fail("misplaced: %v was taken at offset %d, and log %d had reached %d", op, offset, f.log, end)
+	}
+	f.failed = true
+	if f.pipelined { // The write may have reported the failure of an earlier one.
+		f.finishUnsynced(when, errcode.Unavailable)
 	}
 }
 
@@ -122,7 +147,7 @@ func (c *client) tryBatch(log engine.ID, conditional bool) error {
 	if w == nil {
 		return errcode.Unavailable.New("cannot open log %d", log)
 	}
-	defer w.Close(c.via.ctx)
+	defer w.close()
 	op := c.newAppend(log, 1+c.dice.IntN(3), nil)
 	if conditional {
 		op.wantRecord = new(w.Opened().Next.Record)
@@ -161,7 +186,7 @@ func (c *client) produce(log engine.ID) {
 				acked++
 			}
 		}
-		_ = w.Close(c.via.ctx)
+		w.close()
 		if !errcode.Uncertain(failure) && !errors.Is(failure, errcode.OutOfOrder) {
 			return
 		}
