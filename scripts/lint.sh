@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Lints all code and tests, or the packages given:  scripts/lint.sh [./tlog/... ...]
-# Packages are relative to the current directory, so either module can be linted.
+# Packages are relative to the current directory, so any module can be linted.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=scripts/cache.sh
@@ -15,7 +15,7 @@ lint() {
 if (($#)); then
 	lint "$@"
 else
-	for module in "$root" "$root/integration/bench"; do
+	for module in "$root" "$root/integration/bench" "$root/integration/programs"; do
 		cd "$module"
 		lint ./...
 	done

@@ -1,6 +1,7 @@
 package offline_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -12,6 +13,9 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
 	"github.com/tlogfs/tlogfs/engine/internal/offline"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // rotating is a node whose catalogue has a rotation's intent and not its resolution, as a survivor's may.
@@ -49,6 +53,21 @@ func (r *rotating) begin(dir string, stepTaken bool) {
 	nodetest.Must(t, r.Close())
 }
 
+// writeSuccessor makes a node that has a record of the new log, and no copy of the catalogue to say that the rotation ended.
+func (r *rotating) writeSuccessor(dir string) {
+	t := r.t
+	r.start(dir)
+	_, err := r.Router.ChangeCatalog(t.Context(), &catalog.Op{Resolve: &catalog.Resolution{Intent: r.intent.ID, Done: true}})
+	nodetest.Must(t, err)
+	r.Append(r.intent.Other, "new")
+	nodetest.Must(t, r.Close())
+	files, err := disk.OpenDir(dir)
+	nodetest.Must(t, err)
+	store, err := tlog.Open(files, tlog.Options{})
+	nodetest.Must(t, err)
+	nodetest.Must(t, errors.Join(store.Log(raftnode.SystemGroup).Remove(), store.Close()))
+}
+
 func TestRecoverInTheMiddleOfARotation(t *testing.T) {
 	for name, c := range map[string]struct {
 		stepTaken, successorWritten bool
@@ -65,9 +84,7 @@ func TestRecoverInTheMiddleOfARotation(t *testing.T) {
 			r.begin(survivor, c.stepTaken)
 			nodetest.Must(t, os.CopyFS(other, os.DirFS(survivor)))
 			if c.successorWritten {
-				r.start(other)
-				r.Append(r.intent.Other, "new")
-				nodetest.Must(t, r.Close())
+				r.writeSuccessor(other)
 			}
 			findings, err := offline.Recover(t.Context(), survivor, []string{other}, true)
 			nodetest.Must(t, err)
