@@ -221,10 +221,11 @@ func (c checker) sameLineage(a, b engine.ID) bool { return c.logs[a].lineage == 
 func (c checker) mayBeAt(op *appendOp, at place) bool {
 	l := c.logs[op.log]
 	switch {
+	case c.lines || c.lineageRequests(op.log)&reframing != 0:
+		// Under framing=lines the offset is checked before the append is sent. checkLog requires that it was the end then.
+		return at.log != op.log || at.record >= op.wantEnd.Record
 	case at.log != op.log: // The log took no more records. If it has been freed since, nobody knows where it ended.
 		return !l.survived || l.end == nil || *l.end == op.wantEnd.Record
-	case c.lines || c.lineageRequests(op.log)&reframing != 0: // The offset is checked before the line is cut, and checkLog requires that it was the end then.
-		return at.record >= op.wantEnd.Record
 	}
 	return at.record == op.wantEnd.Record
 }
@@ -251,7 +252,7 @@ func (c checker) checkLog(log engine.ID) {
 		switch {
 		case found && at.log == log:
 			ops = append(ops, op.when.of(placed{op, at.record, count}))
-			if op.wantEnd != nil {
+			if op.wantEnd != nil && log == op.log {
 				ops = append(ops, op.when.of(sawEnd{op.wantEnd.Record}))
 			}
 			for i := range count {

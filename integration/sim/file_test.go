@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -15,7 +16,7 @@ import (
 const nameWait = time.Second
 
 // openFile is a handle that a client writes through, as a program on a mount does.
-// It follows its log through rotations and, if that is deleted, moves to the log that has the name it opened.
+// It follows its log through rotations and, if that is renamed and deleted, moves to the log that has the name it opened.
 type openFile struct {
 	client *client
 	handle vfs.Handle
@@ -88,7 +89,7 @@ func (f *openFile) write(w vfs.Write, completed ...*appendOp) error {
 		return err
 	})
 	if deleted && w.Append && !f.pipelined {
-		f.foundNoName(when, time.Since(began))
+		f.checkDeleted(when, time.Since(began))
 	}
 	if err != nil || !f.pipelined {
 		f.finishUnsynced(when, err)
@@ -97,16 +98,19 @@ func (f *openFile) write(w vfs.Write, completed ...*appendOp) error {
 	return err
 }
 
-// foundNoName records an append that failed with Deleted. Its name must have been free, and the first such append must have waited for it.
-func (f *openFile) foundNoName(when span, took time.Duration) {
-	h := f.client.history
-	h.usedNames(when, nameOp{kind: lookup, name: f.seen.name})
-	if took >= nameWait || f.failed {
-		return
-	}
-	h.checkLater(func(c checker) {
-		if c.vacated(f.seen.name, when) == 0 {
-			c.fail("impatient: a writer of %v gave up on the name after %v, at %v", f.seen.name, took, when)
+// checkDeleted judges an append that failed with Deleted. Unless its log was deleted under the name that it
+// opened, that name must have been free, and the handle's first such append must have waited for it.
+func (f *openFile) checkDeleted(when span, took time.Duration) {
+	n := f.seen.name
+	hasty := took < nameWait && !f.failed
+	f.client.history.checkLater(func(c checker) {
+		deletedInPlace := func(r removal) bool { return r.target() == n && r.mayHaveHappened(span{f.held.call, when.done}) }
+		if slices.ContainsFunc(c.removals, deletedInPlace) {
+			return
+		}
+		c.usedNames(when, nameOp{kind: lookup, name: n})
+		if hasty && c.vacated(n, when) == 0 {
+			c.fail("impatient: a writer of %v gave up on the name after %v, at %v", n, took, when)
 		}
 	})
 }

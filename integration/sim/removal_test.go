@@ -63,6 +63,10 @@ func (r *removal) target() name {
 	return r.op.name
 }
 
+func (r *removal) mayHaveHappened(during span) bool {
+	return (r.err == nil || errcode.Uncertain(r.err)) && r.when.overlaps(during)
+}
+
 func (c *client) recordRemoval(op nameOp, when span, began time.Time, err error) {
 	r := removal{op: op, when: when, err: err, slow: time.Since(began) >= intentWait}
 	if errcode.Uncertain(err) {
@@ -83,7 +87,7 @@ func (s span) overlaps(t span) bool { return s.call < t.done && t.call < s.done 
 // vacated counts the removals that may have taken a log away from a name during a span.
 func (c checker) vacated(n name, during span) (count int) {
 	for _, r := range c.removals {
-		if (r.err == nil || errcode.Uncertain(r.err)) && (r.op.name == n || r.target() == n) && r.when.overlaps(during) {
+		if (r.op.name == n || r.target() == n) && r.mayHaveHappened(during) {
 			count++
 		}
 	}
@@ -174,7 +178,8 @@ func (c *client) readThroughRemoval(log engine.ID) {
 	}
 	remover := c.elsewhere()
 	deleteLog := func() {
-		if n := c.history.lastSeen(log).name; c.dice.oneIn(4) {
+		n := c.history.lastSeen(log).name
+		if c.dice.oneIn(4) {
 			_ = remover.renameName(c.anyName(), n, false)
 		} else {
 			remover.removeName(n)
