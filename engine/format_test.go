@@ -165,8 +165,8 @@ func (f fixture) checkContents() {
 		{get(rotated, "user.note"), "kept\x00whole"},
 		{get(live, "user.tlog.on-failure"), "repair"},
 		{get(live, "user.tlog.retain.age"), "36500d"},
-		{info.Attrs.Mode, uint32(0o640)},
-		{link.Entry.Target, live},
+		{info.Mode, uint32(0o640)},
+		{link.Target, live},
 	} {
 		if diff := cmp.Diff(pair[1], pair[0]); diff != "" {
 			f.Error(diff)

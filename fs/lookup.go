@@ -37,7 +37,8 @@ func (f *fileSystem) Lookup(interrupt <-chan struct{}, in *fuse.InHeader, child 
 
 // lookUp tries again if the log is deleted meanwhile, because ESTALE would use up the one retry of an open.
 func (r *request) lookUp(at name, out *fuse.EntryOut) error {
-	for deleted := tlog.ID(0); ; {
+	var deleted tlog.ID
+	for {
 		found, err := r.find(at)
 		if errors.Is(err, errcode.Denied) {
 			r.reattach(at)

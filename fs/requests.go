@@ -31,7 +31,8 @@ func (f *fileSystem) serve(interrupt <-chan struct{}, in *fuse.InHeader, handle 
 	r := &request{fs: f, thread: in.Pid, interrupt: interrupt, caller: meta.Caller{UID: in.Uid, GID: in.Gid, Hidden: in.Pid == 0}}
 	r.Context, r.cancel = context.WithCancel(context.Background())
 	defer r.cancel()
-	r.flushes, r.began = in.Opcode == kernel.OpFlush, time.Now()
+	r.flushes = in.Opcode == kernel.OpFlush
+	r.began = time.Now()
 	if in.Uid != 0 {
 		r.caller.LoadGroups = r.groups
 	}

@@ -21,7 +21,8 @@ func (c *recoverCommand) Help() string {
 
 func (c *recoverCommand) Run(ctx context.Context) error {
 	findings, err := engine.Recover(ctx, c.Data, c.From, c.AcceptDataLoss)
-	if printFindings(findings); err != nil {
+	printFindings(findings)
+	if err != nil {
 		return err
 	}
 	if !c.AcceptDataLoss {

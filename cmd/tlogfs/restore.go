@@ -40,7 +40,8 @@ func restore(ctx context.Context, from *archive.Reader, node *client.Client, to 
 		return cmp.Or(err, errcode.Exists.New("it exists already"))
 	}
 	dir, _ := path.Split(strings.TrimRight(to, "/"))
-	d, partialPath := from.Description(), dir+".restoring-"+rand.Text()
+	d := from.Description()
+	partialPath := dir + ".restoring-" + rand.Text()
 	partial := node.Path(partialPath)
 	info, err := partial.CreateAt(ctx, 0o600, d.First.Record, d.First.Offset)
 	if err != nil {
@@ -64,7 +65,8 @@ func fill(ctx context.Context, from *archive.Reader, log client.File) error {
 	if err != nil {
 		return err
 	}
-	d, bar := from.Description(), progress{description: "restoring", bytes: true}
+	d := from.Description()
+	bar := progress{description: "restoring", bytes: true}
 	defer bar.clear()
 	err = readArchive(ctx, from, tlog.AtRecord(d.First.Record), func(runs []tlog.Run) (bool, error) {
 		bar.set(runs[0].Start.Offset-d.First.Offset, archiveBytes(d))

@@ -166,7 +166,8 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	server, apiFailed := api.NewServer(node), make(chan error, 2)
+	server := api.NewServer(node)
+	apiFailed := make(chan error, 2)
 	defer server.Close()
 	for _, listener := range append(listeners, local) {
 		go func() { apiFailed <- server.Serve(listener) }()

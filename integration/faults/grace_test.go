@@ -11,10 +11,18 @@ import (
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
+// startClosing starts three nodes whose logs close when one of them is lost.
+func startClosing(t *testing.T, args ...string) *cluster.Cluster {
+	t.Helper()
+	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: args})
+	cluster.SetAttrs(t, c.Nodes[0].Mount, "on-failure=close")
+	return c
+}
+
 func TestALostNodeClosesLogsUnlessTheyRepair(t *testing.T) {
 	t.Parallel()
 	const grace = 3 * time.Second
-	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
+	c := startClosing(t, "--failure-grace="+grace.String())
 	lost, n := c.Nodes[0], c.Nodes[1]
 	var names []string
 	for i := range 12 {
@@ -52,7 +60,7 @@ func TestALostNodeClosesLogsUnlessTheyRepair(t *testing.T) {
 func TestRestartsCloseNothing(t *testing.T) {
 	t.Parallel()
 	const grace = 2 * time.Second
-	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
+	c := startClosing(t, "--failure-grace="+grace.String())
 	makeLog(t, c.Nodes[0].Path("busy"))
 	makeLog(t, c.Nodes[1].Path("idle"))
 	// The test sleeps because it checks that nothing happens when the grace has passed.
@@ -94,7 +102,7 @@ func TestRestartsCloseNothing(t *testing.T) {
 func TestTheGraceRunsOnlyWhileThereIsAQuorum(t *testing.T) {
 	t.Parallel()
 	const grace = 2 * time.Second
-	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--failure-grace=" + grace.String()}})
+	c := startClosing(t, "--failure-grace="+grace.String())
 	log := c.Nodes[0].Path("log")
 	makeLog(t, log)
 	awaitCopies(t, c, c.Nodes[0], "log", 3)
@@ -117,7 +125,7 @@ func TestTheGraceRunsOnlyWhileThereIsAQuorum(t *testing.T) {
 
 func TestTheMaintenanceGraceRunsOut(t *testing.T) {
 	t.Parallel()
-	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--maintenance-grace=1s"}})
+	c := startClosing(t, "--maintenance-grace=1s")
 	makeLog(t, c.Nodes[0].Path("log"))
 	cluster.Must(t, c.Nodes[0].Stop())
 	cluster.Eventually(t, cluster.AttrIs(c.Nodes[1].Path("log"), "close-reason", "n1"))
