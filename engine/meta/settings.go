@@ -37,8 +37,8 @@ type Settings struct {
 	ArchiveOnClose string `cbor:"10,keyasint,omitempty"`
 
 	// The rest needs cluster version 2.
-	CloseOnFailure bool  `cbor:"11,keyasint,omitempty"`
-	IdleReader     Limit `cbor:"12,keyasint,omitzero"` // nanoseconds
+	CloseOnFailure bool          `cbor:"11,keyasint,omitempty"`
+	IdleReader     time.Duration `cbor:"12,keyasint,omitempty"`
 }
 
 // Limit is a number that may be unset, which is not the same as 0.
@@ -53,7 +53,7 @@ func (s *Settings) ReplicaCount() int { return cmp.Or(s.Replicas, DefaultReplica
 
 // IdleReaderTime is how long a reader that is behind may go without reading, and still hold records back.
 func (s *Settings) IdleReaderTime() time.Duration {
-	return cmp.Or(time.Duration(s.IdleReader.Value), defaultIdleReader)
+	return cmp.Or(s.IdleReader, defaultIdleReader)
 }
 
 // Retains reports whether any retention setting is in force.
@@ -78,7 +78,7 @@ var settings = map[string]setting{
 	"retain.age":       limit(parseAge, formatAge, func(s *Settings) *Limit { return &s.RetainAge }),
 	"retain.idle-reader": {
 		func(s *Settings) string { return formatAge(uint64(s.IdleReaderTime())) },
-		limit(parseIdleTime, formatAge, func(s *Settings) *Limit { return &s.IdleReader }).set,
+		func(s *Settings, value string) (err error) { s.IdleReader, err = parseIdleTime(value); return err },
 	},
 	"archive-on-close": {
 		func(s *Settings) string { return s.ArchiveOnClose },
@@ -147,12 +147,15 @@ func parseAge(text string) (uint64, error) {
 	return uint64(age), err
 }
 
-func parseIdleTime(text string) (uint64, error) {
+func parseIdleTime(text string) (time.Duration, error) {
+	if text == "" {
+		return 0, nil
+	}
 	idle, err := parseAge(text)
 	if err == nil && time.Duration(idle) < minIdleReader {
 		err = errcode.Invalid.New("%q is less than %v", text, minIdleReader)
 	}
-	return idle, err
+	return time.Duration(idle), err
 }
 
 // parseCap refuses a cap so small that it is surely a forgotten unit, as it would delete nearly everything.

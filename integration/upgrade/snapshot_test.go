@@ -12,8 +12,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tlogfs/tlogfs/integration/cluster"
 	"golang.org/x/sys/unix"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
 const maxNameBytes = 255
@@ -51,8 +52,7 @@ func (u *upgrade) checkTree() {
 func (want snapshot) differences(got snapshot) []string {
 	var lines []string
 	for key, wanted := range want {
-		// The default of on-failure depends on the cluster version, and the first release stores no difference
-		// between the default and an explicit "close". Only "repair" is known to have been chosen.
+		// The first release shows "close" where this one shows its default, "repair"; checkOldLogsRepair covers that.
 		if key.name == "on-failure" && wanted != "repair" {
 			continue
 		}
@@ -97,6 +97,9 @@ func takeSnapshot(t *testing.T, n *cluster.Node, name string) snapshot {
 			describeDirectory(t, path, facts)
 		case info.Mode().IsRegular():
 			describeLog(t, path, facts)
+			if cluster.Attr(t, path, "base-offset") != "0" { // The first release kept the number through a trim, and this one does not.
+				delete(facts, "inode")
+			}
 		default:
 			target, err := os.Readlink(path)
 			cluster.Must(t, err)

@@ -83,9 +83,19 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	u.load.check(u.Nodes)
 	u.finishStuckArchive()
 	u.checkTree()
+	u.checkOldLogsRepair()
 	u.checkOldLogsStillWork()
 	u.awaitVersionRise()
 	u.checkOldBuildCannotJoin()
+}
+
+// checkOldLogsRepair checks that the new default holds for the logs that the first release would have closed.
+func (u *upgrade) checkOldLogsRepair() {
+	walk(u.t, u.Nodes[0].Mount, func(path string, info os.FileInfo) {
+		if info.Mode().IsRegular() {
+			cluster.Must(u.t, cluster.AttrIs(path, "on-failure", "repair")())
+		}
+	})
 }
 
 func startOldCluster(t *testing.T) *upgrade {

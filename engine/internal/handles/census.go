@@ -71,7 +71,7 @@ func (c *Census) askAll(ctx context.Context, method raftnode.Method, q rpc.Query
 func (c *Census) Users(ctx context.Context, log *catalog.Entry, intent uint64) (rpc.Usage, error) {
 	q := rpc.Query{Log: log.ID, Lineage: log.Lineage}
 	if c.Version() >= 2 {
-		q.Name = meta.Name{Dir: log.Parent, Name: log.Name}
+		q.Name = &meta.Name{Dir: log.Parent, Name: log.Name}
 		q.Intent = intent
 	}
 	return c.askAll(ctx, rpc.CountHandles, q)

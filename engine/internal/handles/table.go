@@ -211,7 +211,7 @@ func (t *Table) usageNow(q *rpc.Query) (usage rpc.Usage, allClosing bool) {
 	usage.Holders = slowest(usage.Holders)
 	allClosing = true
 	for w := range t.writers[q.Lineage] {
-		if q.Name == (meta.Name{}) || q.Name == w.Name {
+		if q.Name == nil || *q.Name == w.Name {
 			usage.Writers++
 			allClosing = allClosing && w.Flushed.Load()
 		}

@@ -45,7 +45,7 @@ type Query struct {
 	// The rest needs cluster version 2.
 	Version uint32 `cbor:"9,keyasint,omitempty"`
 	// Name, if set, counts only the writers who opened that name.
-	Name meta.Name `cbor:"10,keyasint,omitzero"`
+	Name *meta.Name `cbor:"10,keyasint,omitempty"`
 	// Intent, if set, must have reached the node's catalogue before it counts.
 	Intent uint64 `cbor:"11,keyasint,omitempty"`
 	// A reader before record Next that has not read for IdleAfter is not counted.
