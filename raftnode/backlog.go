@@ -13,22 +13,7 @@ const (
 	maxBackgroundLoads = 16
 )
 
-// Propose is Group.Propose for a goroutine that must not wait for a group to load, such as
-// a link's reader. If the group is not in memory, it is loaded in the background, and the
-// proposals that one goroutine makes meanwhile keep their order. If it cannot be loaded, Done gets the error.
-func (h *Host) Propose(group tlog.ID, p Proposal) {
-	if g := h.registry.ready(group); g != nil {
-		g.Propose(p)
-		return
-	}
-	queued := p // Only this copy escapes to the heap.
-	queued.Inline = NeverInline
-	if err := h.enqueue(group, pending{proposal: &queued}); err != nil {
-		p.Done(nil, err)
-	}
-}
-
-// deliver steps a message from another node, or queues it while its group loads. The caller must dispatch.
+// deliver steps a message from another node, or queues it while its group loads. The caller must call Host.dispatch.
 func (h *Host) deliver(group tlog.ID, m *raftpb.Message) {
 	if len(m.Entries) > 0 && group != SystemGroup && h.unwritten.Bytes() > maxUnwrittenBytes {
 		return

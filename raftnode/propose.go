@@ -1,6 +1,9 @@
 package raftnode
 
-import "github.com/tlogfs/tlogfs/raftnode/internal/proposal"
+import (
+	"github.com/tlogfs/tlogfs/raftnode/internal/proposal"
+	"github.com/tlogfs/tlogfs/tlog"
+)
 
 // Proposal is a request for the leader's machine to decide on.
 type Proposal struct {
@@ -26,6 +29,21 @@ const (
 	AlwaysInline
 )
 
+// Propose is Group.Propose for a goroutine that must not wait for a group to load, such as
+// a link's reader. If the group is not in memory, it is loaded in the background, and the
+// proposals that one goroutine makes meanwhile keep their order. If it cannot be loaded, Done gets the error.
+func (h *Host) Propose(group tlog.ID, p Proposal) {
+	if g := h.registry.ready(group); g != nil {
+		g.Propose(p)
+		return
+	}
+	queued := p // Only this copy escapes to the heap.
+	queued.Inline = NeverInline
+	if err := h.enqueue(group, pending{proposal: &queued}); err != nil {
+		p.Done(nil, err)
+	}
+}
+
 // Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
 func (g *Group) Propose(p Proposal) {
 	// A full disk can make the write wait for longer than a proposer that waits for Done may.
@@ -40,8 +58,8 @@ func (g *Group) Propose(p Proposal) {
 	if beforeWait == nil {
 		beforeWait = func() {}
 	}
-	g.host.transport.Flush()
-	if inline && direct == nil {
+	g.host.transport.Flush()     // The followers are sent the entry first, so that their syncs overlap the leader's.
+	if inline && direct == nil { // The journal has taken the write, or there is none yet.
 		g.host.Store.SyncInline(beforeWait)
 		return
 	}

@@ -25,7 +25,8 @@ func (g *Group) step(event func()) (ran bool) {
 	return ran
 }
 
-// stepKeepingWrite is step, but returns the batch, if any, that the journal could not take. The caller must pass it to write.
+// stepKeepingWrite runs an event under the group's lock, and starts the work that follows from it. Unlike step, it
+// returns the batch, if any, that the journal could not take. The caller must pass that to write.
 func (g *Group) stepKeepingWrite(event func()) (direct writes.Batch, ran bool) {
 	<-g.loaded
 	g.mu.Lock()
@@ -86,6 +87,8 @@ func (g *Group) write(batch writes.Batch) {
 	g.host.dispatch()
 }
 
+// writeDone tells the replica that a batch is durable, which releases the acknowledgements that waited for it.
+// The caller must send them: write calls Host.dispatch, and the journal calls Transport.Flush through Store.AfterSync.
 func (g *Group) writeDone(batch writes.Batch, err error) {
 	g.host.unwritten.Release(batch)
 	ran := g.step(func() {

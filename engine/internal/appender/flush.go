@@ -36,7 +36,7 @@ func (w *Writer) Drain(ctx context.Context, allLines bool) {
 
 func (w *Writer) finishLines(ctx context.Context, chosen func(Write) bool) error {
 	for {
-		framed, err := w.commit(ctx, true, func() *write { return w.framer.finishLine(chosen) })
+		framed, err := w.queueWrite(ctx, true, func() *write { return w.framer.finishLine(chosen) })
 		if !framed {
 			return nil
 		}

@@ -46,7 +46,7 @@ func (a *Appender) send(ctx context.Context, q *queue, maxBytes int, inline raft
 		w.writer.finish(w, errEarlierWriteFailed)
 	}
 	switch {
-	case b == nil:
+	case b == nil: // The queue was empty, and is idle again.
 	case b.submission.LeaderIsHere():
 		b.proposeHere(ctx, inline, beforeWait)
 	case inline == raftnode.NeverInline:
@@ -126,6 +126,8 @@ func (b *inFlight) proposeHere(ctx context.Context, inline raftnode.Inline, befo
 	})
 }
 
+// firstOutcome completes the batch if the attempt on this node succeeded, and otherwise leaves it to await.
+// The attempt and the deadline both call it, and the later call does nothing.
 func (b *inFlight) firstOutcome(ctx context.Context, result request.Result, err error) {
 	switch {
 	case b.answered.Swap(true):
@@ -144,7 +146,7 @@ func (b *inFlight) await(ctx context.Context) {
 		ctx, cancel = context.WithDeadline(ctx, b.deadline)
 		defer cancel()
 	}
-	result, err := b.commit(ctx)
+	result, err := b.submit(ctx)
 	if errors.Is(err, errcode.Deleted) && !b.writes[0].atOffset {
 		b.followNames(ctx)
 		b.appender.sendNext(b.queue)
@@ -161,8 +163,8 @@ func noRetry(err error) error {
 	return err
 }
 
-// commit sends the batch to its log, and on to the log's successor if the log has been rotated.
-func (b *inFlight) commit(ctx context.Context) (request.Result, error) {
+// submit sends the batch to its log, and on to the log's successor if the log has been rotated.
+func (b *inFlight) submit(ctx context.Context) (request.Result, error) {
 	a := b.appender
 	for {
 		result, err := b.submission.Wait(ctx)

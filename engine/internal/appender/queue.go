@@ -16,7 +16,7 @@ const deadlineSpread = 250 * time.Millisecond
 // queuedOverheadBytes is roughly the memory that a queued write takes beside its records.
 const queuedOverheadBytes = 256
 
-// write is the records of one call of Writer.Write.
+// write is the records of one call of Writer.Write or Writer.Start.
 type write struct {
 	writer    *Writer
 	records   tlog.Run

@@ -140,7 +140,7 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 		return w.appender.Refusals.Note(w.log, request.UID, noRetry(err))
 	}
 	var undo func()
-	_, err := w.commit(ctx, request.Sync || request.AtOffset, func() (next *write) {
+	_, err := w.queueWrite(ctx, request.Sync || request.AtOffset, func() (next *write) {
 		next, undo = w.framer.frame(request)
 		return next
 	})
@@ -200,9 +200,9 @@ func (w *Writer) reframe(ctx context.Context) error {
 	return w.finishLines(ctx, func(Write) bool { return !state.Attrs.Settings.Lines })
 }
 
-// commit queues the write that frame returns, if there is one, and waits for it unless it is pipelined.
+// queueWrite queues the write that frame returns, if there is one, and waits for it unless it is pipelined.
 // frame runs under w.mu, so that writes are queued in the order they were framed.
-func (w *Writer) commit(ctx context.Context, sync bool, frame func() *write) (framed bool, err error) {
+func (w *Writer) queueWrite(ctx context.Context, sync bool, frame func() *write) (framed bool, err error) {
 	a := w.appender
 	w.mu.Lock()
 	if w.closed {
@@ -236,7 +236,8 @@ func (w *Writer) commit(ctx context.Context, sync bool, frame func() *write) (fr
 		return true, nil
 	}
 	if wasIdle {
-		a.send(ctx, q, 0, raftnode.InlineIfAlone, func() {}) // The batch ends with ctx, so it holds this write alone.
+		// The batch is given up when ctx ends, which must not fail another caller's write. A limit of 0 bytes keeps those out.
+		a.send(ctx, q, 0, raftnode.InlineIfAlone, func() {})
 	}
 	return true, w.await(ctx, next, done)
 }

@@ -100,6 +100,7 @@ func (s *Submission) Wait(ctx context.Context) (result request.Result, err error
 	return result, result.Err.Err()
 }
 
+// send makes one attempt: on this node's replica, or by a call that the other node answers in servePropose.
 func (s *Submission) send(node raftnode.NodeID, inline raftnode.Inline) attempt {
 	if s.sent { // An earlier attempt may still be reading the payload.
 		s.payload = bytes.Clone(s.payload)
@@ -161,6 +162,7 @@ func (r *Router) propose(p raftnode.Proposal, done func(request.Result, error)) 
 	r.Host.Propose(parsed.Group, p)
 }
 
+// servePropose proposes a request that another node has forwarded. It runs on the link's reader, so the write is never inline.
 func (r *Router) servePropose(call raftnode.Incoming) {
 	r.propose(raftnode.Proposal{Payload: call.Body, Origin: call.From}, func(result request.Result, err error) {
 		call.Reply(rpc.EncodeReply(rpc.Reply{Result: result}, err))

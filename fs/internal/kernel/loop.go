@@ -39,7 +39,7 @@ const (
 
 const (
 	bufferBytes = IOBytes + 4096
-	// A write up to this size is copied, so that it holds no large buffer while it waits.
+	// A write whose request, with its headers, is up to this size is copied, so that it holds no large buffer while it waits.
 	smallWriteBytes = 16 << 10
 	maxIdleReaders  = 2
 	// maxPages bounds the pages, or pieces of a writev(2), in one request. It is the most that the kernel allows.
@@ -99,7 +99,8 @@ func (l *loop) stopReading(alone bool) {
 func (l *loop) read() {
 	buffer := l.buffers.get()
 	defer func() { l.buffers.put(buffer) }()
-	var alone, waited bool
+	var alone, waited bool // alone says that the request's thread has lately had the mount to itself.
+	// A request calls beforeWait before it blocks this reader, so that another reader takes over the device.
 	beforeWait := func() {
 		waited = true
 		l.stopReading(alone)

@@ -63,6 +63,7 @@ func (r *Replica) handleReadies() {
 	}
 }
 
+// handleReady sorts the messages of a Ready. Raft's storage is asynchronous, so its writes and applies come as messages too.
 func (r *Replica) handleReady(rd *raft.Ready) {
 	if r.node.Observe(rd) {
 		r.leaderChanged()

@@ -63,6 +63,7 @@ func (r *Replica) decideProposals() bool {
 	if undecided == 0 || !r.node.Leading || !r.writes.Idle() || r.node.BasicStatus().LeadTransferee != raft.None {
 		return false
 	}
+	// The leadership moves to a node that has lately made all the appends, so that it need not forward them.
 	if successor := r.writer.Successor(r.node); successor != 0 {
 		r.transferTo(successor)
 		return true

@@ -85,6 +85,7 @@ func (s *source) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// read hands on a connection's frames until it fails. Before each wait for more input, source.Read calls Handler.Drained.
 func (l *link) read(c *connection) error {
 	handler := l.transport.config.Handler
 	defer handler.Drained()
