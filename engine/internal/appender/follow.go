@@ -85,13 +85,7 @@ func (w *Writer) followName(ctx context.Context, refused []*write) error {
 // logWithName returns the log that has the writer's name, if both the user who opened the writer and the one who writes may write to it.
 func (w *Writer) logWithName(ctx context.Context, uid uint32) (*catalog.Entry, *logstate.State, error) {
 	a, name := w.appender, w.handle.Name
-	if !w.waitedForName && !w.handle.Ended.Load() {
-		w.waitedForName = true
-		waiting, cancel := context.WithTimeout(ctx, nameWait)
-		defer cancel()
-		a.Catalog.Await(waiting, func() bool { return a.Catalog.Child(name.Dir, name.Name) != nil })
-	}
-	log, err := a.Names.Lookup(ctx, w.caller, name.Dir, name.Name)
+	log, err := w.lookUpName(ctx)
 	if w.handle.Ended.Load() { // The lookup has brought the catalogue up to date.
 		return nil, nil, a.Refusals.Note(name.Dir, uid, logstate.ErrDeleted)
 	}
@@ -111,6 +105,23 @@ func (w *Writer) logWithName(ctx context.Context, uid uint32) (*catalog.Entry, *
 	if err == nil && uid != w.caller.UID {
 		err = state.Attrs.Allow(meta.Caller{UID: uid, GID: noGroup}, meta.Write)
 	}
-	w.waitedForName = err != nil
 	return log, state, a.Refusals.Note(log.ID, uid, err)
+}
+
+// lookUpName waits for the writer's name to be taken, unless its last wait was in vain.
+// The lookup comes first, because this node's copy of the catalogue may still give the name to the deleted log.
+func (w *Writer) lookUpName(ctx context.Context) (*catalog.Entry, error) {
+	a, name := w.appender, w.handle.Name
+	waiting, cancel := context.WithTimeout(ctx, nameWait)
+	defer cancel()
+	for {
+		waitOver := w.waitedForName || waiting.Err() != nil
+		log, err := a.Names.Lookup(ctx, w.caller, name.Dir, name.Name)
+		free := errors.Is(err, errcode.NotFound)
+		if !free || waitOver || w.handle.Ended.Load() {
+			w.waitedForName = free
+			return log, err
+		}
+		a.Catalog.Await(waiting, func() bool { return a.Catalog.Child(name.Dir, name.Name) != nil })
+	}
 }
