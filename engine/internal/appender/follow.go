@@ -24,12 +24,14 @@ const nameWait = time.Second
 const noGroup = ^uint32(0)
 
 // successor returns the log that rotation has put in the place of a closed one, or 0.
+// It fails with Deleted if that log has been deleted, so that an idle writer fares as one that had followed the rotation.
 func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (successor tlog.ID, err error) {
 	if err := a.Router.Ready(ctx); err != nil {
 		return 0, err
 	}
+	var entry *catalog.Entry
 	resolved := a.Catalog.Await(ctx, func() bool {
-		entry, _ := a.Catalog.Get(log)
+		entry, _ = a.Catalog.Get(log)
 		if head := a.Catalog.Head(lineage); head > log {
 			successor = head
 		}
@@ -37,6 +39,9 @@ func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (success
 	})
 	if !resolved {
 		return 0, rpc.GaveUp(ctx, errors.New("the rotation has not finished"))
+	}
+	if successor == 0 && entry != nil && entry.Rotated {
+		return 0, logstate.ErrDeleted
 	}
 	return successor, nil
 }

@@ -199,3 +199,16 @@ func TestAViewHasItsTrueSizeOrMoreThanItHolds(t *testing.T) {
 		wantStream(meta.Caller{UID: 7, GID: 7}, "a@record=1", log)
 	})
 }
+
+func TestAnIdleWriterFollowsItsNameWhenTheSuccessorOfItsLogIsDeleted(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log := n.Create("a")
+		f := open(t, n, meta.System, "a", appending)
+		n.Set(log, "rotate", "a.1")
+		nodetest.Must(t, n.Rename("a", "old"))
+		nodetest.Must(t, n.Remove("old"))
+		next := n.Create("a")
+		f.write("x")
+		n.WantRecords(next, "x")
+	})
+}
