@@ -54,8 +54,11 @@ func (r *Reader) NoteRead() {
 // lapsed reports whether the reader has been behind, and has not read, for as long as a query allows.
 // The time that it has spent at the log's end does not count, or a burst after a quiet hour would overtake a follower.
 func (r *Reader) lapsed(q *rpc.Query, now time.Time) bool {
+	if q.IdleAfter == 0 { // The query says nothing about idleness, so it must not restart the reader's time.
+		return false
+	}
 	switch hasRead := r.hasRead.Swap(false); {
-	case q.IdleAfter == 0 || r.Record.Load() >= q.Next:
+	case r.Record.Load() >= q.Next:
 		r.idleSince = time.Time{}
 		return false
 	case hasRead || r.idleSince.IsZero():

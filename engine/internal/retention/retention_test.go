@@ -83,3 +83,16 @@ func TestOnlyTheHardCapOvertakesAPointer(t *testing.T) {
 		}
 	}, smallSegments)
 }
+
+func TestContentionForALockDoesNotKeepAnIdleReaderAlive(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log, _ := fill(t, n)
+		n.Set(log, "retain.records", "1")
+		nodetest.Must(t, n.Locks.New(log, false).Try(t.Context(), true))
+		for range 15 {
+			nodetest.MustFail(t, n.Locks.New(log, false).Try(t.Context(), true), errcode.Conflict)
+			time.Sleep(time.Second)
+		}
+		wantFirst(t, n, log, 0, 1, records-1)
+	}, smallSegments)
+}
