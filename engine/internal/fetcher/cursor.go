@@ -127,7 +127,7 @@ func (c *Cursor) Refresh(ctx context.Context) (err error) {
 		state, err = c.fetcher.Router.LogState(ctx, c.Log())
 	}
 	if state == nil {
-		return err
+		return c.noteRefusal(explainPurge(err))
 	}
 	c.state = state
 	return nil

@@ -132,10 +132,15 @@ func (f *Fetcher) fetch(ctx context.Context, q rpc.Query, state *logstate.State,
 		}
 		return err
 	})
+	return reply, explainPurge(err)
+}
+
+// explainPurge tells a reader whose log has been purged that records have gone, as it is told after a trim.
+func explainPurge(err error) error {
 	if errors.Is(err, errcode.Deleted) {
-		err = errcode.Trimmed.New("the log has been deleted, and its space was freed while this reader was idle or cut off")
+		return errcode.Trimmed.New("the log has been deleted, and its space was freed while this reader was idle or cut off")
 	}
-	return reply, err
+	return err
 }
 
 // fetchAnywhere tries each source once. Its error is final only if no source might do better later.

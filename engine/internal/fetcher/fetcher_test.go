@@ -121,3 +121,20 @@ func TestALocalCursorNeedsNoQuorum(t *testing.T) {
 		}
 	})
 }
+
+func TestAReaderThatIdledUntilItsLogWasPurgedIsToldThatRecordsHaveGone(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log := n.Create("a", "x")
+		n.Set(log, "retain.idle-reader", "5s")
+		cursor := open(t, n, log)
+		nodetest.Must(t, n.Remove("a"))
+		nodetest.Eventually(t, "the log is purged", func() bool { return !n.HasReplica(log) })
+		_, err := cursor.Read(t.Context(), tlog.AtRecord(0))
+		nodetest.MustFail(t, err, errcode.Trimmed)
+		_, err = cursor.Reaches(t.Context(), tlog.AtOffset(4096))
+		nodetest.MustFail(t, err, errcode.Trimmed)
+		if reason := n.Refusals.Reason(log, 0); !strings.Contains(reason, "idle") {
+			t.Errorf("the reader is told %q", reason)
+		}
+	})
+}
