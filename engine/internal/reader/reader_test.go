@@ -112,3 +112,20 @@ func TestAFollowerWaitsUntilARecordItsCallerOrItsUntil(t *testing.T) {
 		}
 	})
 }
+
+func TestAStreamThatIsReadSlowlyIsNotIdle(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log := n.Create("a", "0123456789")
+		n.Set(log, "retain.idle-reader", "5s")
+		stream := reader.NewStream(open(t, n, log, "record=0"))
+		nodetest.Must(t, n.Remove("a"))
+		for offset := range uint64(10) { // All of these come from one chunk.
+			_, err := stream.ReadAt(t.Context(), t.Context(), make([]byte, 1), offset)
+			nodetest.Must(t, err)
+			time.Sleep(2 * time.Second)
+		}
+		if !n.HasReplica(log) {
+			t.Error("the log was purged under its reader")
+		}
+	})
+}

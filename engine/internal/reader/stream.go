@@ -79,6 +79,7 @@ func (s *Stream) read(ctx, waiting context.Context, p []byte) (n int, err error)
 			n += copied
 			s.pending = s.pending[copied:]
 			s.offset += uint64(copied)
+			s.reader.cursor.NoteRead()
 		case len(s.runs) > 0:
 			s.render()
 		case n > 0 && s.reader.view.Follow && s.reader.State().Phase == logstate.Open:
