@@ -129,3 +129,12 @@ func TestAStreamThatIsReadSlowlyIsNotIdle(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEmptyReadOfAStreamDoesNothing(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		stream := reader.NewStream(open(t, n, n.Create("a", "x"), "record=0"))
+		if got, err := stream.ReadAt(t.Context(), t.Context(), nil, 1<<20); got != 0 || err != nil {
+			t.Errorf("got %d bytes and %v", got, err)
+		}
+	})
+}

@@ -38,7 +38,10 @@ func (s *Stream) Close() { s.reader.Close() }
 // If the view follows an open log it returns what there is, and waits for the first byte until waiting ends.
 // JSON has no index, so there going forwards renders all that lies between, and going back begins again at the start.
 func (s *Stream) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error) {
-	if s.origin == nil && offset > 0 && len(p) > 0 { // The first byte shows where the view starts.
+	if len(p) == 0 {
+		return 0, nil
+	}
+	if s.origin == nil && offset > 0 { // The first byte shows where the view starts.
 		if _, err := s.read(ctx, waiting, p[:1]); err != nil {
 			return 0, err
 		}
@@ -48,7 +51,7 @@ func (s *Stream) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (
 			return 0, err
 		}
 	}
-	for s.offset < offset && len(p) > 0 {
+	for s.offset < offset {
 		if _, err := s.read(ctx, waiting, p[:min(uint64(len(p)), offset-s.offset)]); err != nil {
 			return 0, err
 		}
