@@ -101,7 +101,8 @@ func (w *Writer) logWithName(ctx context.Context, uid uint32) (*catalog.Entry, *
 		return nil, nil, err
 	}
 	state, err := a.Router.LogState(ctx, log.ID)
-	if errors.Is(err, errcode.Deleted) && ctx.Err() == nil {
+	lostName := errors.Is(err, errcode.Deleted) || err == nil && state.Phase != logstate.Open && w.nameHasLeft(ctx, log.ID)
+	if lostName && ctx.Err() == nil {
 		return w.logWithName(ctx, uid)
 	}
 	if err == nil {
@@ -129,4 +130,10 @@ func (w *Writer) lookUpName(ctx context.Context) (*catalog.Entry, error) {
 		}
 		a.Catalog.Await(waiting, func() bool { return a.Catalog.Child(name.Dir, name.Name) != nil })
 	}
+}
+
+// nameHasLeft reports whether a log has lost the writer's name since it was looked up, as it does when it is rotated.
+func (w *Writer) nameHasLeft(ctx context.Context, log tlog.ID) bool {
+	now, err := w.appender.Names.Lookup(ctx, w.caller, w.handle.Name.Dir, w.handle.Name.Name)
+	return errors.Is(err, errcode.NotFound) || err == nil && now.ID != log
 }
