@@ -20,8 +20,9 @@ import (
 const maxNameBytes = 255
 
 // settingNames are the settings of the first release. Later builds may show more.
+// The builds show different defaults for on-failure, so checkOldLogsRepair covers that.
 var settingNames = []string{
-	"replicas", "on-failure", "ack", "framing", "archive-on-close", "protect",
+	"replicas", "ack", "framing", "archive-on-close", "protect",
 	"retain.bytes", "retain.records", "retain.age", "retain.max-bytes",
 }
 
@@ -52,10 +53,6 @@ func (u *upgrade) checkTree() {
 func (want snapshot) differences(got snapshot) []string {
 	var lines []string
 	for key, wanted := range want {
-		// The first release shows "close" where this one shows its default, "repair"; checkOldLogsRepair covers that.
-		if key.name == "on-failure" && wanted != "repair" {
-			continue
-		}
 		if value, ok := got[key]; !ok {
 			lines = append(lines, fmt.Sprintf("%q: %s is missing, want %q", key.path, key.name, wanted))
 		} else if value != wanted {
