@@ -1,7 +1,6 @@
 package raftnode
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -89,9 +88,6 @@ func (g *Group) Members() (members Members) {
 	g.run(func() { members = g.replica.Members() })
 	return members
 }
-
-// Votes reports whether this replica has a vote, as far as it knows.
-func (g *Group) Votes() bool { return slices.Contains(g.Members().Voters, g.self()) }
 
 // Wake makes sure that the group has a leader, and that the leader looks after its followers.
 // A replica with no vote asks the voters to hold the election.
