@@ -1,0 +1,52 @@
+package request
+
+import (
+	"math"
+	"testing"
+
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+func TestAStampAndARetryMarkReachThePayload(t *testing.T) {
+	want := Header{Group: 2, Producer: math.MaxUint64, Epoch: 4, Sequence: 5, After: 6, Since: 7}
+	payload := append(Payload(&want, []byte("op"), 4), "runs"...)
+	sent, err := Parse(payload)
+	if err != nil || sent.Header != want {
+		t.Fatalf("got %+v, %v", sent.Header, err)
+	}
+	sent.Stamp(99)
+	sent.MarkRetry()
+	want.Time = 99
+	want.Retry = true
+	if got, err := Parse(payload); err != nil || got.Header != want || string(got.Op) != "op" || string(got.Runs) != "runs" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestAHeaderThatIsCutShortOrHasAnUnknownFlagIsRefused(t *testing.T) {
+	command := make([]byte, headerStart+headerFields)
+	for size := range len(command) + 1 {
+		if _, err := Parse(tlog.NewPayload(command[:size], 0)); (err == nil) != (size == len(command)) {
+			t.Errorf("%d bytes: got %v", size, err)
+		}
+	}
+	command[flagsAt] = 2
+	if _, err := Parse(tlog.NewPayload(command, 0)); err == nil {
+		t.Error("an unknown flag is accepted")
+	}
+}
+
+func TestNamesMayBeAnyBytesButUnknownFieldsAreRefused(t *testing.T) {
+	type older struct{ Name string }
+	type newer struct {
+		Name  string
+		Added int `cbor:",omitempty"`
+	}
+	var got older
+	if err := Unmarshal(Marshal(newer{Name: "\xff\x00"}), &got); err != nil || got.Name != "\xff\x00" {
+		t.Errorf("got %q, %v", got.Name, err)
+	}
+	if Unmarshal(Marshal(newer{Added: 1}), &got) == nil {
+		t.Error("an unknown field is dropped")
+	}
+}
