@@ -139,7 +139,9 @@ func (v *View) LostForGood(p *catalog.Placement) bool {
 			removed++
 		}
 	}
-	return removed > len(p.Replicas)/2
+	// Half of an even number is no quorum either, unless the replicas are changing and a removed one had no vote.
+	halfRemoved := removed > 0 && 2*removed == len(p.Replicas)
+	return removed > len(p.Replicas)/2 || halfRemoved && p.Stable()
 }
 
 // AnyFull reports whether some member has no room for records.
