@@ -4,13 +4,14 @@ import (
 	"context"
 
 	"github.com/tlogfs/tlogfs/engine/internal/offline"
+	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
 type (
 	// Finding is something that an operator should know about a log: its Path, and a Text.
-	Finding = offline.Finding
+	Finding = meta.Finding
 	// Report is the outcome of Verify: how many Logs and Bytes were checked, and the Findings.
-	Report = offline.Report
+	Report = meta.Report
 )
 
 // Verify checks every checksum in the data directory of a stopped node. Like a start, it first finishes recovery from a crash.

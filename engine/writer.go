@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// MaxBatchBytes bounds the records of a Batch, as their runs' EncodedBytes count them.
+	// MaxBatchBytes bounds the records of a Batch, as their runs' EncodedBytes count them. It is 4 MiB.
 	MaxBatchBytes = appender.MaxBatchBytes
 	// BatchWindow is how many batches of one Producer may be in flight at once.
 	BatchWindow = request.Window

@@ -13,6 +13,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/mesh"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -24,7 +25,7 @@ const copyChunkBytes = 1 << 20
 // that is furthest on, there or in the other survivors' directories. It returns
 // what is lost or uncertain, and changes nothing unless commit is set.
 // If it is interrupted it can be run again.
-func Recover(ctx context.Context, dir string, others []string, commit bool) (findings []Finding, err error) {
+func Recover(ctx context.Context, dir string, others []string, commit bool) (findings []meta.Finding, err error) {
 	r := recovery{commit: commit}
 	defer func() {
 		for _, store := range r.stores {
@@ -90,11 +91,11 @@ type recovery struct {
 	commit   bool
 	identity identity.Identity
 	stores   []*tlog.Store // the first is being recovered
-	findings []Finding
+	findings []meta.Finding
 }
 
 func (r *recovery) note(path, format string, args ...any) {
-	r.findings = append(r.findings, Finding{path, fmt.Sprintf(format, args...)})
+	r.findings = append(r.findings, meta.Finding{Path: path, Text: fmt.Sprintf(format, args...)})
 }
 
 func (r *recovery) open(dir string) error {

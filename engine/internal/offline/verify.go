@@ -10,20 +10,11 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
-
-// Finding is something that an operator should know about a log.
-type Finding struct{ Path, Text string }
-
-// Report is the outcome of Verify.
-type Report struct {
-	Logs     int
-	Bytes    uint64
-	Findings []Finding
-}
 
 const catalogPath = "(catalogue)"
 
@@ -49,7 +40,7 @@ func replayCatalog(log *tlog.Log) (names *catalog.Catalog, shared bool, err erro
 }
 
 // Verify checks every checksum in the data directory of a stopped node. Like a start, it first finishes recovery from a crash.
-func Verify(ctx context.Context, dir string) (report Report, err error) {
+func Verify(ctx context.Context, dir string) (report meta.Report, err error) {
 	store, err := openStopped(dir)
 	if err != nil {
 		return report, err
@@ -67,14 +58,14 @@ func Verify(ctx context.Context, dir string) (report Report, err error) {
 			}
 		}
 		if log.Tail() == tlog.Damaged {
-			report.Findings = append(report.Findings, Finding{path, "its last writes were damaged, and acknowledged records may be missing from this replica"})
+			report.Findings = append(report.Findings, meta.Finding{Path: path, Text: "its last writes were damaged, and acknowledged records may be missing from this replica"})
 		}
 		count := func(bytes int) bool {
 			report.Bytes += uint64(bytes)
 			return ctx.Err() == nil
 		}
 		for _, damage := range scrub.Verify(log, func(*tlog.DamageError) bool { return false }, count) {
-			report.Findings = append(report.Findings, Finding{path, damage.Error()})
+			report.Findings = append(report.Findings, meta.Finding{Path: path, Text: damage.Error()})
 		}
 	}
 	return report, ctx.Err()
