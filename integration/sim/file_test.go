@@ -48,6 +48,7 @@ func (c *client) openFile(log engine.ID, flags vfs.OpenFlags) *openFile {
 		f.log = opened.ID
 		f.seen.when = when
 		c.history.sawEntry(opened.Entry, f.seen)
+		c.history.usedNames(when, nameOp{kind: lookup, name: f.seen.name, log: f.log})
 	}
 	f.safe = span{when.done, never}
 	c.history.sawState(f.log, when, opened)
@@ -102,7 +103,7 @@ func (f *openFile) write(w vfs.Write, completed ...*appendOp) error {
 // opened, that name must have been free, and the handle's first such append must have waited for it.
 func (f *openFile) checkDeleted(when span, took time.Duration) {
 	n := f.seen.name
-	hasty := took < nameWait && !f.failed
+	hasty := took < nameWait && !f.failed && f.via.engine.Err() == nil // A node that has stopped waits for nothing.
 	f.client.history.checkLater(func(c checker) {
 		deletedInPlace := func(r removal) bool { return r.target() == n && r.mayHaveHappened(span{f.held.call, when.done}) }
 		if slices.ContainsFunc(c.removals, deletedInPlace) {
