@@ -46,6 +46,33 @@ func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (success
 	return successor, nil
 }
 
+var errDisbanded = errors.New("the batch's writes have been failed or queued again")
+
+// disbandIfBarred reports whether a successor's mode bars any writer of the batch. If so it fails their writes, and queues the others again.
+func (b *inFlight) disbandIfBarred(successor tlog.ID) bool {
+	entry, _ := b.appender.Catalog.Get(successor)
+	refusal := func(w *write) error {
+		if entry == nil || w.writer.created {
+			return nil
+		}
+		return entry.Attrs.Allow(w.writer.caller, meta.Write)
+	}
+	if !slices.ContainsFunc(b.writes, func(w *write) bool { return refusal(w) != nil }) {
+		return false
+	}
+	var allowed []*write
+	for _, w := range b.writes {
+		if err := refusal(w); err != nil {
+			w.writer.finish(w, b.appender.Refusals.Note(successor, w.records.UID, err))
+		} else {
+			w.writer.target.Store(uint64(successor)) // This keeps barred writes out of its next batch.
+			allowed = append(allowed, w)
+		}
+	}
+	b.queue.putBack(allowed)
+	return true
+}
+
 // followNames sends each write of a batch whose log has been deleted to the log that has its writer's name now, or fails it.
 func (b *inFlight) followNames(ctx context.Context) {
 	for rest := b.writes; len(rest) > 0; {

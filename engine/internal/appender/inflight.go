@@ -147,6 +147,10 @@ func (b *inFlight) await(ctx context.Context) {
 		defer cancel()
 	}
 	result, err := b.submit(ctx)
+	if errors.Is(err, errDisbanded) {
+		b.appender.sendNext(b.queue)
+		return
+	}
 	if errors.Is(err, errcode.Deleted) && !b.writes[0].atOffset {
 		b.followNames(ctx)
 		b.appender.sendNext(b.queue)
@@ -178,6 +182,9 @@ func (b *inFlight) submit(ctx context.Context) (request.Result, error) {
 		}
 		if successor == 0 {
 			return result, err
+		}
+		if b.disbandIfBarred(successor) {
+			return result, errDisbanded
 		}
 		_, runs, _ := tlog.SplitPayload(b.submission.Payload())
 		header, payload := a.beginRequest(successor, b.writes, len(runs))

@@ -168,3 +168,10 @@ func (q *queue) take(maxBytes int, all *queues, encode func(writes []*write, run
 	}
 	return dropped
 }
+
+// putBack returns writes to the front of the queue. Only the goroutine that is sending may call it.
+func (q *queue) putBack(writes []*write) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.writes = slices.Insert(q.writes, 0, writes...)
+}

@@ -60,6 +60,7 @@ type Write struct {
 type Writer struct {
 	appender  *Appender
 	caller    meta.Caller
+	created   bool // as in Options
 	opened    *logstate.State
 	log       tlog.ID
 	ownStream uint64
@@ -86,7 +87,7 @@ func (a *Appender) Open(ctx context.Context, c meta.Caller, log tlog.ID, options
 		return nil, err
 	}
 	// The caller's groups are fixed now, because its process may be gone when they matter again.
-	w := &Writer{appender: a, caller: c.Resolved(), log: log, ownStream: rand.Uint64() | 1}
+	w := &Writer{appender: a, caller: c.Resolved(), created: options.Created, log: log, ownStream: rand.Uint64() | 1}
 	w.target.Store(uint64(log))
 	w.handle = handles.Writer{Lineage: entry.Lineage, Name: cmp.Or(options.Name, meta.Name{Dir: entry.Parent, Name: entry.Name})}
 	if err := a.Handles.AddWriter(&w.handle); err != nil {

@@ -73,10 +73,10 @@ type IntentStep struct {
 
 // apply changes s, which the caller discards on an error, and returns the result's value.
 func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
-	wasOpen, writeBits := s.Phase == Open, s.Attrs.Mode&meta.WriteBits
+	wasOpen, mode := s.Phase == Open, s.Attrs.Mode
 	value, err := s.dispatch(op, runs, now)
 	if op.Version >= 2 && wasOpen && s.Phase != Open {
-		s.WriteBits = writeBits
+		s.OpenMode = mode
 	}
 	return value, err
 }

@@ -1,7 +1,6 @@
 package logstate
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"syscall"
@@ -36,8 +35,8 @@ type State struct {
 	IntentDone bool   `cbor:"14,keyasint,omitempty"`
 
 	// The rest needs cluster version 2.
-	// WriteBits are those that the log had until it was closed.
-	WriteBits uint32 `cbor:"15,keyasint,omitempty"`
+	// OpenMode is the mode that the log had until it was closed.
+	OpenMode uint32 `cbor:"15,keyasint,omitempty"`
 	// OpenLine is the stream that wrote the last record, if that is an unfinished line.
 	OpenLine uint64 `cbor:"16,keyasint,omitempty"`
 }
@@ -90,11 +89,16 @@ func (s *State) close(action Action, reason string) error {
 	return nil
 }
 
-// SuccessorAttrs are the attributes for a log that takes this one's place. If this one is closed, they allow writing again.
+// SuccessorAttrs are the attributes for a log that takes this one's place. If this one is closed, they
+// allow writing again: to those who could before, or to the owner alone if more than the write bits has changed.
 func (s *State) SuccessorAttrs() meta.Attrs {
 	attrs := s.Attrs
-	if s.Phase != Open {
-		attrs.Mode |= cmp.Or(s.WriteBits, syscall.S_IWUSR)
+	switch {
+	case s.Phase == Open:
+	case s.OpenMode&meta.WriteBits != 0 && s.OpenMode&^meta.WriteBits == attrs.Mode:
+		attrs.Mode = s.OpenMode
+	default:
+		attrs.Mode |= syscall.S_IWUSR
 	}
 	return attrs
 }

@@ -1,6 +1,7 @@
 package names_test
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -149,7 +150,7 @@ func TestNothingOfVersion2IsStoredWhileOneNodeLacksIt(t *testing.T) {
 			change := meta.XattrChange{Name: meta.ControlPrefix + name, Value: value}
 			nodetest.MustFail(t, n.Attrs.ChangeXattr(t.Context(), meta.System, log, change), errcode.Unsupported)
 		}
-		if n.Catalog.Child(meta.Root, "a.1").Rotated || n.State(log).WriteBits != 0 {
+		if n.Catalog.Child(meta.Root, "a.1").Rotated || n.State(log).OpenMode != 0 {
 			t.Error("the rotation has left a mark")
 		}
 		_, err := n.Fetcher.Open(t.Context(), meta.System, log, false)
@@ -159,4 +160,24 @@ func TestNothingOfVersion2IsStoredWhileOneNodeLacksIt(t *testing.T) {
 			t.Error("the log is kept for its reader")
 		}
 	}, oldThirdNode)
+}
+
+func TestOnlyWritersWhomItsModeAllowsMoveToASuccessor(t *testing.T) {
+	for closedMode, want := range map[uint32][]string{0o444: {"other", "owner"}, 0o400: {"owner"}} {
+		nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+			log := n.Create("a")
+			n.Chmod(log, 0o666)
+			n.Set(log, "ack", "pipelined")
+			owner := n.OpenWriter(log)
+			other, err := n.Appender.Open(t.Context(), meta.Caller{UID: 2001, GID: 2001}, log, appender.Options{})
+			nodetest.Must(t, err)
+			n.Chmod(log, closedMode)
+			n.Set(log, "rotate", "a.1")
+			nodetest.Must(t, errors.Join(write(t, other, "other"), write(t, owner, "owner"), owner.Sync(t.Context())))
+			if err := other.Sync(t.Context()); errors.Is(err, errcode.Denied) != (len(want) == 1) {
+				t.Errorf("after mode %o the other user gets %v", closedMode, err)
+			}
+			n.WantRecords(n.Lookup("a"), want...)
+		})
+	}
 }

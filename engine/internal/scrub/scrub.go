@@ -58,7 +58,11 @@ func Verify(log *tlog.Log, repair func(*tlog.DamageError) bool, pace func(bytes 
 		case !pace(bytes):
 			return left
 		case !damaged && (err != nil || next <= index):
-			return left // The log has been trimmed, removed or truncated meanwhile.
+			kept, _ := log.Bounds()
+			if kept.Index <= index {
+				return left // The log has been removed or truncated meanwhile.
+			}
+			next = kept.Index
 		case damaged && damage.At.Index != repaired && repair(damage):
 			repaired = damage.At.Index
 			continue

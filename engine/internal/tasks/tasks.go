@@ -94,8 +94,9 @@ func (s *Scheduler) Start(task Task, work func(context.Context)) (hadRoom bool) 
 	s.running[task] = struct{}{}
 	s.counts[task.Kind]++
 	s.workers.Go(func() {
+		began := time.Now()
 		work(s.life)
-		s.end(task)
+		s.end(task, began)
 		s.onEnd(task)
 	})
 	return true
@@ -110,14 +111,17 @@ func (s *Scheduler) StartTimed(task Task, work func(context.Context)) (hadRoom b
 	})
 }
 
-func (s *Scheduler) end(task Task) {
+func (s *Scheduler) end(task Task, began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, task)
+	if last, _ := s.failures.Peek(task); !last.until.After(began) { // This run has not failed.
+		s.failures.Remove(task)
+	}
 	s.counts[task.Kind]--
 }
 
-// Failed makes a task pause before it runs again: twice as long after each failure, up to longest.
+// Failed makes a task pause before it runs again: twice as long after each failure in a row, up to longest.
 func (s *Scheduler) Failed(task Task, longest time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

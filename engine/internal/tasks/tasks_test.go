@@ -57,10 +57,15 @@ func TestATimedTaskIsGivenUp(t *testing.T) {
 }
 
 // untilRun keeps starting a task, and returns how long it took to run.
-func untilRun(s *Scheduler, task Task) time.Duration {
+func untilRun(s *Scheduler, task Task, fails bool) time.Duration {
 	for began := time.Now(); ; time.Sleep(10 * time.Millisecond) {
 		ran := false
-		s.Start(task, func(context.Context) { ran = true })
+		s.Start(task, func(context.Context) {
+			ran = true
+			if fails {
+				s.Failed(task, time.Second)
+			}
+		})
 		s.Wait()
 		if ran {
 			return time.Since(began)
@@ -71,12 +76,13 @@ func untilRun(s *Scheduler, task Task) time.Duration {
 func TestAFailingTaskPausesForLongerUpToALimitAndHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := NewScheduler(t.Context(), func(Task) {})
-		for _, want := range []time.Duration{firstPause, 2 * firstPause, 4 * firstPause, time.Second, time.Second} {
-			s.Failed(Task{Log: 1}, time.Second)
-			if pause := untilRun(s, Task{Log: 2}); pause != 0 {
+		untilRun(s, Task{Log: 1}, true)
+		for i, want := range []time.Duration{firstPause, 2 * firstPause, 4 * firstPause, time.Second, time.Second, 0, firstPause} {
+			const succeeding = 4
+			if pause := untilRun(s, Task{Log: 2}, false); pause != 0 {
 				t.Errorf("another log's task paused for %v", pause)
 			}
-			if pause := untilRun(s, Task{Log: 1}); pause != want {
+			if pause := untilRun(s, Task{Log: 1}, i != succeeding); pause != want {
 				t.Errorf("the task paused for %v, want %v", pause, want)
 			}
 		}

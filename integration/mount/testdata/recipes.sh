@@ -5,7 +5,7 @@ for host in N1 N2 N3; do
 	cat >"$WORK/$host.conf" <<-END
 		module(load="imuxsock" SysSock.Use="off")
 		input(type="imuxsock" Socket="$WORK/$host.sock")
-		$(recipe rsyslog omfile "${!host}")
+		$(recipe rsyslog all.log "${!host}")
 	END
 	rsyslogd -n -f "$WORK/$host.conf" -i "$WORK/$host.pid" &
 done
