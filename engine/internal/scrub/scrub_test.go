@@ -86,3 +86,18 @@ func TestARepairThatChangesNothingIsTriedOnceAndReported(t *testing.T) {
 		}
 	})
 }
+
+func TestAScrubThatATrimOvertakesGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, log := startDamaged(t, 1, 0)
+		sealed, _ := log.Segments()
+		trim := func(int) bool {
+			nodetest.Must(t, log.DropBefore(sealed[1].End.Index))
+			return true
+		}
+		left := scrub.Verify(log, func(*tlog.DamageError) bool { return false }, trim)
+		if len(left) == 0 || left[len(left)-1].At.Index < sealed[1].End.Index {
+			t.Errorf("the damage found is %v, without that in the third segment", left)
+		}
+	})
+}
