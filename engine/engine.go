@@ -30,7 +30,14 @@ func Open(ctx context.Context, config Config) (*Engine, error) {
 func (e *Engine) Close() error { return e.node.Close() }
 
 // Ready waits, for as long as ctx lasts, until the node has reached a quorum and has the whole catalogue.
-func (e *Engine) Ready(ctx context.Context) error { return e.node.Router.Ready(ctx) }
+// If the cluster version is about to rise, as in a new cluster, it waits for that too.
+func (e *Engine) Ready(ctx context.Context) error {
+	if err := e.node.Router.Ready(ctx); err != nil {
+		return err
+	}
+	e.node.Versions.AwaitRise(ctx)
+	return nil
+}
 
 // Done is closed when the node has stopped working, because it was closed, its disk failed or the cluster removed it.
 func (e *Engine) Done() <-chan struct{} { return e.node.Life.Done() }

@@ -304,8 +304,17 @@ func TestOnlyAnIdleReaderStopsHoldingRecordsBack(t *testing.T) {
 		slowOffset += n
 		return trimmedPast(t, here.Path("idle"), 30)()
 	})
-	_, err = io.ReadAll(idle)
-	gives(t, err, syscall.ERANGE)
+	// Trimmed records can be read until the replicas have deleted their segments, which comes a moment later.
+	cluster.Eventually(t, func() error {
+		rest, err := io.ReadAll(io.NewSectionReader(idle, 512, int64(len(text))))
+		equal(t, string(rest), text[512:512+len(rest)])
+		if err == nil {
+			equal(t, len(rest), len(text)-512)
+			return errors.New("the idle reader still gets every record")
+		}
+		gives(t, err, syscall.ERANGE)
+		return nil
+	})
 	cluster.Must(t, echo(here.Path("idle"), "more\n"))
 	equal(t, readRest(t, active), "more\n")
 

@@ -78,6 +78,7 @@ func StartCluster(t testing.TB, count int, changes ...func(*node.Config)) []*Nod
 	for _, n := range nodes {
 		t.Cleanup(func() { _ = n.Close() }) // It fails if the test has broken the disk.
 		Must(t, n.Router.Ready(t.Context()))
+		n.Versions.AwaitRise(t.Context())
 	}
 	return nodes
 }

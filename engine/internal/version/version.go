@@ -15,7 +15,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -23,11 +25,15 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
 // While the cluster is behind this node's build, the node tries this often to raise it.
 const retryInterval = time.Second
+
+// A node that is starting waits this long for members that it cannot reach yet, and looks again after each pause.
+const riseTimeout, risePause = 5 * time.Second, 20 * time.Millisecond
 
 // Catalog is this node's copy of the catalogue.
 type Catalog interface {
@@ -66,7 +72,8 @@ type Config struct {
 // Manager knows the builds of the members, and raises the cluster version once they allow it.
 type Manager struct {
 	Config
-	due notify.Signal
+	due     notify.Signal
+	awaited atomic.Bool
 
 	mu     sync.Mutex
 	builds map[raftnode.NodeID]run
@@ -164,6 +171,28 @@ func (m *Manager) Require(ctx context.Context, version uint32, feature string) e
 		return err
 	}
 	return errcode.Unsupported.New("%s needs cluster version %d, which begins once every node runs a build that knows it, and %s", feature, version, obstacle)
+}
+
+// AwaitRise returns once the cluster has this build's version, or a member is known to run an older build, or riseTimeout has passed.
+// A new cluster is founded at version 1, and without this its first users would meet the rules of that version. It waits only once.
+func (m *Manager) AwaitRise(ctx context.Context) {
+	if m.awaited.Load() {
+		return
+	}
+	waiting, cancel := context.WithTimeout(ctx, riseTimeout)
+	defer cancel()
+	older := func(member catalog.Member) bool {
+		known := m.BuildOf(member.ID).Version
+		return known != 0 && known < m.Build.Version
+	}
+	for m.Require(waiting, m.Build.Version, "this build") != nil && !slices.ContainsFunc(catalog.NotRemoved(m.Catalog.AllMembers()), older) {
+		if !backoff.Sleep(waiting, risePause) {
+			break
+		}
+	}
+	if ctx.Err() == nil {
+		m.awaited.Store(true)
+	}
 }
 
 // raise takes the three steps, or says what is in the way.

@@ -176,3 +176,25 @@ func TestAnOldMemberHoldsBackANewSettingUntilItIsRemoved(t *testing.T) {
 		nodetest.Must(t, n.Attrs.ChangeXattr(t.Context(), meta.System, log, change))
 	})
 }
+
+func TestAStartingNodeWaitsForARiseOnlyWhileItMayCome(t *testing.T) {
+	for name, c := range map[string]struct {
+		third, want uint32 // the version that the third node knows when it comes up, and the cluster's afterwards
+		took        time.Duration
+	}{
+		"the last member comes up":      {2, 2, time.Second},
+		"it comes up with an old build": {1, 1, time.Second},
+		"it stays down":                 {0, 1, 5 * time.Second},
+	} {
+		upgrade(t, func(t *testing.T, cluster *cluster, m *version.Manager) {
+			cluster.restart(3, 0)
+			time.AfterFunc(time.Second, func() { cluster.restart(3, c.third) })
+			began := time.Now()
+			m.AwaitRise(t.Context())
+			m.AwaitRise(t.Context())
+			if got, took := cluster.nodes[0].Catalog.ClusterVersion(), time.Since(began).Round(time.Second); got != c.want || took != c.took {
+				t.Errorf("%s: the version is %d after %v", name, got, took)
+			}
+		})
+	}
+}
