@@ -24,6 +24,7 @@ type archiveCommand struct {
 	Ls     archiveLsCommand     `cmd:"" help:"List the archives at or below a URL. Needs no cluster."`
 	Cat    archiveCatCommand    `cmd:"" help:"Print the records of an archive. Needs no cluster."`
 	Verify archiveVerifyCommand `cmd:"" help:"Check every byte of the archives at or below a URL. Needs no cluster."`
+	Rm     archiveRmCommand     `cmd:"" help:"Delete an archive, or the remains of an unfinished one. Needs no cluster."`
 }
 
 func withLocation(url string, use func(archive.Location) error) error {
@@ -200,4 +201,16 @@ func verifyArchive(ctx context.Context, at archive.Location, reader *archive.Rea
 		_, err = fmt.Printf("%s: ok, %d records, %s\n", shown(at.String()), d.End.Record-d.First.Record, humanize.IBytes(archiveBytes(d)))
 	}
 	return err
+}
+
+type archiveRmCommand struct {
+	URL string `arg:"" help:"The archive's own URL. Nothing in a directory below it is deleted."`
+}
+
+func (c *archiveRmCommand) Help() string {
+	return "No cluster is asked. If a log still has its records in the archive, they are lost."
+}
+
+func (c *archiveRmCommand) Run(ctx context.Context) error {
+	return withLocation(c.URL, func(at archive.Location) error { return archive.Remove(ctx, at) })
 }

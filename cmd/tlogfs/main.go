@@ -35,7 +35,7 @@ type commands struct {
 	Mv      mvCommand      `cmd:"" group:"Logs" help:"Rename a log or a directory."`
 	Rm      rmCommand      `cmd:"" group:"Logs" help:"Delete logs."`
 
-	Archive archiveCommand `cmd:"" group:"Copies" help:"Archive a closed log; or list, print and verify archives."`
+	Archive archiveCommand `cmd:"" group:"Copies" help:"Archive a closed log; or list, print, verify and delete archives."`
 	Export  exportCommand  `cmd:"" group:"Copies" help:"Copy a log's present records to an archive, and keep the log."`
 	Restore restoreCommand `cmd:"" group:"Copies" help:"Make a closed log from an archive."`
 	Mirror  mirrorCommand  `cmd:"" group:"Copies" help:"Copy a log or a directory to another cluster as it grows."`

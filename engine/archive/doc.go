@@ -30,6 +30,7 @@ var (
 	ErrBadURL       = errors.New("bad archive URL")
 	ErrOutsideRoots = store.ErrEscapes
 	ErrDamaged      = errors.New("damaged archive")
+	ErrForeign      = errors.New("the archive of another log")
 	ErrVersion      = errors.New("unknown archive format version")
 	ErrNotFound     = store.ErrNotFound // no such bucket, or no finished archive
 	ErrDenied       = store.ErrDenied

@@ -148,11 +148,15 @@ func (l Location) String() string {
 // Child returns the location one level down. Characters of name that could lead
 // anywhere else, or that some store refuses, are percent-encoded.
 func (l Location) Child(name string) Location {
+	return Location{root: l.root, dir: l.key(escapeName(name))}
+}
+
+func escapeName(name string) string {
 	name = url.QueryEscape(name)
 	if strings.Trim(name, ".") == "" {
-		name = "%2E" + name
+		return "%2E" + name
 	}
-	return Location{root: l.root, dir: l.key(name)}
+	return name
 }
 
 // Check verifies that an archive can be written here. It leaves nothing behind, except that it creates a

@@ -179,6 +179,39 @@ func (s Store) Sweep(ctx context.Context, dir string) error {
 	return nil
 }
 
+// Remove implements [store.Store].
+func (s Store) Remove(_ context.Context, key string) error {
+	root, err := os.OpenRoot(string(s))
+	if err == nil {
+		defer root.Close()
+		err = root.Remove(key)
+	}
+	if err == nil {
+		err = syncDir(root.Open(path.Dir(key)))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return translate(err)
+}
+
+// RemoveDir implements [store.Store].
+func (s Store) RemoveDir(ctx context.Context, dir string) error {
+	var err error
+	if dir == "." {
+		err = os.NewSyscallError("rmdir", unix.Rmdir(string(s)))
+	} else {
+		err = s.Remove(ctx, dir+"/") // With the slash, only a directory is removed.
+	}
+	// The root may be a symbolic link or a mount point.
+	for _, kept := range []error{unix.ENOENT, unix.ENOTEMPTY, unix.ENOTDIR, unix.EBUSY} {
+		if errors.Is(err, kept) {
+			return nil
+		}
+	}
+	return translate(err)
+}
+
 // Close implements [store.Store].
 func (Store) Close() error { return nil }
 

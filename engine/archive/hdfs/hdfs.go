@@ -10,6 +10,7 @@ import (
 	"path"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/colinmarc/hdfs/v2"
@@ -193,12 +194,34 @@ func (s *Store) Sweep(ctx context.Context, dir string) error {
 			if !strings.HasPrefix(entry.Name, store.TempPrefix) {
 				continue
 			}
-			if err := c.Remove(path.Join(s.root, dir, entry.Name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := c.removeIfThere(path.Join(s.root, dir, entry.Name)); err != nil {
 				return err
 			}
 		}
 		return err
 	})
+}
+
+// Remove implements [store.Store].
+func (s *Store) Remove(ctx context.Context, key string) error {
+	return s.with(ctx, func(c *connection) error { return c.removeIfThere(path.Join(s.root, key)) })
+}
+
+// RemoveDir implements [store.Store].
+func (s *Store) RemoveDir(ctx context.Context, dir string) error {
+	return s.with(ctx, func(c *connection) error {
+		if err := c.removeIfThere(path.Join(s.root, dir)); !errors.Is(err, syscall.ENOTEMPTY) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (c *connection) removeIfThere(name string) error {
+	if err := c.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // Close implements [store.Store].

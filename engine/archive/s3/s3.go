@@ -143,6 +143,18 @@ func (s *Store) List(ctx context.Context, dir string) (entries []store.Entry, er
 // Sweep implements [store.Store]. It does nothing, because an interrupted request leaves no object.
 func (*Store) Sweep(context.Context, string) error { return nil }
 
+// Remove implements [store.Store].
+func (s *Store) Remove(ctx context.Context, key string) error {
+	err := s.translate(s.client.RemoveObject(ctx, s.bucket, s.name(key), minio.RemoveObjectOptions{}))
+	if errors.Is(err, store.ErrNoObject) {
+		return nil
+	}
+	return err
+}
+
+// RemoveDir implements [store.Store]. It does nothing, because a prefix goes with its last object.
+func (*Store) RemoveDir(context.Context, string) error { return nil }
+
 // Close implements [store.Store].
 func (s *Store) Close() error {
 	s.transport.CloseIdleConnections()

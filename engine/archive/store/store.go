@@ -41,6 +41,12 @@ type Store interface {
 	// Sweep removes what interrupted Puts left in dir. Concurrent Puts in dir may fail.
 	Sweep(ctx context.Context, dir string) error
 
+	// Remove durably deletes an object, which need not exist.
+	Remove(ctx context.Context, key string) error
+
+	// RemoveDir deletes dir if it exists and is empty.
+	RemoveDir(ctx context.Context, dir string) error
+
 	io.Closer
 }
 

@@ -82,6 +82,14 @@ func (t *timed) Sweep(ctx context.Context, dir string) error {
 	return t.do(ctx, func(ctx context.Context) error { return t.inner.Sweep(ctx, dir) })
 }
 
+func (t *timed) Remove(ctx context.Context, key string) error {
+	return t.do(ctx, func(ctx context.Context) error { return t.inner.Remove(ctx, key) })
+}
+
+func (t *timed) RemoveDir(ctx context.Context, dir string) error {
+	return t.do(ctx, func(ctx context.Context) error { return t.inner.RemoveDir(ctx, dir) })
+}
+
 func (t *timed) List(ctx context.Context, dir string) ([]Entry, error) {
 	ctx, cancel := t.limit(ctx)
 	defer cancel()

@@ -110,7 +110,7 @@ func (a *Archiver) copy(ctx context.Context, log tlog.ID, state *logstate.State,
 	if err != nil {
 		return err
 	}
-	to := root.Child(fmt.Sprintf("%s-%d-%d", a.Cluster, log, job.ID))
+	to := root.ForJob(a.origin(log), job.ID)
 	if job.URL != to.String() { // This is the first attempt, or the last leader had another default root.
 		job.URL = to.String()
 		job.Parts, job.Copied = 0, tlog.Position{}

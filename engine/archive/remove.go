@@ -1,0 +1,157 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tlogfs/tlogfs/engine/archive/store"
+)
+
+const removalsInFlight = 8
+
+// Origin names a log among those of all clusters.
+type Origin struct {
+	Cluster string
+	Log     uint64
+}
+
+func (o Origin) dirPrefix() string { return fmt.Sprintf("%s-%d-", o.Cluster, o.Log) }
+
+// ForJob returns the location one level down to which a job copies a log.
+func (l Location) ForJob(of Origin, job uint64) Location {
+	return l.Child(fmt.Sprint(of.dirPrefix(), job))
+}
+
+// Remove deletes the archive at a location, or the remains of an unfinished one. It deletes no other file and
+// nothing in a directory below. If there is nothing to delete, the error is ErrNotFound.
+//
+// The manifest goes first, so an interrupted call leaves an unfinished archive, which another call removes.
+func Remove(ctx context.Context, at Location) error {
+	objects, err := at.listObjects(ctx)
+	if err != nil {
+		return err
+	}
+	ours, err := at.holdsArchive(ctx, objects)
+	if err != nil {
+		return err
+	}
+	if !ours {
+		return fmt.Errorf("%w: there is no archive at %v, finished or not", ErrNotFound, at)
+	}
+	return at.removeObjects(ctx, objects)
+}
+
+// RemoveOwn is like [Remove], but only for what a job of the given log has written. It refuses anything else
+// with ErrForeign, and succeeds if there is nothing to delete.
+func RemoveOwn(ctx context.Context, at Location, of Origin) error {
+	objects, err := at.listOwnObjects(ctx, of)
+	if err != nil {
+		return err
+	}
+	return at.removeObjects(ctx, objects)
+}
+
+func (l Location) listOwnObjects(ctx context.Context, of Origin) ([]string, error) {
+	// Unfinished remains have no manifest, so only the directory's name says whose they are.
+	if !strings.HasPrefix(path.Base(path.Join(l.root.address.path, l.dir)), escapeName(of.dirPrefix())) {
+		return nil, fmt.Errorf("%w: %v is not named for log %d of cluster %s", ErrForeign, l, of.Log, of.Cluster)
+	}
+	objects, err := l.listObjects(ctx)
+	if err != nil || !slices.Contains(objects, manifestName) {
+		return objects, err
+	}
+	m, err := l.readManifest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if m.Cluster != of.Cluster || m.Log != of.Log {
+		return nil, fmt.Errorf("%w: %v holds log %d of cluster %s", ErrForeign, l, m.Log, m.Cluster)
+	}
+	return objects, nil
+}
+
+var partNames = regexp.MustCompile(`^[0-9]{10}\.zst$`)
+
+// listObjects returns the names in a location that an archive's objects or uploads can have.
+func (l Location) listObjects(ctx context.Context) (names []string, err error) {
+	entries, err := l.root.store.List(ctx, l.dir)
+	if err != nil {
+		return nil, fmt.Errorf("list %v: %w", l, err)
+	}
+	for _, entry := range entries {
+		name := entry.Name
+		if !entry.IsDir && (name == manifestName || name == indexName || partNames.MatchString(name) || strings.HasPrefix(name, store.TempPrefix)) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// holdsArchive reports whether tlogfs wrote any of the objects. Their names do not prove that, because other
+// programs may share the store.
+func (l Location) holdsArchive(ctx context.Context, objects []string) (bool, error) {
+	onlyUploads := len(objects) > 0
+	for _, name := range objects {
+		if strings.HasPrefix(name, store.TempPrefix) {
+			continue
+		}
+		onlyUploads = false
+		body, _, err := l.root.store.Get(ctx, l.key(name), 0, int64(headBytes))
+		if err != nil {
+			return false, object{l, name}.failed(err)
+		}
+		start, err := io.ReadAll(body)
+		if err := errors.Join(err, body.Close()); err != nil {
+			return false, object{l, name}.failed(err)
+		}
+		isPart := len(start) > skippableHeaderBytes && strings.HasPrefix(string(start[skippableHeaderBytes:]), headMagic)
+		if isPart || strings.HasPrefix(string(start), `{"format":"`+manifestFormat+`"`) {
+			return true, nil
+		}
+	}
+	return onlyUploads, nil
+}
+
+func (l Location) removeObjects(ctx context.Context, objects []string) error {
+	remove := func(ctx context.Context, name string) error {
+		if err := l.root.store.Remove(ctx, l.key(name)); err != nil {
+			return fmt.Errorf("remove %s from %v: %w", name, l, err)
+		}
+		return nil
+	}
+	// The index goes before the parts, because on its own it could not be recognised as part of an archive.
+	first := []string{manifestName, indexName}
+	for _, name := range first {
+		if !slices.Contains(objects, name) {
+			continue
+		}
+		if err := remove(ctx, name); err != nil {
+			return err
+		}
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(removalsInFlight)
+	for _, name := range objects {
+		if !slices.Contains(first, name) {
+			group.Go(func() error { return remove(groupCtx, name) })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	if l.dir == "." && !l.ownsStore { // A node's root stays.
+		return nil
+	}
+	if err := l.root.store.RemoveDir(ctx, l.dir); err != nil {
+		return fmt.Errorf("remove %v: %w", l, err)
+	}
+	return nil
+}
