@@ -27,6 +27,9 @@ type Write struct {
 	Sync bool
 	// Announced says that the kernel raises the inotify event for this write.
 	Announced bool
+	Tag       Tag
+	// Retry says that an earlier attempt with the same tag may have been appended.
+	Retry bool
 }
 
 // LockType is what a lock allows.
@@ -51,7 +54,7 @@ type Lock struct {
 //
 // Offsets in a log count from its first byte ever, trimmed or not. Those in a view count from the view's start.
 type Handle interface {
-	// Opened describes the log as it was when it was opened.
+	// Opened describes the log as it was when it was opened. After Resume it has only the id.
 	Opened() *meta.Info
 	// ReadAt gives io.EOF only at the end. A view that follows waits for a record until waiting ends.
 	ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error)
@@ -75,6 +78,15 @@ type Handle interface {
 	Blocker(ctx context.Context, l Lock) (LockType, error)
 	// SetLock takes, converts or releases a lock. While another holds it, it waits until waiting ends or, if that is nil, fails with Conflict.
 	SetLock(ctx, waiting context.Context, l Lock) error
+
+	// Track calls save with the handle's state, now and whenever a call on any handle changes it, before that call returns.
+	// Calls of save do not overlap, and it must not block. It is not called when only the progress changes.
+	Track(save func(HandleState))
+	// Progress is to be kept after each write, flush and sync.
+	Progress() Progress
+	// Abandon releases a handle that has been resumed elsewhere, or whose mount has vanished.
+	// It appends no unfinished line and closes no log. Locks that have not been resumed are released.
+	Abandon(ctx context.Context)
 
 	// ClosesLog reports whether Close may close the log as well.
 	ClosesLog() bool

@@ -48,6 +48,8 @@ type Space struct {
 
 // FileSystem is the tree of files. It is safe for concurrent use.
 type FileSystem interface {
+	// Root is the top directory.
+	Root() tlog.ID
 	// Lookup finds a file or a view.
 	Lookup(ctx context.Context, c meta.Caller, dir tlog.ID, name string) (Found, error)
 	// LookupWithoutQuorum finds a local view. While there is no quorum it also finds a directory, which may
@@ -80,6 +82,9 @@ type FileSystem interface {
 	Open(ctx context.Context, c meta.Caller, ref Ref, at meta.Name, flags OpenFlags) (Handle, error)
 	// OpenOrCreate is open(2) with O_CREAT. It fails with Deleted if the name turns out not to be a log's.
 	OpenOrCreate(ctx context.Context, c meta.Caller, at meta.Name, mode uint32, flags OpenFlags) (Handle, error)
+	// Resume makes a handle that carries on from the state of another, which any node may have served. If something
+	// that the other had only in memory is lost, such as a pipelined write or a lock, a call on the new handle says so.
+	Resume(ctx context.Context, state HandleState) (Handle, error)
 
 	Space() Space
 	// Watch sets the one watcher, or with nil removes it.

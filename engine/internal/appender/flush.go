@@ -35,6 +35,10 @@ func (w *Writer) Drain(ctx context.Context, allLines bool) {
 }
 
 func (w *Writer) finishLines(ctx context.Context, chosen func(Write) bool) error {
+	if !w.distrustLines(ctx, chosen) {
+		return nil
+	}
+	defer w.saveLines()
 	for {
 		framed, err := w.queueWrite(ctx, true, func() *write { return w.framer.finishLine(chosen) })
 		if !framed {
@@ -67,6 +71,7 @@ func (w *Writer) reportFailure(ctx context.Context) error {
 		return err
 	}
 	if failure := w.failure.Swap(nil); failure != nil {
+		w.saveLines()
 		return *failure
 	}
 	return nil

@@ -46,6 +46,17 @@ func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (success
 	return successor, nil
 }
 
+// nextInLineage is like successor, but it skips no log.
+func (a *Appender) nextInLineage(ctx context.Context, log, lineage tlog.ID) (tlog.ID, error) {
+	next, err := a.successor(ctx, log, lineage)
+	for id := log + 1; id < next; id++ {
+		if entry, _ := a.Catalog.Get(id); entry != nil && entry.Lineage == lineage {
+			return id, err
+		}
+	}
+	return next, err
+}
+
 var errDisbanded = errors.New("the batch's writes have been failed or queued again")
 
 // disbandIfBarred reports whether a successor's mode bars any writer of the batch. If so it fails their writes, and queues the others again.
@@ -65,7 +76,7 @@ func (b *inFlight) disbandIfBarred(successor tlog.ID) bool {
 		if err := refusal(w); err != nil {
 			w.writer.finish(w, b.appender.Refusals.Note(successor, w.records.UID, err))
 		} else {
-			w.writer.target.Store(uint64(successor)) // This keeps barred writes out of its next batch.
+			w.writer.retarget(successor) // This keeps barred writes out of its next batch.
 			allowed = append(allowed, w)
 		}
 	}
@@ -101,12 +112,14 @@ func (w *Writer) followName(ctx context.Context, refused []*write) error {
 	}
 	from, to := w.queue, a.queues.acquire(log.Lineage)
 	w.queue = to
+	w.since = state.Next.Record
 	w.target.Store(uint64(log.ID))
 	w.pipelined.Store(state.Attrs.Settings.Pipelined)
 	w.handle.Reframed.Store(true)
 	a.Handles.MoveWriter(&w.handle, log.Lineage)
 	wasIdle := to.add(&a.queues, slices.Concat(refused, from.removeWritesOf(w))...)
 	w.mu.Unlock()
+	w.onChange()
 	a.queues.release(from)
 	if wasIdle {
 		a.sendNext(to)

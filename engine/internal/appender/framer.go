@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -33,6 +34,7 @@ func (f *framer) frame(request Write) (_ *write, undo func()) {
 	if end < len(request.Data) {
 		held := request
 		held.Data = request.Data[end:]
+		held.Tag, held.Retry = vfs.Tag{}, false
 		if end > 0 || before == nil { // The bytes are the caller's, or lie in the array of the records that are returned.
 			held.Data = bytes.Clone(held.Data)
 		}
@@ -65,7 +67,7 @@ func newWrite(request Write, byLine bool) *write {
 		return nil
 	}
 	w := &write{
-		atOffset: request.AtOffset, offset: request.Offset, lock: request.Lock, announced: request.Announced,
+		atOffset: request.AtOffset, offset: request.Offset, lock: request.Lock, announced: request.Announced, tag: request.Tag, retry: request.Retry,
 		byLine: byLine, stream: request.Stream, endsMidLine: byLine && request.Data[len(request.Data)-1] != '\n',
 	}
 	w.records = tlog.Run{UID: request.UID, Data: request.Data, Sizes: w.sizes[:0]}

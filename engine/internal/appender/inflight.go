@@ -11,6 +11,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/internal/router"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -89,7 +90,19 @@ func (a *Appender) beginRequest(log tlog.ID, writes []*write, runsBytes int) (re
 		}
 	}
 	header := a.Router.SerialHeader(log)
+	header.Tags = tagsOf(writes)
 	return header, request.Payload(&header, conditions.Encode(), runsBytes)
+}
+
+// tagsOf gives only the first and the last of a slot's consecutive writes, which are all that the log needs.
+func tagsOf(writes []*write) request.Tags {
+	tags := request.TagEncoder{Tags: make([]byte, 0, 16+2*len(writes))}
+	for i, w := range writes {
+		if w.tag != (vfs.Tag{}) && (i == 0 || i == len(writes)-1 || writes[i+1].tag.Slot != w.tag.Slot || writes[i-1].tag.Slot != w.tag.Slot) {
+			tags.Add(w.tag)
+		}
+	}
+	return tags.Tags
 }
 
 // appendOneRun encodes as one run the leading writes that are by one user.
@@ -151,6 +164,10 @@ func (b *inFlight) await(ctx context.Context) {
 		b.appender.sendNext(b.queue)
 		return
 	}
+	if errors.Is(err, errcode.Already) {
+		b.resolveRepeat()
+		return
+	}
 	if errors.Is(err, errcode.Deleted) && !b.writes[0].atOffset {
 		b.followNames(ctx)
 		b.appender.sendNext(b.queue)
@@ -203,7 +220,7 @@ func (b *inFlight) complete(result request.Result, err error) {
 	a.report(log, announced, b.began, records, len(b.submission.Payload()), err)
 	for _, w := range b.writes {
 		if err == nil && !w.atOffset {
-			w.writer.target.Store(uint64(log))
+			w.writer.retarget(log)
 		}
 		if err == nil {
 			w.writer.pipelined.Store(result.Pipelined)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/locks"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -29,6 +30,9 @@ type write struct {
 	byLine, endsMidLine bool
 	stream              uint64
 	deadline            time.Time
+	tag                 vfs.Tag
+	// retry says that an earlier attempt may have been appended. With alone, the write shares its batch with no other.
+	retry, alone bool
 	// done is nil if the write is pipelined, and the write then owns its records.
 	done func(error)
 	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by queue.mu.
@@ -51,7 +55,7 @@ func (w *write) streamID() uint64 { return cmp.Or(w.stream, w.writer.ownStream) 
 // joins reports whether w can go in the same batch as the write before it.
 func (w *write) joins(before *write) bool {
 	// Only at the start of a batch can the log check an offset, or end a line that another stream has left unfinished.
-	return !w.atOffset && !before.atOffset && !before.endsMidLine && w.lock == before.lock && w.log() == before.log()
+	return !w.alone && !before.alone && !w.atOffset && !before.atOffset && !before.endsMidLine && w.lock == before.lock && w.log() == before.log()
 }
 
 // queue is the append queue of a log and its successors. Sending one batch at a

@@ -15,6 +15,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/locks"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -33,6 +34,8 @@ type Options struct {
 	Created bool
 	// Resume opens a log even if it has closed, to learn what became of batches that were sent before.
 	Resume bool
+	// OnChange, if set, is called when State has changed, with no lock held. It must not block.
+	OnChange func()
 }
 
 // Write is bytes to append, and how.
@@ -53,6 +56,20 @@ type Write struct {
 	Announced bool
 	// Lock, if set, must still be held.
 	Lock *locks.Lock
+	// Tag and Retry are those of a vfs.Write.
+	Tag   vfs.Tag
+	Retry bool
+}
+
+// WriteOf returns a mount's write as an append that depends on a lock, which may be nil.
+func WriteOf(w *vfs.Write, lock *locks.Lock) Write {
+	request := Write{
+		Data: w.Data, Offset: w.Offset, Process: w.Process, UID: w.UID, Sync: w.Sync, Announced: w.Announced, Lock: lock, Tag: w.Tag, Retry: w.Retry,
+	}
+	if w.Append { // Processes that share an offset share one stream too.
+		request.Stream = w.Process
+	}
+	return request
 }
 
 // Writer is an open handle that appends to a log. While it is open the log cannot be deleted under the name that was opened.
@@ -69,15 +86,24 @@ type Writer struct {
 	target atomic.Uint64
 	// waitedForName is used only by the goroutine that completes the writer's batches.
 	waitedForName bool
+	onChange      func()
+	tagged        atomic.Bool
 
-	pipelined atomic.Bool
-	pending   gauge                 // counts the pipelined writes that have not ended
-	failure   atomic.Pointer[error] // of a pipelined write, until a Write or a Sync has reported it
+	pipelined     atomic.Bool
+	lastPipelined atomic.Uint64         // the sequence of its tag
+	pending       gauge                 // counts the pipelined writes that have not ended
+	failure       atomic.Pointer[error] // of a pipelined write, until a Write or a Sync has reported it
 
 	mu     sync.Mutex
 	queue  *queue
 	framer framer
 	closed bool
+	// since and slot are those of a vfs.WriterState.
+	since, slot uint64
+	// writing counts the calls of Write that have been framed and have not ended. lastFramed is the sequence of the latest.
+	writing    int
+	lastFramed uint64
+	saved      savedLines
 }
 
 // Open opens a log for writing.
@@ -88,6 +114,11 @@ func (a *Appender) Open(ctx context.Context, c meta.Caller, log tlog.ID, options
 	}
 	// The caller's groups are fixed now, because its process may be gone when they matter again.
 	w := &Writer{appender: a, caller: c.Resolved(), created: options.Created, log: log, ownStream: rand.Uint64() | 1}
+	w.onChange = options.OnChange
+	if w.onChange == nil {
+		w.onChange = func() {}
+	}
+	w.tagged.Store(w.mustStartTagging())
 	w.target.Store(uint64(log))
 	w.handle = handles.Writer{Lineage: entry.Lineage, Name: cmp.Or(options.Name, meta.Name{Dir: entry.Parent, Name: entry.Name})}
 	if err := a.Handles.AddWriter(&w.handle); err != nil {
@@ -103,6 +134,7 @@ func (a *Appender) Open(ctx context.Context, c meta.Caller, log tlog.ID, options
 		return nil, a.Refusals.Note(log, c.UID, err)
 	}
 	w.pipelined.Store(w.opened.Attrs.Settings.Pipelined)
+	w.since = w.opened.Next.Record
 	w.framer.lines = w.opened.Attrs.Settings.Lines
 	// Before cluster version 2 nobody tells a writer of a change of framing, which is possible only while the log is empty.
 	if w.opened.Size() == 0 && a.Catalog.ClusterVersion() < 2 {
@@ -137,22 +169,46 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 	if failure := w.failed(); failure != nil {
 		return cmp.Or(w.reportFailure(ctx), failure) // Another caller may be given it first.
 	}
+	defer w.saveLines()
+	if request.Retry {
+		if absorbed, err := w.absorbRetry(ctx, request); absorbed || err != nil {
+			return w.appender.Refusals.Note(w.log, request.UID, noRetry(err))
+		}
+	}
 	if err := w.prepare(ctx, &request); err != nil {
 		return w.appender.Refusals.Note(w.log, request.UID, noRetry(err))
 	}
+	err := w.frameAndQueue(ctx, request)
+	if errors.Is(err, errEarlierWriteFailed) {
+		return cmp.Or(w.reportFailure(ctx), err)
+	}
+	if request.Retry && errors.Is(err, errcode.NoSpace) { // The first attempt may still arrive, and find room.
+		return errFateUnknown
+	}
+	return err
+}
+
+func (w *Writer) frameAndQueue(ctx context.Context, request Write) error {
 	var undo func()
-	_, err := w.queueWrite(ctx, request.Sync || request.AtOffset, func() (next *write) {
+	framed := false
+	_, err := w.queueWrite(ctx, request.Sync || request.AtOffset || request.Retry, func() (next *write) {
+		framed = true
+		w.writing++
 		next, undo = w.framer.frame(request)
 		return next
 	})
-	dropped := errors.Is(err, errEarlierWriteFailed)
-	if notAppended := dropped || err != nil && !errors.Is(err, errcode.Unavailable); notAppended && undo != nil {
-		w.mu.Lock()
-		undo() // The start of the line waits for the caller to retry.
-		w.mu.Unlock()
+	if !framed {
+		return err
 	}
-	if dropped {
-		return cmp.Or(w.reportFailure(ctx), err)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writing--
+	if err == nil {
+		w.lastFramed = request.Tag.Sequence
+	}
+	notAppended := errors.Is(err, errEarlierWriteFailed) || err != nil && !errors.Is(err, errcode.Unavailable)
+	if notAppended && undo != nil {
+		undo() // The start of the line waits for the caller to retry.
 	}
 	return err
 }
@@ -166,9 +222,20 @@ func (w *Writer) prepare(ctx context.Context, request *Write) error {
 			return err
 		}
 	}
+	startsTagging := w.mustStartTagging()
+	if startsTagging {
+		w.tagged.Store(true)
+	}
 	w.mu.Lock()
 	lines := w.framer.lines
+	learnsSlot := w.pipelined.Load() && w.slot != request.Tag.Slot
+	if learnsSlot {
+		w.slot = request.Tag.Slot
+	}
 	w.mu.Unlock()
+	if startsTagging || learnsSlot {
+		w.onChange()
+	}
 	if !lines || !request.AtOffset {
 		return nil
 	}
@@ -221,6 +288,7 @@ func (w *Writer) queueWrite(ctx context.Context, sync bool, frame func() *write)
 		next.records.Data = bytes.Clone(next.records.Data)
 		next.announced = false // The kernel raises its event when the write returns, which is too soon to read it.
 		w.pending.add(1)
+		w.lastPipelined.Store(next.tag.Sequence)
 		a.queuedBytes.add(next.memoryBytes())
 	} else {
 		done = make(chan error, 1)
@@ -246,6 +314,9 @@ func (w *Writer) queueWrite(ctx context.Context, sync bool, frame func() *write)
 func (w *Writer) enqueueLocked(next *write) (_ *queue, wasIdle bool) {
 	a := w.appender
 	next.writer = w
+	if !w.tagged.Load() {
+		next.tag = vfs.Tag{}
+	}
 	next.records.Node = a.NodeName
 	if a.Timeout > 0 {
 		next.deadline = time.Now().Add(a.Timeout)
@@ -272,7 +343,7 @@ func (w *Writer) await(ctx context.Context, next *write, done <-chan error) erro
 func (w *Writer) CanStart() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return !w.handle.Reframed.Load() && !w.framer.lines && !w.closed && !w.pipelined.Load() && w.failed() == nil
+	return !w.handle.Reframed.Load() && !w.framer.lines && !w.closed && !w.pipelined.Load() && w.failed() == nil && !w.mustStartTagging()
 }
 
 // Start is Write for a caller that serves many writers and has no goroutine for each. It keeps the data, which must not
@@ -307,14 +378,9 @@ func (w *Writer) finish(ended *write, err error) {
 // Close is Sync, and then releases the handle. A second call does nothing.
 func (w *Writer) Close(ctx context.Context) error {
 	err := w.Sync(ctx)
-	w.mu.Lock()
-	again := w.closed
-	w.closed = true
-	w.mu.Unlock()
-	if again {
+	if !w.Abandon() {
 		return nil
 	}
-	w.release()
 	return err
 }
 

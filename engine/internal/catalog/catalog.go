@@ -43,6 +43,8 @@ type Entry struct {
 	Unlinked bool `cbor:"12,keyasint,omitempty"`
 	// Rotated marks a log that has had a successor.
 	Rotated bool `cbor:"13,keyasint,omitempty"`
+	// Token is that of the call that made the entry, so that a retry of that call succeeds.
+	Token uint64 `cbor:"14,keyasint,omitempty"`
 }
 
 // named reports whether an entry, which may be nil, is that of a file in the tree.

@@ -18,6 +18,8 @@ type Creation struct {
 	Target string        `cbor:",omitempty"`
 	Start  tlog.Position `cbor:",omitzero"`
 	Nodes  Candidates    `cbor:",omitempty"`
+	// Token is that of a vfs.Attempt. It needs cluster version 2.
+	Token uint64 `cbor:",omitempty"`
 }
 
 // Seen is a name and what the caller found there, which must still be so.
@@ -96,12 +98,15 @@ func (c *Catalog) prepare(caller meta.Caller, n *Creation, now int64) (*Entry, e
 	if len(n.Target) > MaxTargetBytes {
 		return nil, errcode.NameTooLong.New("a symlink's target may have %d bytes", MaxTargetBytes)
 	}
-	e := &Entry{ID: c.LastID + 1, Parent: n.Parent, Name: n.Name, Kind: n.Kind, Target: n.Target, Start: n.Start}
+	e := &Entry{ID: c.LastID + 1, Parent: n.Parent, Name: n.Name, Kind: n.Kind, Target: n.Target, Start: n.Start, Token: n.Token}
 	e.Attrs = dir.Attrs.Child(caller, n.Mode, n.Kind == meta.Directory, now)
 	return e, nil
 }
 
 func (c *Catalog) create(caller meta.Caller, n *Creation, now int64) (tlog.ID, error) {
+	if made := c.child(n.Parent, n.Name); made != nil && n.Token != 0 && made.Token == n.Token {
+		return made.ID, nil
+	}
 	e, err := c.prepare(caller, n, now)
 	if err == nil && n.Kind == meta.Log {
 		e.Lineage = e.ID

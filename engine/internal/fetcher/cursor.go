@@ -51,12 +51,25 @@ func (f *Fetcher) Open(ctx context.Context, c meta.Caller, log tlog.ID, local bo
 }
 
 // OpenAllowed is Open for a caller whose permission is checked elsewhere.
-func (f *Fetcher) OpenAllowed(ctx context.Context, c meta.Caller, log tlog.ID, local bool) (_ *Cursor, err error) {
+func (f *Fetcher) OpenAllowed(ctx context.Context, c meta.Caller, log tlog.ID, local bool) (*Cursor, error) {
 	if !local {
 		if _, err := f.Router.LogEntry(ctx, log); err != nil {
 			return nil, err
 		}
 	}
+	cursor, err := f.Reopen(ctx, c, log, local)
+	if err != nil {
+		return nil, err
+	}
+	if err := cursor.state.Phase.Allows(logstate.Use); err != nil {
+		cursor.Close()
+		return nil, err
+	}
+	return cursor, nil
+}
+
+// Reopen is OpenAllowed for a reader that has had the log open, and so may finish reading it after its deletion.
+func (f *Fetcher) Reopen(ctx context.Context, c meta.Caller, log tlog.ID, local bool) (_ *Cursor, err error) {
 	cursor := &Cursor{fetcher: f, local: local}
 	cursor.hold = handles.Reader{Log: log, Holder: meta.Holder{Host: cmp.Or(c.Host, f.NodeName), PID: c.PID, UID: c.UID}}
 	// The cursor holds everything before it asks where the log starts, so that the start cannot be trimmed in between.
@@ -68,7 +81,7 @@ func (f *Fetcher) OpenAllowed(ctx context.Context, c meta.Caller, log tlog.ID, l
 	} else {
 		cursor.state, err = f.Router.StateAtOpen(ctx, log)
 	}
-	if err != nil {
+	if cursor.state == nil {
 		cursor.Close()
 		return nil, err
 	}

@@ -8,8 +8,8 @@ package locks
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -23,6 +23,8 @@ import (
 const (
 	// A lock whose node has been unreachable for this long goes to whoever asks.
 	grace = 5 * time.Second
+	// A node that has restarted has this long to resume the locks of its mount.
+	resumeGrace = 3 * time.Second
 	// The kernel gives up a file's lock up to this long after the last close(2), and does not say which close is the last.
 	unlockDelay = 250 * time.Millisecond
 )
@@ -42,18 +44,19 @@ type Nodes interface {
 
 // Manager makes the locks of one node.
 type Manager struct {
-	life      context.Context
-	logs      Logs
-	nodes     Nodes
-	calls     *rpc.Calls
-	lastOwner atomic.Uint64
+	life    context.Context
+	logs    Logs
+	nodes   Nodes
+	calls   *rpc.Calls
+	started time.Time
+	version func() uint32
 	// closing holds each *Lock whose release may be on its way, by its owner.
 	closing sync.Map
 }
 
-// NewManager returns a manager. Releases are retried until life ends.
-func NewManager(life context.Context, logs Logs, nodes Nodes, calls *rpc.Calls) *Manager {
-	return &Manager{life: life, logs: logs, nodes: nodes, calls: calls}
+// NewManager returns a manager. Releases are retried until life ends. version gives the cluster version.
+func NewManager(life context.Context, logs Logs, nodes Nodes, calls *rpc.Calls, version func() uint32) *Manager {
+	return &Manager{life: life, logs: logs, nodes: nodes, calls: calls, started: time.Now(), version: version}
 }
 
 // Lock is one owner's claim on a log.
@@ -71,7 +74,8 @@ type Lock struct {
 // New returns a lock that is not held yet. As on Linux, those for fcntl(2) do not exclude those for flock(2).
 func (m *Manager) New(log tlog.ID, fcntl bool) *Lock {
 	self := m.nodes.Self()
-	holder := logstate.Holder{Node: uint32(self), Boot: m.nodes.Peer(self).Boot, Owner: m.lastOwner.Add(1), Fcntl: fcntl}
+	// The owner is random, because whoever knows it can take the lock over.
+	holder := logstate.Holder{Node: uint32(self), Boot: m.nodes.Peer(self).Boot, Owner: rand.Uint64() | 1, Fcntl: fcntl}
 	return &Lock{manager: m, log: log, holder: holder, released: make(chan struct{})}
 }
 
@@ -140,14 +144,30 @@ func (l *Lock) survey(ctx context.Context, exclusive bool) (blocker *logstate.Lo
 		return nil, nil, err
 	}
 	for _, held := range state.Locks {
-		node := raftnode.NodeID(held.Holder.Node)
-		if m.nodes.Peer(node).Boot > held.Holder.Boot || m.nodes.DownFor(node) > grace {
+		if m.isGone(held.Holder) {
 			gone = append(gone, held.Holder)
 		} else if held.Excludes(logstate.Lock{Holder: l.holder, Exclusive: exclusive}) {
 			blocker = &held
 		}
 	}
 	return blocker, gone, nil
+}
+
+func (m *Manager) isGone(holder logstate.Holder) bool {
+	node := raftnode.NodeID(holder.Node)
+	peer := m.nodes.Peer(node)
+	if node == m.nodes.Self() {
+		peer.Since = m.started
+	}
+	return peer.Boot > holder.Boot && time.Since(peer.Since) > resumeGrace || m.nodes.DownFor(node) > grace
+}
+
+// TakeOver makes another holder's lock this one. It fails with LockLost if that lock has lapsed. After an uncertain error this one must be released.
+func (l *Lock) TakeOver(ctx context.Context, from logstate.Holder) error {
+	if l.manager.version() < 2 {
+		return errcode.LockLost.New("a lock can be resumed only from cluster version 2")
+	}
+	return l.change(ctx, logstate.LockChange{Lock: logstate.Lock{Holder: l.holder}, From: &from})
 }
 
 // Try takes or converts the lock, or fails with Conflict. After any other error it may be held, and must be released.

@@ -35,6 +35,8 @@ type LockChange struct {
 	Lock    Lock
 	Release bool     `cbor:",omitempty"`
 	Gone    []Holder `cbor:",omitempty"` // holders whose nodes are lost
+	// From has a lock that is to become the new holder's as it is. It needs cluster version 2.
+	From *Holder `cbor:",omitempty"`
 }
 
 // ErrLocked refuses a lock that another holds.
@@ -45,6 +47,9 @@ func (s *State) findLock(holder Holder) int {
 }
 
 func (s *State) changeLock(c *LockChange) error {
+	if c.From != nil {
+		return s.handOverLock(*c.From, c.Lock.Holder)
+	}
 	s.Locks = slices.DeleteFunc(slices.Clone(s.Locks), func(l Lock) bool { return l.Holder == c.Lock.Holder || slices.Contains(c.Gone, l.Holder) })
 	switch {
 	case c.Release:
@@ -55,5 +60,15 @@ func (s *State) changeLock(c *LockChange) error {
 	default:
 		s.Locks = append(s.Locks, c.Lock)
 	}
+	return nil
+}
+
+func (s *State) handOverLock(from, to Holder) error {
+	i := s.findLock(from)
+	if i < 0 {
+		return errcode.LockLost.New("the lock has lapsed")
+	}
+	s.Locks = slices.Clone(s.Locks)
+	s.Locks[i].Holder = to
 	return nil
 }

@@ -126,6 +126,9 @@ func (m *Machine) Decide(proposal []byte, voters []raftnode.ReplicaID) ([]byte, 
 	if err != nil {
 		return nil, request.Refusal(errcode.Invalid.New("the request is malformed: %v", err))
 	}
+	if len(r.Tags) > 0 && len(r.Runs) == 0 {
+		return nil, m.tip.Producers.Probe(&r.Header)
+	}
 	if answer, known := m.tip.Producers.Answer(&r.Header); known {
 		return nil, answer
 	}

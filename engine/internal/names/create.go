@@ -8,6 +8,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -38,6 +39,9 @@ func (t *Tree) Symlink(ctx context.Context, c meta.Caller, dir tlog.ID, name, ta
 func (t *Tree) create(ctx context.Context, c meta.Caller, creation *catalog.Creation) (*catalog.Entry, error) {
 	if err := catalog.CheckName(creation.Name); err != nil {
 		return nil, err
+	}
+	if t.Catalog.ClusterVersion() >= 2 {
+		creation.Token = vfs.AttemptOf(ctx).Token
 	}
 	var id uint64
 	err := t.retryOnConflict(ctx, func(ctx context.Context) (err error) {

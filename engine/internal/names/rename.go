@@ -9,6 +9,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -64,6 +65,9 @@ func (t *Tree) Rotate(ctx context.Context, c meta.Caller, log tlog.ID, newName s
 		}
 		var entry *catalog.Entry
 		if entry, noLog = t.Router.LogEntry(ctx, log); noLog != nil {
+			return nil
+		}
+		if entry.Rotated && entry.Name == newName && vfs.AttemptOf(ctx).Retry {
 			return nil
 		}
 		return t.rotate(ctx, c, entry, newName)

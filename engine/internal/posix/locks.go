@@ -36,8 +36,17 @@ type claim struct {
 
 type heldLock struct {
 	*locks.Lock
-	key      ownerKey
-	released atomic.Bool
+	key       ownerKey
+	exclusive atomic.Bool
+	released  atomic.Bool
+	// handles are those that the lock was taken through. The claim's turn guards them.
+	handles []*handle
+}
+
+func (l *heldLock) saveHandles() {
+	for _, h := range l.handles {
+		h.save()
+	}
 }
 
 // inTurn runs one request of an owner.
@@ -91,6 +100,7 @@ func (c *claim) lock(manager *locks.Manager, key ownerKey) *heldLock {
 func (c *claim) release(ctx context.Context) {
 	if c.held != nil {
 		c.held.released.Store(true)
+		c.held.saveHandles()
 		c.held.Release(ctx)
 		c.held = nil
 	}
@@ -133,7 +143,9 @@ func (h *handle) tryLock(ctx context.Context, request vfs.Lock, yield bool) (err
 		switch {
 		case err == nil:
 			c.held = l
+			l.exclusive.Store(request.Type == vfs.Exclusive)
 			h.attach(l)
+			l.saveHandles()
 		case errors.Is(err, errcode.Conflict):
 			if yield {
 				c.release(ctx)
@@ -150,6 +162,7 @@ func (h *handle) attach(l *heldLock) {
 	defer h.fs.owners.mu.Unlock()
 	if held := h.heldLocks(); !slices.Contains(held, l) {
 		h.locks.Store(new(append(held, l)))
+		l.handles = append(l.handles, h)
 	}
 }
 

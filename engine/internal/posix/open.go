@@ -77,10 +77,11 @@ func (f *FileSystem) findOrCreate(ctx context.Context, c meta.Caller, at meta.Na
 // openLog opens a writer or a reader. A handle for both opens its reader at the first read, so that until then it holds back no trimming.
 // Whoever has created a log may use it whatever its mode.
 func (f *FileSystem) openLog(ctx context.Context, c meta.Caller, log meta.Entry, at meta.Name, flags vfs.OpenFlags, created bool) (_ vfs.Handle, err error) {
-	h := &handle{fs: f, caller: c}
+	h := &handle{fs: f, caller: c.Resolved(), ref: vfs.Ref{ID: log.ID}, flags: flags}
+	c = h.caller
 	var state *logstate.State
 	if flags.Write {
-		if h.writer, err = f.Appender.Open(ctx, c, log.ID, appender.Options{Name: at, Created: created}); err != nil {
+		if h.writer, err = f.Appender.Open(ctx, c, log.ID, appender.Options{Name: at, Created: created, OnChange: h.save}); err != nil {
 			return nil, err
 		}
 		state = h.writer.Opened()

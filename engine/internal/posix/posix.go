@@ -1,7 +1,7 @@
 // Package posix implements vfs.FileSystem on one node: what open(2), access(2), truncate(2) and
 // the two kinds of lock mean for a log, and where views fit among the names.
 //
-// Locks are taken in this order: claim.turn, owners.mu. handle.reading is held alone.
+// Locks are taken in this order: handle.reading or claim.turn; then owners.mu or handle.saving.
 package posix
 
 import (
@@ -60,6 +60,8 @@ func found(entry *catalog.Entry, err error) (vfs.Found, error) {
 	return vfs.Found{Info: entry.Info(), Ref: vfs.Ref{ID: entry.ID}}, nil
 }
 
+func (f *FileSystem) Root() tlog.ID { return meta.Root }
+
 // Lookup prefers an existing file to a view.
 func (f *FileSystem) Lookup(ctx context.Context, c meta.Caller, dir tlog.ID, name string) (vfs.Found, error) {
 	entry, err := f.Tree.Lookup(ctx, c, dir, name)
@@ -113,6 +115,9 @@ func (f *FileSystem) Symlink(ctx context.Context, c meta.Caller, dir tlog.ID, na
 }
 
 func (f *FileSystem) Remove(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error {
+	if left, err := f.subjectHasLeft(ctx, c, meta.Name{Dir: dir, Name: name}); left || err != nil {
+		return err
+	}
 	if err := f.Tree.RefuseView(ctx, c, dir, name); err != nil {
 		return err
 	}
@@ -120,10 +125,18 @@ func (f *FileSystem) Remove(ctx context.Context, c meta.Caller, dir tlog.ID, nam
 }
 
 func (f *FileSystem) Rmdir(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error {
+	if left, err := f.subjectHasLeft(ctx, c, meta.Name{Dir: dir, Name: name}); left || err != nil {
+		return err
+	}
 	return f.Tree.Rmdir(ctx, c, dir, name)
 }
 
 func (f *FileSystem) Rename(ctx context.Context, c meta.Caller, from, to meta.Name, noReplace bool) error {
+	if left, err := f.subjectHasLeft(ctx, c, from); err != nil {
+		return err
+	} else if left {
+		return f.confirmRename(ctx, c, to)
+	}
 	if err := f.Tree.RefuseView(ctx, c, from.Dir, from.Name); err != nil {
 		return err
 	}
@@ -197,5 +210,5 @@ func (f *FileSystem) ChangeXattr(ctx context.Context, c meta.Caller, ref vfs.Ref
 	if ref.IsView() {
 		return errReadOnlyView
 	}
-	return f.Attrs.ChangeXattr(ctx, c, ref.ID, change)
+	return doubtRefusal(ctx, f.Attrs.ChangeXattr(ctx, c, ref.ID, change))
 }

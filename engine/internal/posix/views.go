@@ -231,5 +231,7 @@ func (f *FileSystem) openView(ctx context.Context, c meta.Caller, ref vfs.Ref, f
 	if err != nil {
 		return nil, err
 	}
-	return &handle{fs: f, caller: c, stream: reader.NewStream(r), opened: r.State().Describe(meta.Entry{ID: ref.ID, Kind: meta.Log})}, nil
+	h := &handle{fs: f, caller: c.Resolved(), ref: ref, flags: flags, stream: reader.NewStream(r), opened: r.State().Describe(meta.Entry{ID: ref.ID, Kind: meta.Log})}
+	h.savePosition()
+	return h, nil
 }

@@ -1,6 +1,7 @@
 package posix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -21,7 +22,10 @@ func (h *handle) appends(w *vfs.Write) bool { return w.Append || w.Offset == h.c
 func (h *handle) wrote(w *vfs.Write) { h.continueAt.Store(w.Offset + uint64(len(w.Data))) }
 
 func (h *handle) Write(ctx context.Context, w vfs.Write) error {
-	request := h.translate(&w)
+	if h.writer == nil {
+		return errcode.Denied.New("the handle is not open for writing")
+	}
+	request := appender.WriteOf(&w, h.fence())
 	request.AtOffset = !h.appends(&w)
 	err := h.writer.Write(ctx, request)
 	if request.AtOffset && h.endedAt(ctx, w.Offset, err) {
@@ -47,32 +51,22 @@ func (h *handle) endedAt(ctx context.Context, offset uint64, refusal error) bool
 }
 
 func (h *handle) CanStartWrite(w vfs.Write) bool {
-	return h.writer != nil && h.appends(&w) && h.writer.CanStart()
+	return h.writer != nil && !w.Retry && h.appends(&w) && h.writer.CanStart()
 }
 
 func (h *handle) StartWrite(w vfs.Write, beforeWait func(), done func(error)) {
 	if w.Append {
 		h.wrote(&w)
-		h.writer.Start(h.translate(&w), beforeWait, done)
+		h.writer.Start(appender.WriteOf(&w, h.fence()), beforeWait, done)
 		return
 	}
 	end := w.Offset + uint64(len(w.Data))
-	h.writer.Start(h.translate(&w), beforeWait, func(err error) {
+	h.writer.Start(appender.WriteOf(&w, h.fence()), beforeWait, func(err error) {
 		if err == nil {
 			h.continueAt.Store(end)
 		}
 		done(err)
 	})
-}
-
-func (h *handle) translate(w *vfs.Write) appender.Write {
-	request := appender.Write{
-		Data: w.Data, Offset: w.Offset, Process: w.Process, UID: w.UID, Sync: w.Sync, Announced: w.Announced, Lock: h.fence(),
-	}
-	if w.Append { // Processes that share an offset share one stream too.
-		request.Stream = w.Process
-	}
-	return request
 }
 
 func (h *handle) Truncate(ctx context.Context, offset uint64) error {
@@ -108,9 +102,9 @@ func (h *handle) Flush(ctx context.Context, process uint64) error {
 func (h *handle) flush(ctx context.Context, process uint64) error {
 	defer h.flushLocks(ctx, process)
 	if h.writer == nil {
-		return nil
+		return h.reportLapse()
 	}
-	return h.writer.Flush(ctx, process)
+	return cmp.Or(h.writer.Flush(ctx, process), h.reportLapse())
 }
 
 func (h *handle) Sync(ctx context.Context) error {

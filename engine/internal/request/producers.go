@@ -18,6 +18,10 @@ type Producers struct {
 	Known []producer `cbor:"1,keyasint,omitempty"` // least recently active first
 	// Forgotten is past every record of the producers that were dropped to make room.
 	Forgotten uint64 `cbor:"2,keyasint,omitempty"`
+
+	// Slots are in the order of their ids. SlotsForgotten is past the last record of those that were dropped to make room.
+	Slots          []slot `cbor:"3,keyasint,omitempty"`
+	SlotsForgotten uint64 `cbor:"4,keyasint,omitempty"`
 }
 
 type producer struct {
@@ -29,6 +33,7 @@ type producer struct {
 
 // Clone returns a copy that shares nothing.
 func (p Producers) Clone() Producers {
+	p.Slots = slices.Clone(p.Slots)
 	p.Known = slices.Clone(p.Known)
 	for i := range p.Known {
 		p.Known[i].Results = slices.Clone(p.Known[i].Results)
@@ -66,6 +71,8 @@ func (p *Producers) Answer(h *Header) (Result, bool) {
 		return Refusal(errcode.Unavailable.New("request %d came again after its result was forgotten", h.Sequence)), true
 	case !follows:
 		return Refusal(errcode.OutOfOrder.New("batch %d must follow batch %d, which is not in the log", h.Sequence, h.After)), true
+	case p.repeats(h.Tags):
+		return Refusal(errcode.Already.New("a write of the batch is in the log already")), true
 	}
 	return Result{}, false
 }
@@ -85,6 +92,9 @@ func (p *Producers) Record(h *Header, result Result) {
 	result.Sequence = h.Sequence
 	entry.Results = append(slices.Delete(entry.Results, 0, max(0, len(entry.Results)+1-Window)), result)
 	p.Known = append(p.Known, entry)
+	if result.Err == nil {
+		p.recordTags(h.Tags, result.Value)
+	}
 }
 
 func (p *Producers) makeRoom() {

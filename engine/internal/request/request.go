@@ -11,7 +11,7 @@ import (
 
 // Header identifies a request.
 //
-//	time 8 | flags 1 | group, producer, epoch, sequence, after and since as uvarints
+//	time 8 | flags 1 | group, producer, epoch, sequence, after and since as uvarints | size and bytes of any tags
 type Header struct {
 	Time int64 // set by the leader
 	// Retry says that an earlier attempt may still be on its way.
@@ -22,6 +22,7 @@ type Header struct {
 	Sequence uint64 // rises with each request, from 1, and may skip
 	After    uint64 // if not 0, a sequence that must have succeeded first
 	Since    uint64 // no attempt can have appended a record before this one
+	Tags     Tags
 }
 
 // ClientBit marks the ids of producers outside the cluster, which a log may forget.
@@ -31,6 +32,9 @@ const (
 	flagsAt      = 8
 	headerStart  = flagsAt + 1
 	headerFields = 6
+
+	retryFlag = 1
+	tagsFlag  = 2
 )
 
 // Request is a decoded payload. Its slices share the payload's memory.
@@ -43,12 +47,16 @@ type Request struct {
 
 // Payload encodes a header and an operation, with room for runs to be appended.
 func Payload(h *Header, op []byte, runsBytes int) []byte {
-	var memory [headerStart + headerFields*binary.MaxVarintLen64]byte
+	var memory [128]byte
 	binary.LittleEndian.PutUint64(memory[:], uint64(h.Time))
 	if h.Retry {
-		memory[flagsAt] = 1
+		memory[flagsAt] = retryFlag
 	}
 	command := tlog.AppendUvarints(memory[:headerStart], uint64(h.Group), h.Producer, h.Epoch, h.Sequence, h.After, h.Since)
+	if len(h.Tags) > 0 {
+		command[flagsAt] |= tagsFlag
+		command = append(binary.AppendUvarint(command, uint64(len(h.Tags))), h.Tags...)
+	}
 	return tlog.NewPayload(append(command, op...), runsBytes)
 }
 
@@ -57,7 +65,7 @@ func Parse(payload []byte) (r Request, err error) {
 	if r.command, r.Runs, err = tlog.SplitPayload(payload); err != nil {
 		return r, err
 	}
-	if len(r.command) < headerStart || r.command[flagsAt] > 1 {
+	if len(r.command) < headerStart || r.command[flagsAt] > retryFlag|tagsFlag {
 		return r, tlog.ErrMalformed
 	}
 	var f [headerFields]uint64
@@ -65,8 +73,15 @@ func Parse(payload []byte) (r Request, err error) {
 	if !ok {
 		return r, tlog.ErrMalformed
 	}
+	if r.command[flagsAt]&tagsFlag != 0 {
+		size, n := binary.Uvarint(op)
+		if n <= 0 || size == 0 || size > uint64(len(op)-n) {
+			return r, tlog.ErrMalformed
+		}
+		r.Tags, op = op[n:n+int(size)], op[n+int(size):]
+	}
 	r.Time = int64(binary.LittleEndian.Uint64(r.command))
-	r.Retry = r.command[flagsAt] == 1
+	r.Retry = r.command[flagsAt]&retryFlag != 0
 	r.Op = op
 	r.Group, r.Producer, r.Epoch, r.Sequence, r.After, r.Since = tlog.ID(f[0]), f[1], f[2], f[3], f[4], f[5]
 	return r, nil
@@ -81,7 +96,7 @@ func (r *Request) Stamp(time int64) {
 // MarkRetry sets Retry, in the payload too.
 func (r *Request) MarkRetry() {
 	r.Retry = true
-	r.command[flagsAt] = 1
+	r.command[flagsAt] |= retryFlag
 }
 
 // Result is what became of a request.

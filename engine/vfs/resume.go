@@ -1,0 +1,103 @@
+package vfs
+
+import (
+	"context"
+
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// A mount outlives the process that serves its handles: its own daemon, or the node that a client mount calls. The mount
+// keeps the state of each handle, resumes the handle from that, and repeats the calls that had no answer as retries.
+
+// Tag makes a write take effect once, however often it is retried. The zero value is no tag.
+type Tag struct {
+	// Slot stands for one open handle in the whole cluster. Logs remember slots, so a mount uses few and reuses them.
+	Slot uint64
+	// Sequence rises with each write in the slot. A write is made only after the one before it has returned.
+	Sequence uint64
+}
+
+// Attempt identifies a call other than a write. It travels in the call's context.
+type Attempt struct {
+	// Token is the same in each attempt at a creation, and differs from that of any other.
+	Token uint64
+	// Subject is the file that the caller means to remove or rename.
+	Subject tlog.ID
+	// Retry says that an earlier attempt may have taken effect.
+	Retry bool
+}
+
+type attemptKey struct{}
+
+// WithAttempt returns a context that carries an attempt.
+func WithAttempt(ctx context.Context, a Attempt) context.Context {
+	return context.WithValue(ctx, attemptKey{}, a)
+}
+
+// AttemptOf returns the attempt that a context carries, or the zero value.
+func AttemptOf(ctx context.Context) Attempt {
+	a, _ := ctx.Value(attemptKey{}).(Attempt)
+	return a
+}
+
+// HandleState is what FileSystem.Resume needs. A mount keeps it as it is given, and updates only Progress.
+type HandleState struct {
+	Ref    Ref
+	Flags  OpenFlags
+	Caller meta.Caller
+	// PID is the caller's, which a Caller does not encode.
+	PID      uint32        `cbor:",omitempty"`
+	Writer   *WriterState  `cbor:",omitempty"`
+	View     *ViewPosition `cbor:",omitempty"`
+	Locks    []HeldLock    `cbor:",omitempty"`
+	Progress Progress
+	// Recheck is set by a node that does not trust the state's sender to have opened the file.
+	Recheck bool `cbor:"-"`
+}
+
+// Progress is the part of a handle's state that changes with each write.
+type Progress struct {
+	// ContinueAt is the offset at which a write continues the last one.
+	ContinueAt uint64
+	// Pipelined is the sequence of the last write, if that has returned and may not have committed. Otherwise it is 0.
+	Pipelined uint64
+}
+
+// WriterState is the state of a handle that writes.
+type WriterState struct {
+	// Target is the log that takes its appends, which rotation and deletion may have made another than it opened.
+	Target, Lineage tlog.ID
+	// Name is the name that was opened.
+	Name               meta.Name
+	Created, ClosesLog bool `cbor:",omitempty"`
+	// Stream is the name under which the log knows the handle's unfinished line.
+	Stream uint64
+	// Tagged says that the cluster version lets the handle's writes have tags.
+	Tagged bool
+	// Since is a record of Target that the handle has appended nothing before.
+	Since uint64
+	// Slot is that of the handle's tags, once a write has been pipelined.
+	Slot uint64 `cbor:",omitempty"`
+	// Lines are unfinished, and wait for their newlines. They include the write whose sequence is Framed.
+	Lines  []Write `cbor:",omitempty"`
+	Framed uint64  `cbor:",omitempty"`
+	// Volatile says that the handle has accepted bytes which are neither committed nor in Lines.
+	Volatile bool `cbor:",omitempty"`
+}
+
+// ViewPosition is a place in a view at or before the next byte to be read.
+type ViewPosition struct {
+	// Origin is where the view starts, once it has a record.
+	Origin *tlog.Position `cbor:",omitempty"`
+	// Seek finds the place in the log, and Offset is the same place in the view.
+	Seek   tlog.Seek
+	Offset uint64
+}
+
+// HeldLock is a lock that was taken through a handle. Node, Boot and Number identify it in its log.
+type HeldLock struct {
+	Lock
+	Node         uint32
+	Boot, Number uint64
+}
