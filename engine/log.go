@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 
-	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
 )
 
@@ -40,7 +39,7 @@ func (f *File) CancelExports(ctx context.Context) error {
 	return f.session.node.Attrs.CancelExports(ctx, f.session.caller, f.ID)
 }
 
-// SetPointer sets a named pointer to "start", "end" or a record number. "OLD:NEW" moves it only from OLD, and otherwise
+// SetPointer sets a named pointer of the log's series to "start", "end" or a record number. "OLD:NEW" moves it only from OLD, and otherwise
 // fails with Conflict. Retention keeps the records from a pointer on, and View.Pointer reads from there.
 func (f *File) SetPointer(ctx context.Context, name, value string) error {
 	return f.session.node.Attrs.ChangePointer(ctx, f.session.caller, f.ID, meta.XattrChange{Name: name, Value: value})
@@ -48,5 +47,5 @@ func (f *File) SetPointer(ctx context.Context, name, value string) error {
 
 // ReleasePointer removes a named pointer.
 func (f *File) ReleasePointer(ctx context.Context, name string) error {
-	return f.session.node.Attrs.MovePointer(ctx, f.session.caller, f.ID, logstate.PointerMove{Name: name, Release: true})
+	return f.session.node.Attrs.ChangePointer(ctx, f.session.caller, f.ID, meta.XattrChange{Name: name, Remove: true})
 }

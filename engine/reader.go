@@ -2,8 +2,8 @@ package engine
 
 import (
 	"context"
+	"strconv"
 
-	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/reader"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -78,8 +78,7 @@ func (r *Reader) Commit() { r.reader.Commit() }
 
 // Save sets a named pointer to the reader's position, so that the position outlives the reader.
 func (r *Reader) Save(ctx context.Context, pointer string) error {
-	s := r.file.session
-	return s.node.Attrs.MovePointer(ctx, s.caller, r.file.ID, logstate.PointerMove{Name: pointer, To: r.Position()})
+	return r.file.SetPointer(ctx, pointer, strconv.FormatUint(r.Position().Record, 10))
 }
 
 // Close releases the reader's hold on the log.

@@ -2,7 +2,7 @@ package engine
 
 import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
-	"github.com/tlogfs/tlogfs/engine/internal/status"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/raftnode"
 )
 
@@ -51,18 +51,18 @@ func (e *Engine) Stats() Stats {
 		}
 		s.LoadedReplicas++
 		if g.Leader() == n.Identity.Node && machine.State() != nil {
-			s.addLed(g.Status(), machine.State())
+			s.addLed(g.Status(), machine.State(), n.Series.Pointers(series.Part{ID: g.ID(), State: machine.State()}))
 		}
 	}
 	return s
 }
 
-func (s *Stats) addLed(group raftnode.Status, state *logstate.State) {
+func (s *Stats) addLed(group raftnode.Status, state *logstate.State, pointers []PointerStatus) {
 	s.LedLogs++
 	for _, lag := range group.Lag {
 		s.ReplicaLagEntries = max(s.ReplicaLagEntries, lag)
 	}
-	for _, pointer := range status.Pointers(state) {
+	for _, pointer := range pointers {
 		s.PointerLagRecords = max(s.PointerLagRecords, pointer.Lag)
 		s.PointerHeldBytes = max(s.PointerHeldBytes, pointer.HeldBytes)
 	}

@@ -53,6 +53,10 @@ type Entry struct {
 	Target string
 	// Lineage is shared by a log and the successors that rotation gives it.
 	Lineage tlog.ID
+	// Series is shared by those of them that number their records as one, as all do that were rotated under cluster version 2.
+	Series tlog.ID
+	// Start is the number of the first record that a log had, or will have.
+	Start uint64
 }
 
 // Name is a name in a directory. The zero Name is one that is not known.
@@ -89,7 +93,9 @@ type Info struct {
 	CloseReason string
 	// First is the place before the first record that is kept, and Next the place after the last.
 	First, Next tlog.Position
-	Pointers    map[string]tlog.Position
+	// Rotated says that the log has a successor in its series, which has taken over its Pointers.
+	Rotated  bool
+	Pointers map[string]tlog.Position
 }
 
 // Size is the file's size as stat(2) gives it.

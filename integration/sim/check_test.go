@@ -51,6 +51,7 @@ func (h *history) check(fail func(string, ...any)) {
 	for _, op := range h.appends {
 		c.checkAppend(op)
 	}
+	c.checkNumbering()
 	c.checkTenures()
 	c.checkRemovals()
 	for _, check := range h.deferred {
@@ -61,8 +62,8 @@ func (h *history) check(fail func(string, ...any)) {
 	}
 	for _, log := range h.ids {
 		c.checkLog(log)
-		c.linearizable(fmt.Sprint("the pointer of log ", log), pointerModel, h.logs[log].pointer)
 	}
+	c.checkPointers()
 	if failed {
 		return
 	}
@@ -145,7 +146,7 @@ func (c checker) checkStates(log engine.ID) {
 			c.fail("closed: log %d was to be repaired, and closed because %s", log, s.CloseReason)
 		case phaseOf(s) == phaseOpen && s.Mode&meta.WriteBits == 0:
 			c.fail("closed: log %d is open and has no write bit", log)
-		case s.First.Record == 0 || settings&hardCap != 0:
+		case s.First.Record == l.start || settings&hardCap != 0:
 		case settings&trimming == 0 || s.Next.Record-s.First.Record < retainedRecords || held && pointer.Record < s.First.Record:
 			c.fail("lost: log %d was trimmed to %d of %d records, with pointers %v", log, s.First.Record, s.Next.Record, s.Pointers)
 		}
@@ -179,7 +180,7 @@ func (c checker) absent(op *appendOp) bool {
 	logs, all := c.targets(op)
 	return !found && all && !slices.ContainsFunc(logs, func(log engine.ID) bool {
 		l := c.logs[log]
-		return l.end == nil || uint64(len(l.records)) < *l.end
+		return l.end == nil || l.start+uint64(len(l.records)) < *l.end
 	})
 }
 
@@ -265,7 +266,7 @@ func (c checker) checkLog(log engine.ID) {
 			unseen += count
 		}
 	}
-	c.linearizable(fmt.Sprint("log ", log), logModel(known, unseen), ops)
+	c.linearizable(fmt.Sprint("log ", log), logModel(c.logs[log].start, known, unseen), ops)
 }
 
 func (c checker) linearizable(what string, model porcupine.Model, ops []porcupine.Operation) {

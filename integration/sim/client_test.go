@@ -16,8 +16,6 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-const pointerName = "consumer"
-
 // root is the caller of the file system's methods, and asRoot that of the library's.
 var root meta.Caller
 
@@ -169,7 +167,7 @@ func (c *client) follow(log engine.ID) { _, _ = c.readView(log, engine.View{End:
 // readBytes reads by offset, as the mount does, a record that someone has read before.
 func (c *client) readBytes(log engine.ID) {
 	var want tlog.Record
-	c.history.with(log, func(l *logHistory) { want = l.records[c.dice.Uint64N(l.unread+1)] })
+	c.history.with(log, func(l *logHistory) { want = l.records[l.start+c.dice.Uint64N(l.unread-l.start+1)] })
 	got := make([]byte, len(want.Data))
 	_, err := c.onLog(fmt.Sprint("read at ", want.Offset, " of"), log, func(ctx context.Context, e *engine.Engine) error {
 		file, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
@@ -250,38 +248,6 @@ func (c *client) readViewAfter(log engine.ID, view engine.View, meanwhile func()
 		c.history.sawEnd(log, when, at.Record, final)
 	}
 	return at.Record, nil
-}
-
-// consume reads from the named pointer and then moves it, which lets the log be trimmed or deleted.
-func (c *client) consume(log engine.ID) {
-	state, err := c.stat(log)
-	if err != nil {
-		return
-	}
-	move := pointerOp{kind: setPointer}
-	value := ""
-	at, exists := state.Pointers[pointerName]
-	if exists {
-		move = pointerOp{kind: movePointer, from: int64(at.Record)}
-		value = fmt.Sprint(at.Record, ":")
-	}
-	next, err := c.readView(log, engine.View{From: new(tlog.AtRecord(max(at.Record, state.First.Record)))})
-	if err != nil {
-		return
-	}
-	move.to = int64(next)
-	value = fmt.Sprint(value, next)
-	if exists && c.dice.oneIn(4) {
-		move = pointerOp{kind: setPointer, to: noPointer}
-		value = ""
-	}
-	when, err := c.onFile("set the pointer to "+value+" in", log, func(ctx context.Context, f *engine.File) error {
-		if value == "" {
-			return f.ReleasePointer(ctx, pointerName)
-		}
-		return f.SetPointer(ctx, pointerName, value)
-	})
-	c.history.changedPointer(log, when, move, err)
 }
 
 func (c *client) set(id engine.ID, name, value string) error {

@@ -46,6 +46,7 @@ type history struct {
 
 type logHistory struct {
 	lineage  engine.ID
+	start    uint64 // the number of its first record
 	lastSeen sighting
 	records  map[uint64]tlog.Record
 	unread   uint64 // the first record that is kept and that nobody has seen
@@ -173,7 +174,7 @@ func (h *history) sawEntry(entry meta.Entry, seen sighting) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.logs[entry.ID] == nil {
-		h.logs[entry.ID] = &logHistory{lineage: entry.Lineage, records: map[uint64]tlog.Record{}, reframedAt: never}
+		h.logs[entry.ID] = &logHistory{lineage: entry.Lineage, start: entry.Start, unread: entry.Start, records: map[uint64]tlog.Record{}, reframedAt: never}
 		h.ids = append(h.ids, entry.ID)
 	}
 	h.logs[entry.ID].lastSeen = seen
@@ -250,6 +251,9 @@ func (h *history) sawState(log engine.ID, when span, state *engine.Info) {
 			l.openAt = max(l.openAt, when.call)
 		}
 		l.ops = append(l.ops, when.of(sawState{phaseOf(state), state.First.Record, state.Next.Record}))
+		if state.Rotated { // Its successor has the pointer.
+			return
+		}
 		op := pointerOp{kind: readPointer, from: noPointer}
 		if at, exists := state.Pointers[pointerName]; exists {
 			op.from = int64(at.Record)

@@ -53,7 +53,7 @@ type logState struct {
 
 // logModel is one log. Trying each uncertain append at each place would take too long, so the model
 // only counts them, and lets them fill unknown places when a later operation needs the log to be longer.
-func logModel(known map[uint64]bool, unseen uint64) porcupine.Model {
+func logModel(start uint64, known map[uint64]bool, unseen uint64) porcupine.Model {
 	grow := func(s *logState, count uint64) bool {
 		for range count {
 			if known[s.next] || s.final {
@@ -71,7 +71,7 @@ func logModel(known map[uint64]bool, unseen uint64) porcupine.Model {
 		return grow(s, next-s.next)
 	}
 	return porcupine.Model{
-		Init: func() any { return logState{unseen: unseen} },
+		Init: func() any { return logState{first: start, next: start, unseen: unseen} },
 		Step: func(state, input, _ any) (bool, any) {
 			s := state.(logState)
 			ok := true

@@ -10,6 +10,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -63,6 +64,7 @@ type Service struct {
 	Router       Router
 	Tree         Tree
 	Locator      Locator
+	Series       *series.Service
 	Destinations Destinations
 	Reporter     Reporter
 	Writers      Writers

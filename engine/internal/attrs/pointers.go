@@ -2,69 +2,37 @@ package attrs
 
 import (
 	"context"
-	"errors"
-	"strings"
+	"strconv"
 
-	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// MovePointer sets or releases a named pointer.
-func (s *Service) MovePointer(ctx context.Context, c meta.Caller, log tlog.ID, move logstate.PointerMove) error {
-	if err := meta.CheckPointerName(move.Name); err != nil {
-		return s.Refusals.Note(log, c.UID, err)
-	}
-	return s.changeLog(ctx, log, &logstate.Op{Caller: c, Pointer: &move})
-}
-
-// ChangePointer is MovePointer for a value in text: start, end or a record number. OLD:NEW moves the pointer only from OLD.
+// ChangePointer sets or releases a named pointer of a log's series. See series.Service.ChangePointer.
 func (s *Service) ChangePointer(ctx context.Context, c meta.Caller, log tlog.ID, change meta.XattrChange) error {
-	move := logstate.PointerMove{Name: change.Name, Release: change.Remove, MustBeNew: change.MustBeNew, MustExist: change.MustExist}
 	state, err := s.ownedState(ctx, c, log)
-	if err == nil && !move.Release {
-		err = s.parseMove(ctx, log, state, change.Value, &move)
+	if err == nil {
+		err = s.Series.ChangePointer(ctx, c, series.Part{ID: log, State: state}, change)
 	}
-	if err != nil {
-		return s.Refusals.Note(log, c.UID, err)
-	}
-	return s.MovePointer(ctx, c, log, move)
+	return s.Refusals.Note(log, c.UID, err)
 }
 
-// parseMove fills in where a pointer must be and where it goes.
-func (s *Service) parseMove(ctx context.Context, log tlog.ID, state *logstate.State, value string, move *logstate.PointerMove) error {
-	if old, rest, conditional := strings.Cut(value, ":"); conditional {
-		from, err := parseRecord(old, state)
-		if err != nil {
-			return err
-		}
-		move.From = &from
-		value = rest
-	}
-	record, err := parseRecord(value, state)
+// getPointer returns the record of a named pointer of a log's series, or "" if there is no such pointer.
+func (s *Service) getPointer(ctx context.Context, c meta.Caller, log tlog.ID, name string) (string, error) {
+	state, err := s.Router.LogState(ctx, log)
 	if err != nil {
-		return err
+		return "", err
 	}
-	move.ToStart = strings.EqualFold(strings.TrimSpace(value), "start")
-	if move.To, err = s.position(ctx, log, state, record); errors.Is(err, errcode.Trimmed) {
-		move.To = tlog.Position{Record: record}
-		return nil // The log refuses the move itself, after it has checked OLD.
+	if err := state.Attrs.AllowInspect(c); err != nil {
+		return "", err
 	}
-	return err
-}
-
-func parseRecord(text string, state *logstate.State) (uint64, error) {
-	text = strings.TrimSpace(text)
-	switch strings.ToLower(text) {
-	case "start":
-		return state.First.Record, nil
-	case "end":
-		return state.Next.Record, nil
-	}
-	number, err := meta.ParseNumber(text)
+	keeper, err := s.Series.Keeper(ctx, series.Part{ID: log, State: state})
 	if err != nil {
-		return 0, errcode.Invalid.New("%q is not start, end or a record number", text)
+		return "", err
 	}
-	return number, nil
+	if at, exists := keeper.State.Pointers[name]; exists {
+		return strconv.FormatUint(at.Record, 10), nil
+	}
+	return "", checkControlName(pointerPrefix + name)
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -65,6 +64,9 @@ func (s *Service) getControl(ctx context.Context, c meta.Caller, id tlog.ID, nam
 		}
 		return show(status), nil
 	}
+	if pointer, isPointer := strings.CutPrefix(name, pointerPrefix); isPointer && entry.Kind == meta.Log {
+		return s.getPointer(ctx, c, id, pointer)
+	}
 	info, err := s.inspect(ctx, c, id)
 	if err != nil {
 		return "", err
@@ -74,11 +76,6 @@ func (s *Service) getControl(ctx context.Context, c meta.Caller, id tlog.ID, nam
 	}
 	if name == errorAttr {
 		return s.Refusals.Reason(id, c.UID), nil
-	}
-	if pointer, isPointer := strings.CutPrefix(name, pointerPrefix); isPointer {
-		if at, exists := info.Pointers[pointer]; exists {
-			return strconv.FormatUint(at.Record, 10), nil
-		}
 	}
 	return "", checkControlName(name)
 }

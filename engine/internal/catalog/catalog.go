@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
@@ -43,6 +44,10 @@ type Entry struct {
 	Unlinked bool `cbor:"12,keyasint,omitempty"`
 	// Rotated marks a log that has had a successor.
 	Rotated bool `cbor:"13,keyasint,omitempty"`
+	// Origin and Inheritance are what a successor began with, and Ending is set once a log of a series has been rotated.
+	Origin      *logstate.Origin      `cbor:"30,keyasint,omitempty"`
+	Inheritance *logstate.Inheritance `cbor:"31,keyasint,omitempty"`
+	Ending      *logstate.Ending      `cbor:"32,keyasint,omitempty"`
 	// Token is that of the call that made the entry, so that a retry of that call succeeds.
 	Token uint64 `cbor:"14,keyasint,omitempty"`
 }
@@ -52,7 +57,7 @@ func (e *Entry) named() bool { return e != nil && !e.Unlinked }
 
 // Describe returns the part of an entry that users see.
 func (e *Entry) Describe() meta.Entry {
-	return meta.Entry{ID: e.ID, Parent: e.Parent, Name: e.Name, Kind: e.Kind, Target: e.Target, Lineage: e.Lineage}
+	return meta.Entry{ID: e.ID, Parent: e.Parent, Name: e.Name, Kind: e.Kind, Target: e.Target, Lineage: e.Lineage, Series: e.Series(), Start: e.Start.Record}
 }
 
 // Info describes a directory or a symlink. For a log it has the attributes that the log began with.
@@ -72,6 +77,7 @@ type Catalog struct {
 	entries  map[tlog.ID]*Entry
 	children map[tlog.ID]map[string]tlog.ID
 	heads    map[tlog.ID]tlog.ID // the newest log of each lineage that has been rotated
+	series   seriesIndex
 	load     map[raftnode.NodeID]int
 	unlinked map[tlog.ID]*Entry
 	watcher  func(meta.NameChange)
@@ -120,6 +126,7 @@ func (c *Catalog) Restore(encoded []byte) error {
 	c.entries = map[tlog.ID]*Entry{}
 	c.children = map[tlog.ID]map[string]tlog.ID{}
 	c.heads = map[tlog.ID]tlog.ID{}
+	c.series = seriesIndex{}
 	for _, e := range s.Entries {
 		c.put(e)
 	}
@@ -204,6 +211,7 @@ func (c *Catalog) put(e *Entry) {
 		c.children[e.Parent] = map[string]tlog.ID{}
 	}
 	c.children[e.Parent][e.Name] = e.ID
+	c.series.add(e)
 	if e.Kind == meta.Log && e.Lineage != e.ID && !c.reserved(e) {
 		c.heads[e.Lineage] = max(c.heads[e.Lineage], e.ID)
 	}
@@ -216,6 +224,7 @@ func (c *Catalog) drop(id tlog.ID) {
 	}
 	delete(c.entries, id)
 	delete(c.unlinked, id)
+	c.series.remove(e)
 	c.bytes -= e.bytes()
 	if c.children[e.Parent][e.Name] == id {
 		delete(c.children[e.Parent], e.Name)

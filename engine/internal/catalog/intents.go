@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -33,6 +34,8 @@ type Resolution struct {
 	Done   bool // the log carried out its step
 	// Keep unlinks a deleted log instead of dropping it. It needs cluster version 2.
 	Keep bool `cbor:",omitempty"`
+	// Handover is from the state of a log that has been rotated under cluster version 2.
+	Handover *logstate.Handover `cbor:",omitempty"`
 }
 
 // PendingIntents returns the intents that have not been resolved.
@@ -55,6 +58,17 @@ var errRotated = errcode.NotPermitted.New("the log has been rotated already; rot
 func (c *Catalog) CheckNotRotated(log *Entry) error {
 	if log.Rotated || c.Head(log.Lineage) > log.ID { // Cluster version 1 did not set Rotated.
 		return errRotated
+	}
+	return nil
+}
+
+// GetPlaced is Get for a log whose replicas may be made. It returns nil for a successor that is
+// not in place yet, because only the resolution says where that begins.
+func (c *Catalog) GetPlaced(log tlog.ID) *Entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if e := c.entries[log]; e != nil && !c.reserved(e) {
+		return e
 	}
 	return nil
 }
@@ -127,8 +141,11 @@ func (c *Catalog) resolve(s *Resolution, now int64, version uint32) {
 	}
 	c.touch(log.Parent, now)
 	if intent.Rotate {
+		if s.Handover != nil {
+			c.link(log.ID, other.ID, s.Handover)
+		}
 		c.report(log.ID, 0, func() { c.move(log.ID, other.Parent, other.Name, now) })
-		c.update(log.ID, func(e *Entry) { e.Rotated = version >= 2 })
+		c.update(log.ID, func(e *Entry) { e.Rotated = version >= 2 || s.Handover != nil })
 		c.move(other.ID, log.Parent, log.Name, now)
 		c.reportCreated(other.ID)
 		return

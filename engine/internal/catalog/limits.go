@@ -19,6 +19,14 @@ func (e *Entry) bytes() int {
 	if e.Attrs.Settings != (meta.Settings{}) {
 		bytes += 64 + len(e.Attrs.Settings.ArchiveOnClose)
 	}
+	if e.Origin != nil || e.Ending != nil {
+		bytes += 96
+	}
+	if e.Inheritance != nil {
+		for name := range e.Inheritance.Pointers {
+			bytes += 24 + len(name)
+		}
+	}
 	for name, value := range e.Attrs.Xattrs {
 		bytes += 8 + len(name) + len(value)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -13,6 +14,9 @@ import (
 type Salvaged struct {
 	Replica raftnode.ReplicaID // 0 if the log is lost or deleted
 	Rotated bool               // it has taken its step in a pending intent
+	// Origin and Handover are from its state. They give it back its place in a series if the catalogue has missed a rotation.
+	Origin   *logstate.Origin
+	Handover *logstate.Handover
 }
 
 // Adopt names the logs that were made after this copy of the catalogue ends, and returns the names.
@@ -63,6 +67,12 @@ func (c *Catalog) Salvage(survivor raftnode.NodeID, logs map[tlog.ID]Salvaged) {
 			version := max(e.Placement.Version, log.Replica.Serial())
 			c.update(id, func(e *Entry) {
 				e.Placement = Placement{Version: version, Converged: version, Want: e.Placement.Want, Replicas: []raftnode.ReplicaID{log.Replica}}
+				if log.Origin != nil {
+					e.Origin, e.Start = log.Origin, tlog.Position{Record: log.Origin.Record}
+				}
+				if log.Handover != nil {
+					e.Ending, e.Rotated = &log.Handover.Ending, true
+				}
 			})
 		}
 	}

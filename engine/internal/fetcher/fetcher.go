@@ -25,7 +25,10 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-const maxReadAheads = 8
+const (
+	maxReadAheads    = 8
+	firstTimeTimeout = 2 * time.Second
+)
 
 var (
 	errBehind  = errors.New("the replica does not have the record yet")
@@ -177,4 +180,19 @@ func (f *Fetcher) fetchAnywhere(ctx context.Context, q rpc.Query, state *logstat
 func (f *Fetcher) Locate(ctx context.Context, log tlog.ID, state *logstate.State, seek tlog.Seek) (tlog.Position, error) {
 	cursor := f.OpenUnheld(log, state, false)
 	return cursor.Locate(ctx, seek)
+}
+
+// FirstTime returns the commit time of the first record that a log has kept, or 0 if there is none or it cannot be read soon.
+func (f *Fetcher) FirstTime(ctx context.Context, log tlog.ID, state *logstate.State) int64 {
+	if state.First == state.Next {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstTimeTimeout)
+	defer cancel()
+	found := f.fetchChunk(ctx, rpc.Query{Log: log, Seek: tlog.AtRecord(state.First.Record), MaxBytes: 1}, state, false)
+	defer rpc.ReturnBuffer(found.buffer)
+	if found.err != nil {
+		return 0
+	}
+	return found.Runs[0].Time
 }

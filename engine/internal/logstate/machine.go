@@ -163,7 +163,7 @@ func (m *Machine) admit(r *request.Request, op *Op, voters []raftnode.ReplicaID)
 	if len(r.Runs) == 0 {
 		return nil
 	}
-	if op.Change != nil || op.Trim != nil || op.Lock != nil || op.Report != nil || op.Intent != nil || op.Refused != nil {
+	if op.Change != nil || op.Trim != nil || op.Release != nil || op.Lock != nil || op.Report != nil || op.Intent != nil || op.Refused != nil {
 		return errcode.Invalid.New("only an append may carry records")
 	}
 	var run tlog.Run
@@ -179,5 +179,5 @@ func (m *Machine) admit(r *request.Request, op *Op, voters []raftnode.ReplicaID)
 	if op.Append != nil && op.Append.KeepTimes {
 		return nil
 	}
-	return tlog.StampRuns(r.Runs, max(r.Time, m.tip.State.LastTime))
+	return tlog.StampRuns(r.Runs, max(r.Time, m.tip.State.earliestStamp()))
 }

@@ -25,6 +25,8 @@ type Op struct {
 	Refused *errcode.Error `cbor:"12,keyasint,omitempty"`
 	// Version is the cluster version under which the operation was made, if that is above 1. It says which rules apply.
 	Version uint32 `cbor:"13,keyasint,omitempty"`
+	// Release needs cluster version 2.
+	Release *Release `cbor:"30,keyasint,omitempty"`
 }
 
 // Conditions are what an append requires of the log.
@@ -59,6 +61,8 @@ type Trimming struct {
 	Forced   bool // by the hard cap, whatever pointers there are
 	// Settings are those by which the leader planned the trim.
 	Settings meta.Settings
+	// Released says that the pointers of the series allow the trim of a rotated log. It needs cluster version 2.
+	Released bool `cbor:",omitempty"`
 }
 
 // IntentStep is the log's part in a change that the catalogue has begun. With
@@ -69,6 +73,8 @@ type IntentStep struct {
 	Rotate bool
 	// Next is where an open log ended when it was seen to have no writer. Only cluster version 1 goes by it.
 	Next uint64
+	// FirstTime is that of the first record kept, for the rotation of a log that is no successor. It needs cluster version 2.
+	FirstTime int64 `cbor:",omitempty"`
 }
 
 // apply changes s, which the caller discards on an error, and returns the result's value.
@@ -95,6 +101,8 @@ func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 		return 0, s.change(op.Caller, op.Change, now, op.Version)
 	case op.Trim != nil:
 		return 0, s.trim(op.Trim)
+	case op.Release != nil:
+		return s.release(op.Release)
 	case op.Lock != nil:
 		return 0, s.changeLock(op.Lock)
 	case op.Report != nil:
@@ -113,7 +121,7 @@ func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 	case op.Close != nil:
 		return 0, s.close(Close, *op.Close)
 	case op.Pointer != nil:
-		return 0, s.movePointer(*op.Pointer)
+		return s.movePointer(*op.Pointer)
 	case op.Start != nil:
 		err := s.startJob(*op.Start)
 		return s.LastJob, err
@@ -149,8 +157,11 @@ func (s *State) append(c *Conditions, runs []byte, now int64) error {
 		if runs, err = run.Decode(runs); err != nil {
 			return errcode.Invalid.New("the records are malformed")
 		}
-		if run.Time < s.LastTime || run.Time > max(now, s.LastTime)+maxClockLeadNanos {
+		if run.Time < s.LastTime || run.Time > max(now, s.earliestStamp())+maxClockLeadNanos {
 			return errcode.Invalid.New("the time of record %d is before that of the last, or far in the future", run.Start.Record)
+		}
+		if s.LastTime == 0 && s.Origin != nil {
+			s.FirstTime = run.Time
 		}
 		s.Next = run.End()
 		s.LastTime = run.Time
@@ -185,6 +196,9 @@ func (s *State) trim(t *Trimming) error {
 		return err
 	}
 	if t.First.Record > s.First.Record {
+		if s.Rotated() && !t.Forced && !t.Released {
+			return errcode.Conflict.New("the log was rotated while its trimming was planned")
+		}
 		if t.Settings != s.Attrs.Settings || !t.Settings.Retains() || t.First.Record > s.Next.Record || !t.Forced && t.First.Record > s.Needed() {
 			return errcode.Conflict.New("the log changed while its trimming was planned")
 		}
@@ -212,6 +226,9 @@ func (s *State) stepIntent(step *IntentStep, c meta.Caller, version uint32) (don
 	case step.Rotate:
 		if err = s.Attrs.RequireOwner(c); err == nil {
 			err = s.close(Rotate, ClosedByClient)
+		}
+		if version >= 2 {
+			s.handOver(step.FirstTime)
 		}
 	}
 	s.Intent = step.ID

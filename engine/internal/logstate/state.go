@@ -1,7 +1,6 @@
 package logstate
 
 import (
-	"maps"
 	"slices"
 	"syscall"
 
@@ -39,6 +38,14 @@ type State struct {
 	OpenMode uint32 `cbor:"15,keyasint,omitempty"`
 	// OpenLine is the stream that wrote the last record, if that is an unfinished line.
 	OpenLine uint64 `cbor:"16,keyasint,omitempty"`
+	// Origin is set in a successor, and Handover in a log that has been rotated.
+	Origin   *Origin   `cbor:"30,keyasint,omitempty"`
+	Handover *Handover `cbor:"31,keyasint,omitempty"`
+	// FirstTime is the commit time of a successor's first record.
+	FirstTime int64 `cbor:"32,keyasint,omitempty"`
+	// Floor is the record up to which some predecessor has been released for trimming, and Deletions counts the releases for deletion.
+	Floor     uint64 `cbor:"33,keyasint,omitempty"`
+	Deletions uint64 `cbor:"34,keyasint,omitempty"`
 }
 
 // Size is the bytes that a new reader sees.
@@ -48,7 +55,7 @@ func (s *State) Size() uint64 { return s.Next.Offset - s.First.Offset }
 func (s *State) Describe(entry meta.Entry) meta.Info {
 	return meta.Info{
 		Entry: entry, Attrs: s.Attrs, State: meta.State(s.Phase.String()), CloseReason: s.CloseReason,
-		First: s.First, Next: s.Next, Pointers: s.Pointers,
+		First: s.First, Next: s.Next, Pointers: s.Pointers, Rotated: s.Rotated(),
 	}
 }
 
@@ -117,10 +124,8 @@ func (s *State) CheckDelete() error {
 	if s.Attrs.Settings.Protect && s.Phase != Archived {
 		return errcode.NotPermitted.New("the log is protected until it is archived; close and archive it first")
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Pointers)) {
-		if at := s.Pointers[name]; at.Record < s.Next.Record {
-			return errcode.Busy.New("pointer %s has %d unread records; read them, or release the pointer", name, s.Next.Record-at.Record)
-		}
+	if err := s.CheckPassed(s.Next.Record); err != nil {
+		return err
 	}
 	if i := slices.IndexFunc(s.Jobs, Job.Running); i >= 0 {
 		return errcode.Busy.New("the export to %s has not finished; wait for it, or cancel it", s.Jobs[i].Destination)

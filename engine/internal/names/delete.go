@@ -7,6 +7,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -68,12 +69,26 @@ func (t *Tree) deleteLog(ctx context.Context, op *catalog.Op, log *catalog.Entry
 	if err == nil && usage.Writers > 0 && state.Phase == logstate.Open {
 		err = errHasWriter
 	}
+	if err == nil {
+		err = t.releasePointers(ctx, log.ID, state)
+	}
 	if err != nil {
 		// The step was never sent. If this fails, the catalogue's leader abandons the intent.
 		_, _ = t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &catalog.Resolution{Intent: step.ID}})
 		return err
 	}
 	return t.finish(ctx, op.Caller, log.ID, step, usage.Readers > 0 || t.Census.Incomplete())
+}
+
+// releasePointers has the series agree to the deletion of a log that an intent holds. One that has not been rotated keeps the pointers itself.
+func (t *Tree) releasePointers(ctx context.Context, log tlog.ID, checked *logstate.State) error {
+	if entry, _ := t.Catalog.Get(log); entry == nil || entry.Ending == nil {
+		return nil
+	}
+	if !checked.Rotated() {
+		return catalog.ErrChanged
+	}
+	return t.Series.ReleaseDeleted(ctx, series.Part{ID: log, State: checked})
 }
 
 // checkDelete refuses, before anything is committed, what would be refused later.
@@ -86,7 +101,10 @@ func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entr
 	if err := t.Catalog.MayRemove(c, *seen); err != nil {
 		return nil, err
 	}
-	if err := state.CheckDelete(); err != nil || state.Phase != logstate.Open {
+	if err := state.CheckDelete(); err != nil {
+		return nil, err
+	}
+	if err := t.Series.CheckPassed(ctx, series.Part{ID: log.ID, State: state}); err != nil || state.Phase != logstate.Open {
 		return state, err
 	}
 	usage, err := t.Census.Users(ctx, log, 0)

@@ -2,6 +2,7 @@ package names
 
 import (
 	"context"
+	"errors"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
@@ -21,7 +22,17 @@ func (t *Tree) finish(ctx context.Context, c meta.Caller, log tlog.ID, step logs
 		return refusal
 	}
 	done := value == 1
-	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &catalog.Resolution{Intent: step.ID, Done: done, Keep: keep}})
+	resolution := catalog.Resolution{Intent: step.ID, Done: done, Keep: keep}
+	if done && !step.Delete {
+		// The step has fixed what a successor begins with, so whoever resolves the intent finds the same.
+		state, err := t.Router.LogState(ctx, log)
+		if err == nil {
+			resolution.Handover = state.Handover
+		} else if !errors.Is(err, errcode.Deleted) {
+			return err
+		}
+	}
+	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &resolution})
 	switch {
 	case refusal != nil:
 		return refusal

@@ -13,6 +13,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
@@ -51,9 +52,10 @@ type Versions interface {
 	Require(ctx context.Context, version uint32, feature string) error
 }
 
-// LocalLogs reads this node's replicas with no quorum.
+// LocalLogs reads logs from the nearest copy, with no quorum.
 type LocalLogs interface {
 	LocalState(log tlog.ID) (*logstate.State, error)
+	FirstTime(ctx context.Context, log tlog.ID, state *logstate.State) int64
 }
 
 // Tree is the cluster's files.
@@ -67,6 +69,7 @@ type Tree struct {
 	Census   Census
 	Versions Versions
 	Local    LocalLogs
+	Series   *series.Service
 	Refusals *refusals.Book
 }
 

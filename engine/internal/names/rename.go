@@ -99,9 +99,12 @@ func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, 
 	if rotation.Nodes, err = t.candidates(ctx, state.Attrs.Settings.ReplicaCount()); err != nil {
 		return err
 	}
-	intent, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Caller: c, Rotate: &rotation})
-	if err != nil || intent == 0 {
+	step := logstate.IntentStep{Rotate: true}
+	if state.Origin == nil && t.Catalog.ClusterVersion() >= 2 {
+		step.FirstTime = t.Local.FirstTime(ctx, entry.ID, state)
+	}
+	if step.ID, err = t.Router.ChangeCatalog(ctx, &catalog.Op{Caller: c, Rotate: &rotation}); err != nil || step.ID == 0 {
 		return err
 	}
-	return t.finish(ctx, c, entry.ID, logstate.IntentStep{ID: intent, Rotate: true}, false)
+	return t.finish(ctx, c, entry.ID, step, false)
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/router"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
 	"github.com/tlogfs/tlogfs/engine/internal/version"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -69,9 +70,10 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	})
 
 	// These serve names, writers and attributes.
+	n.Series = &series.Service{Catalog: n.Catalog, Router: n.Router, Locator: n.Fetcher}
 	n.Tree = &names.Tree{
 		Life: n.Life, Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Nodes: n.Nodes,
-		Census: census, Versions: n.Versions, Local: n.Fetcher, Refusals: n.Refusals,
+		Census: census, Versions: n.Versions, Local: n.Fetcher, Series: n.Series, Refusals: n.Refusals,
 	}
 	n.Appender = appender.New(n.Life, appender.Config{
 		NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Names: n.Tree,
@@ -81,10 +83,10 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
 		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Paths: n.Catalog, Logger: c.Logger,
 	}
-	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Refusals: n.Refusals}
+	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Series: n.Series, Refusals: n.Refusals}
 	n.calls.Handle(rpc.Describe, n.Reporter.ServeDescribe)
 	n.Attrs = &attrs.Service{
-		Operator: c.Operator, Router: n.Router, Tree: n.Tree, Locator: n.Fetcher, Destinations: n.Archiver,
+		Operator: c.Operator, Router: n.Router, Tree: n.Tree, Locator: n.Fetcher, Series: n.Series, Destinations: n.Archiver,
 		Writers: census, Versions: n.Versions, Reporter: n.Reporter, Refusals: n.Refusals,
 	}
 	n.Admin = &membership.Admin{Operator: c.Operator, Nodes: n.Nodes, Router: n.Router, Logs: n.Catalog, MajorityLive: n.Host.MajorityLive}
@@ -96,7 +98,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.Scrubber = &scrub.Scrubber{Interval: c.ScrubInterval, Logs: n.Store.Logs, Repair: n.Host.Repair}
 	n.controller = controller.New(n.Life, controller.Config{
 		Self: member{n}, Host: n.Host, Catalog: n.Catalog, Nodes: n.Nodes, Replicas: replicas, Router: n.Router, Names: n.Tree,
-		Trimmer:  &retention.Trimmer{Logs: n.Router, Replicas: replicas, Census: census, Archives: archives, Now: n.Host.Now, Logger: c.Logger},
+		Trimmer:  &retention.Trimmer{Logs: n.Router, Series: n.Series, Replicas: replicas, Census: census, Archives: archives, Now: n.Host.Now, Logger: c.Logger},
 		Placer:   &placement.Placer{Nodes: n.Nodes, Router: n.Router, Replicas: replicas, Logger: c.Logger},
 		Archiver: n.Archiver, OnReplicaDeleted: archives.Forget,
 	})

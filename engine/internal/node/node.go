@@ -33,6 +33,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/router"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
 	"github.com/tlogfs/tlogfs/engine/internal/version"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -86,6 +87,7 @@ type Node struct {
 	Appender   *appender.Appender
 	Fetcher    *fetcher.Fetcher
 	Tree       *names.Tree
+	Series     *series.Service
 	Attrs      *attrs.Service
 	Reporter   *status.Reporter
 	Refusals   *refusals.Book

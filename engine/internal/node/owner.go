@@ -16,7 +16,7 @@ func (o owner) Placement(group tlog.ID) (raftnode.ReplicaID, *raftnode.Genesis) 
 	if group == raftnode.SystemGroup {
 		return o.catalogPlacement()
 	}
-	entry, _ := o.node.Catalog.Get(group)
+	entry := o.node.Catalog.GetPlaced(group)
 	if entry == nil {
 		return 0, nil
 	}
@@ -24,8 +24,7 @@ func (o owner) Placement(group tlog.ID) (raftnode.ReplicaID, *raftnode.Genesis) 
 	if !slices.Contains(entry.Founders, replica) {
 		return replica, nil
 	}
-	state := logstate.State{Attrs: entry.Attrs, First: entry.Start, Next: entry.Start}
-	return replica, &raftnode.Genesis{Voters: entry.Founders, Start: entry.Start, State: logstate.Encode(&state)}
+	return replica, &raftnode.Genesis{Voters: entry.Founders, Start: entry.Start, State: logstate.Encode(entry.Genesis())}
 }
 
 func (o owner) catalogPlacement() (raftnode.ReplicaID, *raftnode.Genesis) {

@@ -193,6 +193,7 @@ func (r *recovery) recoverLog(ctx context.Context, entry *catalog.Entry, path st
 	if state.Phase == logstate.Deleted {
 		return salvaged, nil
 	}
+	salvaged.Origin, salvaged.Handover = state.Origin, state.Handover
 	salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone
 	if salvaged.Rotated {
 		r.note(path, "lost: the log has been rotated, and no survivor has the one that took its place, so this name is removed")

@@ -14,6 +14,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/notify"
@@ -40,6 +41,7 @@ type Trimmer struct {
 	Logs     Logs
 	Replicas *replica.Set
 	Census   Census
+	Series   *series.Service
 	Archives Archives
 	// Now is the cluster's clock.
 	Now    func() time.Time
@@ -102,13 +104,18 @@ func (t *Trimmer) step(ctx context.Context, g *raftnode.Group) bool {
 	sealed, live := g.Log().Segments()
 	plan := state.Plan(sealed, live, t.Now().UnixNano())
 	trimming := logstate.Trimming{Settings: state.Attrs.Settings, Forced: plan.Forced > 0 && sealed[plan.Forced-1].End.Index > state.KeepFrom}
+	part := series.Part{ID: g.ID(), State: state}
 	trimmed, freed := plan.Forced, plan.Forced
 	if !trimming.Forced {
 		usage, err := t.Census.Readers(ctx, g.ID(), state, false)
 		if err != nil || t.Census.Incomplete() {
 			return false
 		}
-		trimmed = min(plan.Allowed, segmentsBefore(sealed, handles.Needed(usage)))
+		needed, err := t.Series.Needed(ctx, part)
+		if err != nil {
+			return false
+		}
+		trimmed = min(plan.Allowed, segmentsBefore(sealed, min(needed, handles.Needed(usage))))
 		freed = segmentsBefore(sealed, min(state.First.Record, handles.Needed(usage)))
 	}
 	if trimmed > 0 {
@@ -120,6 +127,9 @@ func (t *Trimmer) step(ctx context.Context, g *raftnode.Group) bool {
 	}
 	if trimming.First.Record <= state.First.Record && trimming.KeepFrom <= state.KeepFrom {
 		return false
+	}
+	if state.Rotated() && !trimming.Forced && trimming.First.Record > state.First.Record {
+		trimming.Released = t.Series.ReleaseTrimmed(ctx, part, trimming.First.Record) == nil
 	}
 	_, err = t.Logs.ChangeLog(ctx, g.ID(), &logstate.Op{Trim: &trimming})
 	return err == nil

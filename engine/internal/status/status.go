@@ -4,7 +4,6 @@ package status
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
@@ -12,6 +11,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -42,6 +42,7 @@ type Reporter struct {
 	Nodes    Nodes
 	Census   Census
 	Replicas *replica.Set
+	Series   *series.Service
 	Refusals *refusals.Book
 }
 
@@ -85,6 +86,11 @@ func (r *Reporter) Status(ctx context.Context, c meta.Caller, log tlog.ID) (*met
 	}
 	s := r.Brief(c, log, state)
 	r.addDetail(s, reply.Detail)
+	keeper, err := r.Series.Keeper(ctx, series.Part{ID: log, State: state})
+	if err != nil {
+		return nil, err
+	}
+	s.Pointers = r.Series.Pointers(keeper)
 	if state.Attrs.Settings.Retains() { // Only then do readers hold anything back.
 		ctx, cancel := r.Router.Timed(ctx)
 		defer cancel()
@@ -121,7 +127,7 @@ func (r *Reporter) Brief(c meta.Caller, log tlog.ID, state *logstate.State) *met
 	s := &meta.Status{
 		ID: log, State: state.Phase.String(), First: state.First.Record, Next: state.Next.Record,
 		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.Reason(log, c.UID),
-		Settings: map[string]string{}, Pointers: Pointers(state), Exports: []meta.CopyStatus{},
+		Settings: map[string]string{}, Exports: []meta.CopyStatus{},
 	}
 	for _, name := range meta.SettingNames() {
 		if value := state.Attrs.Settings.Get(name); value != "" {
@@ -142,19 +148,6 @@ func (r *Reporter) Brief(c meta.Caller, log tlog.ID, state *logstate.State) *met
 		s.ArchivedTo = s.Archive.URL
 	}
 	return s
-}
-
-// Pointers describes a log's named pointers, in order of name.
-func Pointers(state *logstate.State) []meta.PointerStatus {
-	pointers := []meta.PointerStatus{}
-	for _, name := range slices.Sorted(maps.Keys(state.Pointers)) {
-		at := state.Pointers[name]
-		pointers = append(pointers, meta.PointerStatus{
-			Name: name, Record: at.Record, Lag: state.Next.Record - at.Record,
-			HeldBytes: state.Next.Offset - max(at.Offset, state.First.Offset), Overtaken: at.Record < state.First.Record,
-		})
-	}
-	return pointers
 }
 
 func describeJob(job logstate.Job) meta.CopyStatus {

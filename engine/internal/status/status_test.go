@@ -11,7 +11,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
-	"github.com/tlogfs/tlogfs/engine/internal/status"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -67,7 +67,7 @@ func TestAPointerHoldsOnlyWhatIsStillKept(t *testing.T) {
 		{Name: "b", Record: 5, Lag: 4, HeldBytes: 40},
 		{Name: "c", Record: 9},
 	}
-	if got := status.Pointers(state); !reflect.DeepEqual(got, want) {
+	if got := new(series.Service).Pointers(series.Part{State: state}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -27,8 +27,8 @@ if "$WORK/consume" "$N2/jobs.log" false; then false; fi
 is 3 "$WORK/consume" "$N3/jobs.log" cat
 is '' "$WORK/consume" "$N1/jobs.log" cat
 append jobs.log 4
-fails EBUSY "$WORK/consume" "$N1/jobs.log" sh -c 'setfattr -n user.tlog.rotate -v jobs.old jobs.log && for i in 5 6 7 8 9; do echo $i >>jobs.log; done'
-is 4 "$WORK/consume" "$N1/jobs.old" cat
+is 4 "$WORK/consume" "$N1/jobs.log" sh -c 'cat && setfattr -n user.tlog.rotate -v jobs.old jobs.log && for i in 5 6 7 8 9; do echo $i >>jobs.log; done'
+is '5 6 7 8 9' "$WORK/consume" "$N2/jobs.log" cat
 
 exec 3>>"$N2/app.log"
 echo old >&3
