@@ -24,6 +24,9 @@ func (f *File) Lock(ctx context.Context, options LockOptions) (*Lock, error) {
 	if err := f.mayLock(ctx); err != nil {
 		return nil, err
 	}
+	if err := f.session.caller.Scope.AllowChange(); err != nil && !options.Shared {
+		return nil, err
+	}
 	l := f.session.node.Locks.New(f.ID, false)
 	try := func() error { return l.Try(ctx, !options.Shared) }
 	var err error

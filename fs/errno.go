@@ -34,6 +34,7 @@ var errnos = map[errcode.Code]syscall.Errno{
 	errcode.TooMany:      syscall.EDQUOT,
 	errcode.LockLost:     syscall.ENOLCK,
 	errcode.Interrupted:  syscall.EINTR,
+	errcode.ReadOnly:     syscall.EROFS,
 }
 
 // errLookAgain makes the kernel walk the path once more and repeat the request.

@@ -41,9 +41,10 @@ type Options struct {
 
 // Mount is a mounted file system.
 type Mount struct {
-	dir  string
-	fs   *fileSystem
-	done chan struct{}
+	dir     string
+	fs      *fileSystem
+	done    chan struct{}
+	unwatch func()
 }
 
 // fileSystem answers the kernel. Its exported methods are those of kernel.FileSystem.
@@ -77,7 +78,7 @@ func New(tree vfs.FileSystem, dir string, options Options) (*Mount, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Mount{dir, f, make(chan struct{})}
+	m := &Mount{dir, f, make(chan struct{}), func() {}}
 	go func() {
 		defer close(m.done)
 		kernel.Serve(fd, f, fuseOptions(options.Logger))
@@ -86,7 +87,7 @@ func New(tree vfs.FileSystem, dir string, options Options) (*Mount, error) {
 	if err := kernel.GoIsolated(func(thread uint32) { f.notifier.run(thread, f.stop) }); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), m.Close())
 	}
-	tree.Watch(f.notifier)
+	m.unwatch = tree.Watch(f.notifier)
 	return m, nil
 }
 
@@ -109,7 +110,7 @@ func (m *Mount) Done() <-chan struct{} { return m.done }
 // Close unmounts, and commits what open writers have buffered. Their later writes fail.
 func (m *Mount) Close() (err error) {
 	f := m.fs
-	f.tree.Watch(nil)
+	m.unwatch()
 	f.closing.Store(true)
 	close(f.stop) // The notifier is not waited for, because it may be held up by a write that only closing the engine will end.
 	select {

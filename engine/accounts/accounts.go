@@ -5,6 +5,7 @@ import (
 	"math"
 	"os/user"
 	"strconv"
+	"strings"
 )
 
 // ParseID reads a user's or a group's number.
@@ -26,4 +27,19 @@ func Groups(uid uint32) (groups []uint32) {
 		}
 	}
 	return groups
+}
+
+// NoGroup is the group of a user whom the system does not know.
+const NoGroup = 65534
+
+// ParseIDs parses ids that are separated by commas.
+func ParseIDs(text string) (ids []uint32, ok bool) {
+	for field := range strings.SplitSeq(text, ",") {
+		id, ok := ParseID(field)
+		if !ok {
+			return nil, false
+		}
+		ids = append(ids, id)
+	}
+	return ids, true
 }

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"net"
 	"sync"
 
@@ -25,7 +26,11 @@ func (l limitedListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if l.room.TryAcquire(1) {
-			return &countedConn{conn, sync.OnceFunc(func() { l.room.Release(1) })}, nil
+			open, cancel := context.WithCancel(context.Background())
+			return &countedConn{conn, open, sync.OnceFunc(func() {
+				cancel()
+				l.room.Release(1)
+			})}, nil
 		}
 		_ = conn.Close()
 	}
@@ -33,6 +38,7 @@ func (l limitedListener) Accept() (net.Conn, error) {
 
 type countedConn struct {
 	net.Conn
+	open    context.Context // ends with Close
 	release func()
 }
 

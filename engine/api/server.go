@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -51,15 +52,15 @@ func NewServer(e *engine.Engine) *Server {
 	s := &service{engine: e, calls: semaphore.NewWeighted(maxCalls)}
 	server := grpc.NewServer(
 		grpc.Creds(authenticator{e}),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
-			err = s.admit(ctx, func() (err error) {
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
+			err = s.admit(ctx, info.FullMethod, func(ctx context.Context) (err error) {
 				response, err = handle(ctx, request)
 				return err
 			})
 			return response, err
 		}),
-		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-			return s.admit(stream.Context(), func() error { return handle(server, stream) })
+		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return s.admit(stream.Context(), info.FullMethod, func(ctx context.Context) error { return handle(server, admittedStream{stream, ctx}) })
 		}),
 		grpc.ForceServerCodecV2(pb.Codec{}),
 		grpc.MaxRecvMsgSize(pb.MaxMessageBytes),
@@ -89,16 +90,25 @@ func (s *Server) Serve(listener net.Listener) error {
 // Close drops every connection and waits for the calls to end. Clients retry what was in flight on another node.
 func (s *Server) Close() { s.grpc.Stop() }
 
-// admit runs a call if its caller is known and there is room for it.
-func (s *service) admit(ctx context.Context, call func() error) error {
-	if err := identityOf(ctx).refusal; err != nil {
-		return pb.ToStatus(err)
-	}
+// admit runs a call if there is room for it and its caller is known. The call's context has the caller's session.
+func (s *service) admit(ctx context.Context, method string, call func(context.Context) error) error {
 	if !s.calls.TryAcquire(1) {
 		return pb.ToStatus(errcode.TooMany.New("a node may have %d calls under way", maxCalls))
 	}
 	defer s.calls.Release(1)
-	return pb.ToStatus(call())
+	from, _ := peer.FromContext(ctx)
+	session, err := from.AuthInfo.(identity).session(ctx, method)
+	if err != nil {
+		return pb.ToStatus(err)
+	}
+	return pb.ToStatus(call(context.WithValue(ctx, sessionKey{}, session)))
 }
+
+type admittedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s admittedStream) Context() context.Context { return s.ctx }
 
 func done(err error) (*emptypb.Empty, error) { return &emptypb.Empty{}, err }

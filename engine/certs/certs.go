@@ -7,6 +7,7 @@
 //
 // A certificate's common name is its holder's name. The role is stored twice, as the organisational unit and
 // in the extended key usages: only a node's certificate allows server authentication.
+// What else it grants is in a URI among its alternative names; see [Credential].
 package certs
 
 import (
@@ -18,15 +19,19 @@ import (
 	"strings"
 )
 
-// Role is what a certificate's holder may act as. The zero Role is neither a
-// node nor a client.
+// Role is what a certificate's holder may act as. The zero Role is none.
+// A build refuses a role that it does not know, so whatever narrows or changes the meaning of a name needs a new one.
 type Role int
 
 const (
 	// Node is a member of a cluster.
 	Node Role = iota + 1
-	// Client is a user of the API.
+	// Client is the user of the nodes who has the certificate's name.
 	Client
+	// Service is a user whose ids are in the certificate.
+	Service
+	// Host is a machine that is trusted to say which of its users is calling.
+	Host
 )
 
 // String returns the role as it is written in certificates.
@@ -36,6 +41,10 @@ func (r Role) String() string {
 		return "node"
 	case Client:
 		return "client"
+	case Service:
+		return "service"
+	case Host:
+		return "host"
 	default:
 		return "unknown"
 	}
@@ -51,14 +60,12 @@ func (r Role) keyUsages() []x509.ExtKeyUsage {
 // roleOf returns a certificate's role. The organisational unit and the key usages must agree on it.
 func roleOf(cert *x509.Certificate) (Role, error) {
 	serves := slices.Contains(cert.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
-	switch units := cert.Subject.OrganizationalUnit; {
-	case serves && slices.Equal(units, []string{Node.String()}):
-		return Node, nil
-	case !serves && slices.Equal(units, []string{Client.String()}):
-		return Client, nil
-	default:
-		return 0, fmt.Errorf("the certificate for %q is neither a node's nor a client's", cert.Subject.CommonName)
+	for role := Node; role <= Host; role++ {
+		if serves == (role == Node) && slices.Equal(cert.Subject.OrganizationalUnit, []string{role.String()}) {
+			return role, nil
+		}
 	}
+	return 0, fmt.Errorf("the certificate for %q is neither a node's nor a client's nor a host's", cert.Subject.CommonName)
 }
 
 // Peer returns the name and role of the other end of a completed handshake

@@ -133,12 +133,12 @@ func TestHandshakeRefusals(t *testing.T) {
 		check(t, err)
 		return &tls.Config{Certificates: []tls.Certificate{cert}, InsecureSkipVerify: true}
 	}
-	check(t, issueAt(time.Now().Add(-leafLifetime-time.Hour), dir, Node, []string{"old"}))
+	check(t, Terms{Role: Node}.IssueAt(time.Now().Add(-leafLifetime-time.Hour), dir, "old"))
 	ca, err := openCA(time.Now(), dir)
 	check(t, err)
-	mixed := leafTemplate(time.Now(), "mixed", Node)
+	mixed := leafTemplate(time.Now(), "mixed", Terms{Role: Node})
 	mixed.ExtKeyUsage = Client.keyUsages()
-	check(t, sign(dir, "mixed", mixed, &ca))
+	check(t, sign(dir, "mixed", mixed, &ca, false))
 
 	for reason, config := range map[string]*tls.Config{
 		"another CA":       presenting(otherDir, "n2"),
@@ -165,7 +165,7 @@ func TestLoadSaysWhatIsWrong(t *testing.T) {
 	install(dir, "n1", "copy")
 	install(otherDir, "n2", "n2")
 	write(t, keyPath(dir, "alice"), read(t, keyPath(dir, "n1")))
-	check(t, issueAt(time.Now().Add(-leafLifetime-time.Hour), dir, Node, []string{"old"}))
+	check(t, Terms{Role: Node}.IssueAt(time.Now().Add(-leafLifetime-time.Hour), dir, "old"))
 	for name, reason := range map[string]string{
 		"absent": "absent.crt: no such file",
 		"copy":   `is for "n1", not "copy"`,
@@ -189,7 +189,7 @@ func TestReloadKeepsTheLastGoodCertificate(t *testing.T) {
 	}
 	first := serials()
 	firstExpiry := node.Expiry()
-	check(t, issueAt(time.Now().Add(time.Hour), dir, Node, []string{"n1", "n2"}))
+	check(t, Terms{Role: Node}.IssueAt(time.Now().Add(time.Hour), dir, "n1", "n2"))
 	renewed := serials()
 	if renewed[0] == first[0] || renewed[1] == first[1] || !node.Expiry().After(firstExpiry) {
 		t.Fatalf("serials were %v and are %v after renewal", first, renewed)

@@ -56,8 +56,8 @@ func (id *Identity) Role() Role { return id.role }
 // Expiry returns when the certificate in use stops being valid.
 func (id *Identity) Expiry() time.Time { return id.current().cert.Leaf.NotAfter }
 
-// ServerConfig returns a new configuration that requires a node or client
-// certificate from a trusted CA; [Peer] tells which. The caller may change or
+// ServerConfig returns a new configuration that requires a
+// certificate from a trusted CA; [CredentialOf] tells whose. The caller may change or
 // clone it, for example to set NextProtos.
 func (id *Identity) ServerConfig() *tls.Config {
 	return &tls.Config{
@@ -85,7 +85,9 @@ func (id *Identity) ClientConfig() *tls.Config {
 		DynamicRecordSizingDisabled: true,
 		InsecureSkipVerify:          true, // VerifyConnection checks the chain and role in place of a host name.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			return &id.current().cert, nil
+			cert := &id.current().cert
+			// The server's refusal would not say why.
+			return cert, checkExpiry(id.name, cert.Leaf.NotAfter, time.Now())
 		},
 		VerifyConnection: func(state tls.ConnectionState) error {
 			role, err := id.verifyPeer(state)
@@ -186,8 +188,8 @@ func parseRoots(bundle []byte) (*x509.CertPool, error) {
 // verify checks that leaf is unexpired and trusted, and returns its role.
 func verify(leaf *x509.Certificate, roots *x509.CertPool) (Role, error) {
 	name := leaf.Subject.CommonName
-	if time.Now().After(leaf.NotAfter) {
-		return 0, fmt.Errorf("the certificate for %q expired on %s", name, leaf.NotAfter.Format(time.DateOnly))
+	if err := checkExpiry(name, leaf.NotAfter, time.Now()); err != nil {
+		return 0, err
 	}
 	_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
@@ -196,5 +198,6 @@ func verify(leaf *x509.Certificate, roots *x509.CertPool) (Role, error) {
 	if err != nil {
 		return 0, fmt.Errorf("the certificate for %q is not valid: %w", name, err)
 	}
-	return roleOf(leaf)
+	credential, err := credentialIn(leaf)
+	return credential.Role, err
 }

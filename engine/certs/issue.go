@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -34,12 +35,17 @@ func keyPath(dir, name string) string  { return filepath.Join(dir, name+".key") 
 // Issuing a name again renews it. A renewal keeps the name's key, so that only one file changes, atomically;
 // remove NAME.key first to get a new key. If any name is refused, nothing is written.
 func Issue(dir string, role Role, names ...string) error {
-	return issueAt(time.Now(), dir, role, names)
+	return Terms{Role: role}.Issue(dir, names...)
 }
 
-func issueAt(now time.Time, dir string, role Role, names []string) error {
-	if role != Node && role != Client {
-		return fmt.Errorf("unknown role %d", role)
+// Issue is the function [Issue] for certificates with these terms. A Host or a Service gets a new key each
+// time, so that whoever has the key of a revoked or narrower certificate cannot use the new one.
+func (t Terms) Issue(dir string, names ...string) error { return t.IssueAt(time.Now(), dir, names...) }
+
+// IssueAt is [Terms.Issue] as if it were done at another time.
+func (t Terms) IssueAt(now time.Time, dir string, names ...string) error {
+	if err := t.Check(); err != nil {
+		return err
 	}
 	for _, name := range names {
 		if err := CheckName(name); err != nil {
@@ -59,7 +65,7 @@ func issueAt(now time.Time, dir string, role Role, names []string) error {
 		return fmt.Errorf("lock %s: %w", dir, err)
 	}
 	for _, name := range names {
-		if err := checkRoleKept(dir, name, role); err != nil {
+		if err := checkRoleKept(dir, name, t.Role); err != nil {
 			return err
 		}
 	}
@@ -68,7 +74,7 @@ func issueAt(now time.Time, dir string, role Role, names []string) error {
 		return err
 	}
 	for _, name := range names {
-		if err := sign(dir, name, leafTemplate(now, name, role), &ca); err != nil {
+		if err := sign(dir, name, leafTemplate(now, name, t), &ca, t.Role == Host || t.Role == Service); err != nil {
 			return fmt.Errorf("issue a certificate for %s: %w", name, err)
 		}
 	}
@@ -99,7 +105,7 @@ func openCA(now time.Time, dir string) (tls.Certificate, error) {
 			BasicConstraintsValid: true,
 			MaxPathLenZero:        true,
 		}
-		if err := sign(dir, caName, template, nil); err != nil {
+		if err := sign(dir, caName, template, nil, false); err != nil {
 			return tls.Certificate{}, fmt.Errorf("make a CA: %w", err)
 		}
 	}
@@ -113,7 +119,8 @@ func openCA(now time.Time, dir string) (tls.Certificate, error) {
 	return ca, nil
 }
 
-func leafTemplate(now time.Time, name string, role Role) *x509.Certificate {
+func leafTemplate(now time.Time, name string, terms Terms) *x509.Certificate {
+	role := terms.Role
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name, OrganizationalUnit: []string{role.String()}},
 		NotBefore:             now.Add(-backdating),
@@ -126,13 +133,19 @@ func leafTemplate(now time.Time, name string, role Role) *x509.Certificate {
 		// tlogfs ignores host names; these are for stock tools such as grpcurl.
 		template.DNSNames = []string{name, "localhost"}
 		template.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
+	} else {
+		template.URIs = []*url.URL{terms.uri(now)}
 	}
 	return template
 }
 
 // sign writes name's certificate, signed by ca, or by itself if ca is nil.
-func sign(dir, name string, template *x509.Certificate, ca *tls.Certificate) error {
-	key, err := openKey(keyPath(dir, name))
+func sign(dir, name string, template *x509.Certificate, ca *tls.Certificate, newKey bool) error {
+	getKey := openKey
+	if newKey {
+		getKey = createKey
+	}
+	key, err := getKey(keyPath(dir, name))
 	if err != nil {
 		return err
 	}

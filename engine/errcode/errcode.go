@@ -40,6 +40,7 @@ const (
 	LockLost                     // ENOLCK
 	Interrupted                  // EINTR
 	OutOfOrder                   // EIO: a producer's earlier batch has not been appended
+	ReadOnly                     // EROFS: the certificate or the mount allows no change
 )
 
 func (c Code) Error() string { return fmt.Sprintf("tlogfs error %d", uint8(c)) }

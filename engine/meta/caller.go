@@ -20,6 +20,8 @@ type Caller struct {
 	// Host and PID say where the caller runs, as far as that is known. An empty Host is the node that it calls.
 	Host string `cbor:"-"`
 	PID  uint32 `cbor:"-"`
+	// Scope, if set, limits the caller beyond its permissions. It is not sent: the node that is called enforces it.
+	Scope *Scope `cbor:"-"`
 }
 
 // System is the caller of what the cluster does by itself, and of what an earlier check has allowed.
@@ -35,7 +37,14 @@ func (c Caller) Resolved() Caller {
 }
 
 // Manages reports whether the caller is root or the operator, who may manage nodes.
-func (c Caller) Manages(operator Caller) bool { return c.UID == 0 || c.UID == operator.UID }
+func (c Caller) Manages(operator Caller) bool {
+	return c.IsOperator(operator) || c.IsOperator(System)
+}
+
+// IsOperator reports whether the caller is the user who runs the daemon, and not merely one with that uid on some host.
+func (c Caller) IsOperator(operator Caller) bool {
+	return c.UID == operator.UID && (c.Scope == nil || c.Scope.MayOperate)
+}
 
 // InGroup reports whether the caller belongs to a group.
 func (c Caller) InGroup(gid uint32) bool {
@@ -54,6 +63,9 @@ const (
 
 // Allow returns nil if the mode grants the caller all of want.
 func (a *Attrs) Allow(c Caller, want Access) error {
+	if want&Write != 0 && c.Scope.AllowChange() != nil {
+		return c.Scope.AllowChange()
+	}
 	grants := func(shift int) bool { return Access(a.Mode>>shift)&want == want }
 	allowed := grants(0)
 	switch {
@@ -76,15 +88,20 @@ func (a *Attrs) Allow(c Caller, want Access) error {
 
 // AllowInspect returns nil for those who may read a file's attributes: its owner, and whoever may read it.
 func (a *Attrs) AllowInspect(c Caller) error {
-	if a.RequireOwner(c) == nil {
+	if a.ownedBy(c) {
 		return nil
 	}
 	return a.Allow(c, Read)
 }
 
-// RequireOwner returns nil for the owner and for root.
+func (a *Attrs) ownedBy(c Caller) bool { return c.UID == 0 || c.UID == a.UID }
+
+// RequireOwner returns nil for those who may make the changes that only an owner can: the owner and root.
 func (a *Attrs) RequireOwner(c Caller) error {
-	if c.UID != 0 && c.UID != a.UID {
+	if err := c.Scope.AllowChange(); err != nil {
+		return err
+	}
+	if !a.ownedBy(c) {
 		return errcode.NotPermitted.New("only the owner, user %d, or root may do this", a.UID)
 	}
 	return nil

@@ -87,8 +87,8 @@ type FileSystem interface {
 	Resume(ctx context.Context, state HandleState) (Handle, error)
 
 	Space() Space
-	// Watch sets the one watcher, or with nil removes it.
-	Watch(w Watcher)
+	// Watch adds a watcher, which is not called once stop has returned. The paths of its changes lead from the root.
+	Watch(w Watcher) (stop func())
 }
 
 // Watcher hears of changes, wherever in the cluster they are made. Its methods must not block, or call the file system.

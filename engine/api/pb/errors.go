@@ -40,6 +40,7 @@ var errorTable = map[errcode.Code]struct {
 	errcode.LockLost:     {"LOCK_LOST", codes.Aborted},
 	errcode.Interrupted:  {"INTERRUPTED", codes.Canceled},
 	errcode.OutOfOrder:   {"OUT_OF_ORDER", codes.Aborted},
+	errcode.ReadOnly:     {"READ_ONLY", codes.PermissionDenied},
 }
 
 // ToStatus turns an error into a gRPC status that carries its errcode. An error that is already a status is

@@ -45,6 +45,7 @@ type Router interface {
 
 // Catalog is this node's copy of the catalogue.
 type Catalog interface {
+	Confine(c meta.Caller, id tlog.ID) error
 	Get(id tlog.ID) (e *catalog.Entry, gone bool)
 	Child(dir tlog.ID, name string) *catalog.Entry
 	ClusterVersion() uint32

@@ -59,12 +59,15 @@ func (a *Appender) nextInLineage(ctx context.Context, log, lineage tlog.ID) (tlo
 
 var errDisbanded = errors.New("the batch's writes have been failed or queued again")
 
-// disbandIfBarred reports whether a successor's mode bars any writer of the batch. If so it fails their writes, and queues the others again.
+// disbandIfBarred reports whether a successor's mode or place bars any writer of the batch. If so it fails their writes, and queues the others again.
 func (b *inFlight) disbandIfBarred(successor tlog.ID) bool {
 	entry, _ := b.appender.Catalog.Get(successor)
 	refusal := func(w *write) error {
-		if entry == nil || w.writer.created {
+		if entry == nil {
 			return nil
+		}
+		if err := b.appender.Catalog.Confine(w.writer.caller, successor); err != nil || w.writer.created {
+			return err
 		}
 		return entry.Attrs.Allow(w.writer.caller, meta.Write)
 	}

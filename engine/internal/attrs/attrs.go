@@ -78,7 +78,7 @@ func (s *Service) SetAttr(ctx context.Context, c meta.Caller, id tlog.ID, change
 	if err != nil {
 		return err
 	}
-	change.ByOperator = c.UID == s.Operator.UID
+	change.ByOperator = c.IsOperator(s.Operator)
 	if entry.Kind == meta.Log {
 		_, err = s.Router.ChangeLog(ctx, id, &logstate.Op{Caller: c, Change: &change})
 	} else {

@@ -67,6 +67,8 @@ func (e *Entry) Info() meta.Info { return meta.Info{Entry: e.Describe(), Attrs: 
 type Catalog struct {
 	// OnDelete, if set before use, is told of each log as it loses its last name. It runs under the catalogue's lock.
 	OnDelete func(log *Entry)
+	// Watcher, if set before use, is told of each change of names.
+	Watcher Watcher
 
 	nowNanos func() int64
 	onChange func()
@@ -80,7 +82,6 @@ type Catalog struct {
 	series   seriesIndex
 	load     map[raftnode.NodeID]int
 	unlinked map[tlog.ID]*Entry
-	watcher  func(meta.NameChange)
 	bytes    int // roughly, of the entries when encoded
 }
 
@@ -92,6 +93,8 @@ type stored struct {
 	Producers request.Producers
 	// Version is the cluster version. It is left out while it is 1, because the builds of that version do not know the field.
 	Version uint32 `cbor:",omitempty"`
+	// Revoked needs cluster version 2. It is in order of name, and is replaced and never changed.
+	Revoked []Revocation `cbor:",omitempty"`
 }
 
 type snapshot struct {
@@ -314,7 +317,7 @@ func (c *Catalog) Path(id tlog.ID) (path string, ok bool) {
 func (c *Catalog) Ancestry(id tlog.ID) (entries []meta.Entry, ok bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return ancestry(c.entries, id), c.entries[id].named()
+	return namedChain(c.entries, id).Below(meta.Root), c.entries[id].named()
 }
 
 // Head returns the log that rotation has put in place of a lineage's earlier ones, or 0.

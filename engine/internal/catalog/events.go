@@ -4,46 +4,53 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// Watch sets the one function that is told of each change of names, or with nil removes it.
-// The function runs under the catalogue's lock, so it must not block or call the catalogue.
-func (c *Catalog) Watch(watcher func(meta.NameChange)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.watcher = watcher
+// NameChange is a file being created, renamed or removed.
+type NameChange struct {
+	// Before or After is nil if the file had or has no name.
+	Before, After Chain
+	// Replaced is the file that had the new name, or nil.
+	Replaced *Entry
+}
+
+// Watcher hears of changes of names. It is called under the catalogue's lock, so it must not block or call the catalogue.
+type Watcher interface {
+	NameChanged(change NameChange)
+	// Skipped says that a snapshot has taken the place of some changes. Those that follow at once are only their sum.
+	Skipped()
 }
 
 // report tells the watcher how a change, which it runs, alters the name of one file.
-func (c *Catalog) report(id, replaced tlog.ID, change func()) {
-	if c.watcher == nil {
+func (c *Catalog) report(id tlog.ID, replaced *Entry, change func()) {
+	if c.Watcher == nil {
 		change()
 		return
 	}
-	before := ancestry(c.entries, id)
+	before := namedChain(c.entries, id)
 	change()
-	c.watcher(meta.NameChange{Before: before, After: ancestry(c.entries, id), Replaced: replaced})
+	c.Watcher.NameChanged(NameChange{Before: before, After: namedChain(c.entries, id), Replaced: replaced})
 }
 
 // reportCreated tells the watcher of a file that has just got its first name.
 func (c *Catalog) reportCreated(id tlog.ID) {
-	if c.watcher != nil {
-		c.watcher(meta.NameChange{After: ancestry(c.entries, id)})
+	if c.Watcher != nil {
+		c.Watcher.NameChanged(NameChange{After: namedChain(c.entries, id)})
 	}
 }
 
 // reportRestored tells the watcher what a snapshot has changed, for a node that has missed the changes themselves.
 // Names that have gone or moved come first, so that a name which has passed to a new file ends as taken.
 func (c *Catalog) reportRestored(old map[tlog.ID]*Entry) {
-	if c.watcher == nil || old == nil {
+	if c.Watcher == nil || old == nil {
 		return
 	}
+	c.Watcher.Skipped()
 	for _, id := range slices.Sorted(maps.Keys(old)) {
 		was, is := old[id], c.entries[id]
 		if was.named() && (!is.named() || was.Parent != is.Parent || was.Name != is.Name) {
-			c.watcher(meta.NameChange{Before: ancestry(old, id), After: ancestry(c.entries, id)})
+			c.Watcher.NameChanged(NameChange{Before: namedChain(old, id), After: namedChain(c.entries, id)})
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(c.entries)) {
@@ -51,13 +58,4 @@ func (c *Catalog) reportRestored(old map[tlog.ID]*Entry) {
 			c.reportCreated(id)
 		}
 	}
-}
-
-// ancestry returns nil for the root, and for a file that has no name.
-func ancestry(entries map[tlog.ID]*Entry, id tlog.ID) (path []meta.Entry) {
-	for e := entries[id]; e.named() && e.ID != meta.Root; e = entries[e.Parent] {
-		path = append(path, e.Describe())
-	}
-	slices.Reverse(path)
-	return path
 }

@@ -144,7 +144,7 @@ func (c *Catalog) resolve(s *Resolution, now int64, version uint32) {
 		if s.Handover != nil {
 			c.link(log.ID, other.ID, s.Handover)
 		}
-		c.report(log.ID, 0, func() { c.move(log.ID, other.Parent, other.Name, now) })
+		c.report(log.ID, nil, func() { c.move(log.ID, other.Parent, other.Name, now) })
 		c.update(log.ID, func(e *Entry) { e.Rotated = version >= 2 || s.Handover != nil })
 		c.move(other.ID, log.Parent, log.Name, now)
 		c.reportCreated(other.ID)
@@ -161,9 +161,9 @@ func (c *Catalog) resolve(s *Resolution, now int64, version uint32) {
 		}
 	}
 	if other == nil {
-		c.report(log.ID, 0, unlink)
+		c.report(log.ID, nil, unlink)
 		return
 	}
 	unlink()
-	c.report(other.ID, log.ID, func() { c.move(other.ID, log.Parent, log.Name, now) })
+	c.report(other.ID, log, func() { c.move(other.ID, log.Parent, log.Name, now) })
 }

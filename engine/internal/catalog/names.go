@@ -57,9 +57,12 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Directory returns a directory on which the caller has some permissions.
+// Directory returns a directory that is inside the caller's scope, and on which the caller has some permissions.
 func (c *Catalog) Directory(caller meta.Caller, id tlog.ID, want meta.Access) (*Entry, error) {
 	dir, _ := c.Get(id)
+	if err := c.Confine(caller, id); dir != nil && err != nil {
+		return nil, err
+	}
 	return dir, checkDirectory(caller, dir, want) // The caller's groups may have to be read from a file, so the lock is not held.
 }
 
@@ -172,7 +175,7 @@ func (c *Catalog) remove(caller meta.Caller, r *Removal, now int64) (intent uint
 	if err := c.checkEmpty(e); err != nil {
 		return 0, err
 	}
-	c.report(e.ID, 0, func() { c.drop(e.ID) })
+	c.report(e.ID, nil, func() { c.drop(e.ID) })
 	c.touch(e.Parent, now)
 	return 0, nil
 }
@@ -197,7 +200,7 @@ func (c *Catalog) rename(caller meta.Caller, r *Renaming, now int64) (intent uin
 	} else if err := c.checkGrowth(len(r.To.Name) - len(source.Name)); err != nil {
 		return 0, err
 	}
-	c.report(source.ID, r.To.ID, func() { c.move(source.ID, r.To.Parent, r.To.Name, now) })
+	c.report(source.ID, target, func() { c.move(source.ID, r.To.Parent, r.To.Name, now) })
 	return 0, nil
 }
 

@@ -27,6 +27,25 @@ type Op struct {
 	Version uint32 `cbor:"13,keyasint,omitempty"`
 	// Purge drops an unlinked log.
 	Purge tlog.ID `cbor:"14,keyasint,omitempty"`
+	// Revoke withdraws certificates.
+	Revoke *Revocation `cbor:"15,keyasint,omitempty"`
+}
+
+// Subjects returns the files that an operation changes, or whose entries it changes.
+func (op *Op) Subjects() []tlog.ID {
+	switch {
+	case op.Create != nil:
+		return []tlog.ID{op.Create.Parent}
+	case op.Remove != nil:
+		return []tlog.ID{op.Remove.Parent}
+	case op.Rename != nil:
+		return []tlog.ID{op.Rename.From.Parent, op.Rename.To.Parent}
+	case op.Change != nil:
+		return []tlog.ID{op.Change.ID}
+	case op.Rotate != nil:
+		return []tlog.ID{op.Rotate.Log.Parent}
+	}
+	return []tlog.ID{meta.Root} // Any other concerns the whole cluster.
 }
 
 // AttrChange changes a directory or a symlink.
@@ -62,6 +81,8 @@ func (c *Catalog) apply(op *Op, now int64) (uint64, error) {
 			c.drop(op.Purge)
 		}
 		return 0, nil
+	case op.Revoke != nil:
+		return 0, c.revoke(*op.Revoke)
 	case op.Place != nil:
 		return 0, c.place(op.Place)
 	case op.Join != nil:

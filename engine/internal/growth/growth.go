@@ -1,6 +1,6 @@
 // Package growth tells every node which logs have been appended to, so that mounts can raise inotify events.
 //
-// The watcher is called under the one lock, so it must not block or call this package.
+// Its one lock is a leaf.
 package growth
 
 import (
@@ -25,35 +25,31 @@ type Calls interface {
 	HandleRaw(method raftnode.Method, handler func(raftnode.Incoming))
 }
 
+// Watcher is told of all the logs that have grown, and of those among them for which this node's kernel has raised no event. It must not block.
+type Watcher func(all, unannounced []tlog.ID)
+
 // Announcer gathers this node's appends and announces them together.
 type Announcer struct {
 	calls     Calls
 	networked bool
+	watcher   Watcher
 	pending   notify.Signal
 
-	mu      sync.Mutex
-	logs    map[tlog.ID]bool // true if this node's own watcher must be told too
-	watcher func([]tlog.ID)
+	mu   sync.Mutex
+	logs map[tlog.ID]bool // true if this node's own kernel has not raised the event
 }
 
 // New returns an announcer, and listens to those of other nodes.
-func New(calls Calls, networked bool) *Announcer {
-	a := &Announcer{calls: calls, networked: networked, pending: notify.NewSignal()}
+func New(calls Calls, networked bool, watcher Watcher) *Announcer {
+	a := &Announcer{calls: calls, networked: networked, watcher: watcher, pending: notify.NewSignal()}
 	calls.HandleRaw(rpc.Grew, func(call raftnode.Incoming) {
 		var logs []tlog.ID
 		if request.Unmarshal(call.Body, &logs) == nil {
-			a.tellWatcher(logs)
+			watcher(logs, logs)
 		}
 		call.Reply(nil)
 	})
 	return a
-}
-
-// Watch sets the one function that hears of growth, or with nil removes it.
-func (a *Announcer) Watch(watcher func(logs []tlog.ID)) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.watcher = watcher
 }
 
 // Grew notes an append through this node. With announced, the local kernel has raised the event already.
@@ -80,7 +76,7 @@ func (a *Announcer) Run(ctx context.Context) {
 		}
 		all, unannounced := a.take()
 		a.calls.Broadcast(rpc.Grew, all)
-		a.tellWatcher(unannounced)
+		a.watcher(all, unannounced)
 		backoff.Sleep(ctx, min(time.Duration(len(all))*pausePerLog, maxPause))
 	}
 }
@@ -96,12 +92,4 @@ func (a *Announcer) take() (all, unannounced []tlog.ID) {
 	}
 	a.logs = nil
 	return all, unannounced
-}
-
-func (a *Announcer) tellWatcher(logs []tlog.ID) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.watcher != nil && len(logs) > 0 {
-		a.watcher(logs)
-	}
 }

@@ -34,9 +34,8 @@ func (w watcher) want(t *testing.T, want ...[]tlog.ID) {
 func TestTheFirstNewsGoesAtOnceAndTheRestTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := nodetest.Start(t)
-		a := growth.New(rpc.New(n.Life, 1, n.Host), true)
 		w := make(watcher, 8)
-		a.Watch(w.Grew)
+		a := growth.New(rpc.New(n.Life, 1, n.Host), true, func(_, unannounced []tlog.ID) { w.Grew(unannounced) })
 		go a.Run(t.Context())
 		a.Grew(1, false)
 		w.want(t, []tlog.ID{1})
@@ -48,10 +47,6 @@ func TestTheFirstNewsGoesAtOnceAndTheRestTogether(t *testing.T) {
 		w.want(t)
 		time.Sleep(time.Second)
 		w.want(t, []tlog.ID{2, 3})
-
-		a.Watch(nil)
-		a.Grew(5, false)
-		w.want(t)
 	})
 }
 

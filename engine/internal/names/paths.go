@@ -2,6 +2,8 @@ package names
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -22,7 +24,7 @@ type PathOptions struct {
 	Local    bool // use this node's copy of the catalogue, with no quorum
 }
 
-// Walk follows a path from the root. It follows symlinks only where they stay in the tree.
+// Walk follows a path from the root. It follows symlinks only where they stay in the tree, and in the caller's scope.
 func (t *Tree) Walk(ctx context.Context, c meta.Caller, path string, options PathOptions) (*catalog.Entry, error) {
 	if len(path) > maxPathBytes {
 		return nil, errcode.NameTooLong.New("a path may have %d bytes", maxPathBytes)
@@ -34,12 +36,14 @@ func (t *Tree) Walk(ctx context.Context, c meta.Caller, path string, options Pat
 			return nil, err
 		}
 	}
-	at, err := t.Catalog.Directory(c, meta.Root, 0)
-	names := strings.Split(path, "/")
+	at, names, err := t.enter(c, path)
 	for symlinks := 0; err == nil && len(names) > 0; {
 		dir := at
 		if names[0] == ".." && dir.ID == meta.Root {
 			return nil, errcode.Invalid.New("%q leads out of the tree", path)
+		}
+		if names[0] == ".." && c.Scope.Confines() && dir.ID == c.Scope.Dir {
+			return nil, c.Scope.Outside(fmt.Sprintf("where %q leads", path))
 		}
 		at, err = t.step(ctx, c, dir, names[0], options.Local)
 		names = names[1:]
@@ -57,6 +61,25 @@ func (t *Tree) Walk(ctx context.Context, c meta.Caller, path string, options Pat
 		at = dir
 	}
 	return at, err
+}
+
+// enter follows a path as far as the top of the caller's scope, and returns that and the names that are left.
+// It looks at nothing above the scope but its own way there, so the caller needs no permission there and learns nothing.
+func (t *Tree) enter(c meta.Caller, path string) (top *catalog.Entry, rest []string, err error) {
+	rest = strings.Split(path, "/")
+	if !c.Scope.Confines() {
+		top, err = t.Catalog.Directory(c, meta.Root, 0)
+		return top, rest, err
+	}
+	for _, dir := range t.Catalog.Chain(c.Scope.Dir).Below(meta.Root) {
+		i := slices.IndexFunc(rest, func(name string) bool { return name != "" && name != "." })
+		if i < 0 || rest[i] != dir.Name {
+			return nil, nil, c.Scope.Outside(fmt.Sprintf("%q", "/"+strings.Trim(path, "/")))
+		}
+		rest = rest[i+1:]
+	}
+	top, err = t.Catalog.Directory(c, c.Scope.Dir, 0)
+	return top, rest, err
 }
 
 // step follows one component of a path.
@@ -86,7 +109,7 @@ func (t *Tree) WalkToParent(ctx context.Context, c meta.Caller, path string) (di
 	return parent.ID, path[nameAt:], nil
 }
 
-// Reach returns the entry with an id, if the caller may search every directory above it.
+// Reach returns the entry with an id, if it is in the caller's scope and the caller may search every directory above it there.
 func (t *Tree) Reach(ctx context.Context, c meta.Caller, id tlog.ID, local bool) (*catalog.Entry, error) {
 	if !local {
 		if err := t.Router.SyncCatalog(ctx); err != nil {
@@ -97,11 +120,8 @@ func (t *Tree) Reach(ctx context.Context, c meta.Caller, id tlog.ID, local bool)
 	if entry == nil || entry.Unlinked {
 		return nil, catalog.ErrDeleted
 	}
-	for above := entry; above.ID != meta.Root; {
-		var err error
-		if above, err = t.Catalog.Directory(c, above.Parent, meta.Search); err != nil {
-			return nil, err
-		}
+	if err := t.Catalog.Chain(id).Reach(c); err != nil {
+		return nil, err
 	}
 	return entry, nil
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/internal/admission"
 	"github.com/tlogfs/tlogfs/engine/internal/appender"
 	"github.com/tlogfs/tlogfs/engine/internal/archiver"
 	"github.com/tlogfs/tlogfs/engine/internal/attrs"
@@ -25,6 +26,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
 	"github.com/tlogfs/tlogfs/engine/internal/version"
+	"github.com/tlogfs/tlogfs/engine/internal/watch"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
@@ -37,6 +39,8 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 
 	// These reach the cluster.
 	n.Catalog = catalog.New(owner{n}.NowNanos, owner{n}.catalogChanged)
+	n.Watchers = watch.New(n.Catalog)
+	n.Catalog.Watcher = n.Watchers
 	n.Handles = &handles.Table{}
 	n.Catalog.OnDelete = func(log *catalog.Entry) {
 		n.Handles.EndWriters(log.Lineage, meta.Name{Dir: log.Parent, Name: log.Name})
@@ -62,7 +66,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry, Version: n.Catalog.ClusterVersion}
 	n.Locks = locks.NewManager(n.Life, n.Router, n.Nodes, n.calls, n.Catalog.ClusterVersion)
 	n.Handles.Serve(n.calls, n.Catalog, n.Locks.AwaitRelease)
-	n.growth = growth.New(n.calls, n.mesh != nil)
+	n.growth = growth.New(n.calls, n.mesh != nil, n.Watchers.Grew)
 	archives := fetcher.NewArchives(n.roots)
 	n.Fetcher = fetcher.New(n.Life, fetcher.Config{
 		Self: self, NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Host: n.Host,
@@ -90,6 +94,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 		Writers: census, Versions: n.Versions, Reporter: n.Reporter, Refusals: n.Refusals,
 	}
 	n.Admin = &membership.Admin{Operator: c.Operator, Nodes: n.Nodes, Router: n.Router, Logs: n.Catalog, MajorityLive: n.Host.MajorityLive}
+	n.Gate = admission.New(n.Life, admission.Config{Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Versions: n.Versions, Now: n.Host.Now})
 	n.FileSystem = &posix.FileSystem{
 		Node: mounted{n}, Tree: n.Tree, Attrs: n.Attrs, Appender: n.Appender, Fetcher: n.Fetcher, Locks: n.Locks, Refusals: n.Refusals,
 	}
@@ -110,14 +115,8 @@ type mounted struct{ node *Node }
 func (m mounted) Now() time.Time  { return m.node.Host.Now() }
 func (m mounted) HasQuorum() bool { return m.node.Router.HasQuorum() }
 
-func (m mounted) Watch(w vfs.Watcher) {
-	if w == nil {
-		m.node.growth.Watch(nil)
-		m.node.Catalog.Watch(nil)
-		return
-	}
-	m.node.growth.Watch(w.Grew)
-	m.node.Catalog.Watch(w.NameChanged)
+func (m mounted) Watch(w vfs.Watcher) (stop func()) {
+	return m.node.Watchers.Add(watch.Subscription{Dir: meta.Root, Caller: meta.System, NameChanged: w.NameChanged, Grew: w.Grew, OwnKernel: true})
 }
 
 func (m mounted) Space() vfs.Space {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/internal/admission"
 	"github.com/tlogfs/tlogfs/engine/internal/appender"
 	"github.com/tlogfs/tlogfs/engine/internal/archiver"
 	"github.com/tlogfs/tlogfs/engine/internal/attrs"
@@ -36,6 +37,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
 	"github.com/tlogfs/tlogfs/engine/internal/version"
+	"github.com/tlogfs/tlogfs/engine/internal/watch"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/raftnode"
@@ -93,6 +95,8 @@ type Node struct {
 	Refusals   *refusals.Book
 	Archiver   *archiver.Archiver
 	Scrubber   *scrub.Scrubber
+	Watchers   *watch.Hub
+	Gate       *admission.Gate
 	FileSystem *posix.FileSystem
 
 	calls      *rpc.Calls
@@ -137,6 +141,7 @@ func (n *Node) start(ctx context.Context) error {
 		n.mesh.Start(n.Identity.Identity, member{n})
 	}
 	n.workers.Go(n.watchDisk)
+	n.workers.Go(n.Gate.Run)
 	n.workers.Go(n.controller.Run)
 	n.workers.Go(func() { n.Versions.Run(n.Life) })
 	n.workers.Go(func() { n.growth.Run(n.Life) })

@@ -34,7 +34,7 @@ type Node interface {
 	Now() time.Time
 	HasQuorum() bool
 	Space() vfs.Space
-	Watch(w vfs.Watcher)
+	Watch(w vfs.Watcher) (stop func())
 }
 
 // FileSystem implements vfs.FileSystem, which documents its methods.

@@ -6,12 +6,16 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // ChangeLog commits an operation in a log's group, and returns the value of its result.
 func (r *Router) ChangeLog(ctx context.Context, log tlog.ID, op *logstate.Op) (uint64, error) {
+	if err := r.allowChange(ctx, op.Caller, log); err != nil {
+		return 0, err
+	}
 	op.Caller = op.Caller.Resolved()
 	op.Version = r.rules()
 	return r.change(ctx, log, op)
@@ -19,6 +23,9 @@ func (r *Router) ChangeLog(ctx context.Context, log tlog.ID, op *logstate.Op) (u
 
 // ChangeCatalog commits an operation in the catalogue, and returns once this node's own copy shows it.
 func (r *Router) ChangeCatalog(ctx context.Context, op *catalog.Op) (uint64, error) {
+	if err := r.allowChange(ctx, op.Caller, op.Subjects()...); err != nil {
+		return 0, err
+	}
 	op.Caller = op.Caller.Resolved()
 	op.Version = r.rules()
 	value, err := r.change(ctx, raftnode.SystemGroup, op)
@@ -29,6 +36,22 @@ func (r *Router) ChangeCatalog(ctx context.Context, op *catalog.Op) (uint64, err
 		return value, nil
 	}
 	return value, r.SyncCatalog(ctx)
+}
+
+// allowChange enforces the caller's scope, which the state machines never see.
+func (r *Router) allowChange(ctx context.Context, c meta.Caller, subjects ...tlog.ID) error {
+	if err := c.Scope.AllowChange(); err != nil || !c.Scope.Confines() {
+		return err
+	}
+	if err := r.SyncCatalog(ctx); err != nil {
+		return err
+	}
+	for _, id := range subjects {
+		if err := r.Catalog.Confine(c, id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // rules is the version to put in an operation. It is left out while it is 1, because the builds of that version do not know the field.

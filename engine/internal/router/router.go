@@ -20,6 +20,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
@@ -35,6 +36,7 @@ var (
 
 // Catalog is this node's copy of the catalogue.
 type Catalog interface {
+	Confine(c meta.Caller, id tlog.ID) error
 	Get(id tlog.ID) (e *catalog.Entry, gone bool)
 	ClusterVersion() uint32
 	Await(ctx context.Context, met func() bool) bool
