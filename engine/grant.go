@@ -77,17 +77,16 @@ func (s *Session) Revoke(ctx context.Context, name string, callerNow time.Time) 
 
 // Revocation withdraws the certificates that were issued under a name until some time.
 type Revocation struct {
-	Name  string    `json:"name"`
-	Until time.Time `json:"until"`
+	Name  string
+	Until time.Time
 }
 
-// Revocations lists those that this node knows of, in order of name. It is empty for a user who may not revoke.
-func (s *Session) Revocations() (all []Revocation) {
-	if !s.caller.Manages(s.node.Config.Operator) {
-		return nil
+// Revocations lists the latest revocation of each name, in order of name. Only the operator and root may.
+func (s *Session) Revocations(ctx context.Context) ([]Revocation, error) {
+	stored, err := s.node.Gate.Revocations(ctx, s.caller)
+	all := make([]Revocation, len(stored))
+	for i, r := range stored {
+		all[i] = Revocation{r.Name, time.Unix(0, r.UnixNano)}
 	}
-	for _, r := range s.node.Catalog.Revocations() {
-		all = append(all, Revocation{r.Name, time.Unix(0, r.UnixNano)})
-	}
-	return all
+	return all, err
 }

@@ -23,7 +23,7 @@ type connection struct {
 	Data     string   `env:"DATA" placeholder:"DIR" help:"A node's data directory, which holds its socket."`
 	Server   []string `env:"SERVER" placeholder:"HOST:PORT" help:"The addresses of some nodes; needs a certificate."`
 	Certs    string   `env:"CERTS" placeholder:"DIR" help:"The directory with ca.crt and the certificate."`
-	Name     string   `env:"NAME" help:"The certificate's name, which is the user to act as."`
+	Name     string   `env:"NAME" help:"The certificate's name, which is the user to act as, or this host."`
 	Patience duration `env:"PATIENCE" default:"30s" help:"How long to try without progress; 0 is for ever."`
 
 	// onNames is set by commands that act on a symlink itself rather than on its target.

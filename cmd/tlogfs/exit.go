@@ -40,7 +40,7 @@ var exitCodes = []struct {
 		errcode.Exists, errcode.NotEmpty, errcode.Closed, errcode.NotAtEnd, errcode.Busy, errcode.Already, errcode.Conflict,
 		errcode.LockLost, mirror.ErrDiverged,
 	}},
-	{4, []error{errcode.Denied, errcode.NotPermitted, archive.ErrDenied}},
+	{4, []error{errcode.Denied, errcode.NotPermitted, errcode.ReadOnly, archive.ErrDenied}},
 	{3, []error{errcode.NotFound, errcode.Deleted, errcode.NoAttribute, archive.ErrNotFound}},
 	{exitUsage, []error{errcode.Invalid, errcode.NameTooLong, archive.ErrBadURL}},
 }

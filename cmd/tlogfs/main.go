@@ -19,6 +19,7 @@ type commands struct {
 	Serve   serveCommand   `cmd:"" group:"Nodes" help:"Run a node, alone or in a cluster."`
 	Dev     devCommand     `cmd:"" group:"Nodes" help:"Run a cluster on this machine, to try things out."`
 	Certs   certsCommand   `cmd:"" group:"Nodes" help:"Make a certificate authority and certificates."`
+	Revoke  revokeCommand  `cmd:"" group:"Nodes" help:"Withdraw the certificates of a host or a client."`
 	Status  statusCommand  `cmd:"" group:"Nodes" help:"Show the nodes and the logs, or all about one log."`
 	Node    nodeCommand    `cmd:"" group:"Nodes" help:"List, drain and remove nodes."`
 	Verify  verifyCommand  `cmd:"" group:"Nodes" help:"Check every record in a stopped node's data directory."`
@@ -30,6 +31,7 @@ type commands struct {
 	Consume consumeCommand `cmd:"" group:"Logs" help:"Feed a pointer's unread records to a command."`
 	Close   closeCommand   `cmd:"" group:"Logs" help:"Close logs for good."`
 	Wait    waitCommand    `cmd:"" group:"Logs" help:"Wait until a log has reached a state."`
+	Watch   watchCommand   `cmd:"" group:"Logs" help:"Print the changes of names in a directory as they are made."`
 	Attr    attrCommand    `cmd:"" group:"Logs" help:"Get or set a setting, a pointer or another attribute."`
 	Mkdir   mkdirCommand   `cmd:"" group:"Logs" help:"Make directories."`
 	Mv      mvCommand      `cmd:"" group:"Logs" help:"Rename a log or a directory."`

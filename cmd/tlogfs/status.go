@@ -67,12 +67,15 @@ func (c *statusCommand) Run(ctx context.Context) error {
 		return about(path, c.printFromMount(path))
 	}
 	return c.withFile(ctx, cmp.Or(c.Path, "."), func(node *client.Client, file client.File) error {
+		if c.Path == "" {
+			file = topFor(ctx, node, file)
+		}
 		info, err := briefly(ctx, file.Stat)
 		if errors.Is(err, errcode.Unavailable) {
 			if info, _ = briefly(ctx, file.StatLocal); info != nil && info.GetKind() == client.Log {
 				return errors.Join(err, c.printLog(staleReport(c.Path, info, err)))
 			}
-			if info != nil {
+			if info != nil || c.Path == "" { // Without a quorum, a node tells a certificate's holder nothing about files.
 				return c.printOverview(ctx, node, nil)
 			}
 		}
@@ -88,6 +91,14 @@ func (c *statusCommand) Run(ctx context.Context) error {
 		}
 		return c.printLog(report)
 	})
+}
+
+// topFor returns the subtree to which the client is confined, or else the usual directory.
+func topFor(ctx context.Context, node *client.Client, usual client.File) client.File {
+	if cluster, err := node.Cluster(ctx); err == nil && cluster.Subtree != "" {
+		return node.Path(cluster.Subtree)
+	}
+	return usual
 }
 
 func fetchReport(ctx context.Context, log client.File, path string) (*logReport, error) {

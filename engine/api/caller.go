@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/accounts"
@@ -20,6 +21,13 @@ type identity interface {
 	credentials.AuthInfo
 	// session returns the user of one call, or why the call is refused.
 	session(ctx context.Context, method string) (*engine.Session, error)
+	// subtree is the directory to which the other end is confined, or "".
+	subtree() string
+}
+
+func identityOf(ctx context.Context) identity {
+	from, _ := peer.FromContext(ctx)
+	return from.AuthInfo.(identity)
 }
 
 type sessionKey struct{}
@@ -53,6 +61,7 @@ func (authenticator) OverrideServerName(string) error           { return nil }
 type socketUser struct{ user *engine.Session }
 
 func (socketUser) AuthType() string { return "socket" }
+func (socketUser) subtree() string  { return "" }
 
 func (s socketUser) session(context.Context, string) (*engine.Session, error) { return s.user, nil }
 

@@ -93,10 +93,17 @@ func describeCopy(c engine.CopyStatus) *pb.LogStatus_Copy {
 	}
 }
 
-func (s *service) Cluster(context.Context, *emptypb.Empty) (*pb.ClusterStatus, error) {
-	c := s.engine.Cluster()
+func (s *service) Cluster(ctx context.Context, _ *emptypb.Empty) (*pb.ClusterStatus, error) {
+	c, subtree := s.engine.Cluster(), identityOf(ctx).subtree()
+	if subtree != "" {
+		c.TotalBytes = c.FreeBytes
+		for i := range c.Nodes {
+			c.Nodes[i].Replicas = 0
+		}
+	}
 	return &pb.ClusterStatus{
 		Cluster: c.ID, Node: c.Node, FreeBytes: c.FreeBytes, TotalBytes: c.TotalBytes, Quorum: c.Quorum, Version: c.Version,
+		Subtree: pb.Escape(subtree),
 		Nodes: each(c.Nodes, func(n engine.Node) *pb.Node {
 			return &pb.Node{
 				Name: n.Name, Address: n.Address, State: n.State, Health: n.Health, Catalogue: n.Catalogue, Replicas: uint64(n.Replicas),

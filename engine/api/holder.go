@@ -46,6 +46,13 @@ func newHolder(e *engine.Engine, conn *countedConn, state tls.ConnectionState) (
 
 func (*holder) AuthType() string { return "certificate" }
 
+func (h *holder) subtree() string {
+	if h.credential.Path == "/" {
+		return ""
+	}
+	return h.credential.Path
+}
+
 // supervise closes the connection when it is refused or its grant ends, even if it is idle.
 func (h *holder) supervise() {
 	defer h.conn.Close()

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -96,8 +95,7 @@ func (s *service) admit(ctx context.Context, method string, call func(context.Co
 		return pb.ToStatus(errcode.TooMany.New("a node may have %d calls under way", maxCalls))
 	}
 	defer s.calls.Release(1)
-	from, _ := peer.FromContext(ctx)
-	session, err := from.AuthInfo.(identity).session(ctx, method)
+	session, err := identityOf(ctx).session(ctx, method)
 	if err != nil {
 		return pb.ToStatus(err)
 	}

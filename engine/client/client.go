@@ -25,8 +25,10 @@ type Config struct {
 	Socket string
 	// Addresses are the HOST:PORT of some nodes. No other address is ever dialled.
 	Addresses []string
-	// Certs is a directory with ca.crt, NAME.crt and NAME.key. Name is the user to act as.
+	// Certs is a directory with ca.crt, NAME.crt and NAME.key. Name is the user to act as, or this host.
 	Certs, Name string
+	// User is who calls, if the certificate is a host's. By default it is the user of this process.
+	User *User
 	// Timeout is how long to retry without progress. Zero means 30 s, and a negative value means no limit.
 	Timeout time.Duration
 }
@@ -50,7 +52,7 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 	c := &Client{timeout: max(0, cmp.Or(config.Timeout, 30*time.Second))}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	for _, address := range addresses {
-		n, err := newNode(address, dial)
+		n, err := newNode(address, dial, config.caller())
 		if err != nil {
 			return nil, errors.Join(errcode.Invalid.New("%v", err), c.Close())
 		}
@@ -140,7 +142,12 @@ type ClusterStatus = pb.ClusterStatus
 
 // Cluster describes the nodes. It needs no quorum.
 func (c *Client) Cluster(ctx context.Context) (*ClusterStatus, error) {
-	return ask(ctx, c, pb.TlogfsClient.Cluster, &emptypb.Empty{})
+	cluster, err := ask(ctx, c, pb.TlogfsClient.Cluster, &emptypb.Empty{})
+	if err != nil {
+		return nil, err
+	}
+	cluster.Subtree = pb.Unescape(cluster.Subtree)
+	return cluster, nil
 }
 
 // DrainNode starts moving a node's replicas to the others. It is done when Cluster shows none left.

@@ -56,7 +56,7 @@ func (config Config) transport() (addresses []string, dial dialer, err error) {
 	return config.Addresses, func(ctx context.Context, address string) (net.Conn, error) { return tlsconn.Dial(ctx, address, secure) }, nil
 }
 
-func newNode(address string, dial dialer) (n *node, err error) {
+func newNode(address string, dial dialer, caller grpc.DialOption) (n *node, err error) {
 	n = &node{address: address}
 	// The target is a placeholder, because the address need not be a valid URL. The dialer knows the address
 	// and does TLS.
@@ -66,7 +66,7 @@ func newNode(address string, dial dialer) (n *node, err error) {
 			n.dialError.Store(&err)
 			return conn, err
 		}),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), caller,
 		grpc.WithStaticStreamWindowSize(pb.StreamWindowBytes),
 		grpc.WithStaticConnWindowSize(pb.ConnWindowBytes),
 		grpc.WithWriteBufferSize(pb.BufferBytes), grpc.WithReadBufferSize(pb.BufferBytes),

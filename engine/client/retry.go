@@ -150,6 +150,10 @@ func (c *Client) healthy(ctx context.Context) (found *node, err error) {
 	err = c.repeat(ctx, func(ctx context.Context, n *node) (err error) {
 		found = n
 		_, err = n.rpc.Stat(ctx, &pb.StatRequest{})
+		// A host may be confined to a subtree. Whatever else denies it the root denies the call that follows too.
+		if refusal, answered := pb.FromStatus(err); answered && refusal.Code == errcode.Denied {
+			return nil
+		}
 		return err
 	})
 	return found, err

@@ -82,6 +82,63 @@ func (Kind) EnumDescriptor() ([]byte, []int) {
 	return file_tlogfs_proto_rawDescGZIP(), []int{0}
 }
 
+type Event_Change int32
+
+const (
+	Event_CHANGE_UNSPECIFIED Event_Change = 0
+	Event_CREATED            Event_Change = 1
+	Event_REMOVED            Event_Change = 2
+	// Any file that had the new name has been replaced.
+	Event_RENAMED Event_Change = 3
+	// Some changes may have been left out; list the directory again.
+	Event_MISSED Event_Change = 4
+)
+
+// Enum value maps for Event_Change.
+var (
+	Event_Change_name = map[int32]string{
+		0: "CHANGE_UNSPECIFIED",
+		1: "CREATED",
+		2: "REMOVED",
+		3: "RENAMED",
+		4: "MISSED",
+	}
+	Event_Change_value = map[string]int32{
+		"CHANGE_UNSPECIFIED": 0,
+		"CREATED":            1,
+		"REMOVED":            2,
+		"RENAMED":            3,
+		"MISSED":             4,
+	}
+)
+
+func (x Event_Change) Enum() *Event_Change {
+	p := new(Event_Change)
+	*p = x
+	return p
+}
+
+func (x Event_Change) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Event_Change) Descriptor() protoreflect.EnumDescriptor {
+	return file_tlogfs_proto_enumTypes[1].Descriptor()
+}
+
+func (Event_Change) Type() protoreflect.EnumType {
+	return &file_tlogfs_proto_enumTypes[1]
+}
+
+func (x Event_Change) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Event_Change.Descriptor instead.
+func (Event_Change) EnumDescriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 0}
+}
+
 type ChangeNodeRequest_Action int32
 
 const (
@@ -118,11 +175,11 @@ func (x ChangeNodeRequest_Action) String() string {
 }
 
 func (ChangeNodeRequest_Action) Descriptor() protoreflect.EnumDescriptor {
-	return file_tlogfs_proto_enumTypes[1].Descriptor()
+	return file_tlogfs_proto_enumTypes[2].Descriptor()
 }
 
 func (ChangeNodeRequest_Action) Type() protoreflect.EnumType {
-	return &file_tlogfs_proto_enumTypes[1]
+	return &file_tlogfs_proto_enumTypes[2]
 }
 
 func (x ChangeNodeRequest_Action) Number() protoreflect.EnumNumber {
@@ -131,7 +188,7 @@ func (x ChangeNodeRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeNodeRequest_Action.Descriptor instead.
 func (ChangeNodeRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{28, 0}
+	return file_tlogfs_proto_rawDescGZIP(), []int{33, 0}
 }
 
 // Error is a detail of every status that tlogfs itself gives.
@@ -2297,6 +2354,287 @@ func (x *LogStatus) GetExports() []*LogStatus_Copy {
 	return nil
 }
 
+type WatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Id    uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	// Include the directories below that the caller may list.
+	Recursive     bool `protobuf:"varint,3,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_tlogfs_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *WatchRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetRecursive() bool {
+	if x != nil {
+		return x.Recursive
+	}
+	return false
+}
+
+type WatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The directory, in the first response.
+	Id            uint64   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Events        []*Event `protobuf:"bytes,2,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchResponse) Reset() {
+	*x = WatchResponse{}
+	mi := &file_tlogfs_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchResponse) ProtoMessage() {}
+
+func (x *WatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
+func (*WatchResponse) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *WatchResponse) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *WatchResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+type Event struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Change Event_Change           `protobuf:"varint,1,opt,name=change,proto3,enum=tlogfs.v1.Event_Change" json:"change,omitempty"`
+	// From the directory that is watched. old_path is set for RENAMED.
+	Path    string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	OldPath string `protobuf:"bytes,3,opt,name=old_path,json=oldPath,proto3" json:"old_path,omitempty"`
+	// The file's id, name, kind, target and lineage.
+	File          *File `protobuf:"bytes,4,opt,name=file,proto3" json:"file,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event) Reset() {
+	*x = Event{}
+	mi := &file_tlogfs_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event) ProtoMessage() {}
+
+func (x *Event) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event.ProtoReflect.Descriptor instead.
+func (*Event) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Event) GetChange() Event_Change {
+	if x != nil {
+		return x.Change
+	}
+	return Event_CHANGE_UNSPECIFIED
+}
+
+func (x *Event) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Event) GetOldPath() string {
+	if x != nil {
+		return x.OldPath
+	}
+	return ""
+}
+
+func (x *Event) GetFile() *File {
+	if x != nil {
+		return x.File
+	}
+	return nil
+}
+
+type RevokeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The caller's time. If it is ahead of the cluster's, certificates issued until then are withdrawn too.
+	Now           *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeRequest) Reset() {
+	*x = RevokeRequest{}
+	mi := &file_tlogfs_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeRequest) ProtoMessage() {}
+
+func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
+func (*RevokeRequest) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *RevokeRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RevokeRequest) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+type ListRevocationsResponse struct {
+	state         protoimpl.MessageState                `protogen:"open.v1"`
+	Revocations   []*ListRevocationsResponse_Revocation `protobuf:"bytes,1,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevocationsResponse) Reset() {
+	*x = ListRevocationsResponse{}
+	mi := &file_tlogfs_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevocationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevocationsResponse) ProtoMessage() {}
+
+func (x *ListRevocationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevocationsResponse.ProtoReflect.Descriptor instead.
+func (*ListRevocationsResponse) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ListRevocationsResponse) GetRevocations() []*ListRevocationsResponse_Revocation {
+	if x != nil {
+		return x.Revocations
+	}
+	return nil
+}
+
 type ClusterStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -2307,14 +2645,17 @@ type ClusterStatus struct {
 	Quorum     bool    `protobuf:"varint,5,opt,name=quorum,proto3" json:"quorum,omitempty"`
 	Nodes      []*Node `protobuf:"bytes,6,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// The cluster version. A node whose build knows only version 1 leaves it 0.
-	Version       uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
+	Version uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
+	// The directory to which the caller is confined, if any. Such a caller is not
+	// told what the rest of the tree takes: total_bytes is free_bytes, and replicas is 0.
+	Subtree       string `protobuf:"bytes,8,opt,name=subtree,proto3" json:"subtree,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_tlogfs_proto_msgTypes[26]
+	mi := &file_tlogfs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2326,7 +2667,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[26]
+	mi := &file_tlogfs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2339,7 +2680,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{26}
+	return file_tlogfs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ClusterStatus) GetCluster() string {
@@ -2391,6 +2732,13 @@ func (x *ClusterStatus) GetVersion() uint32 {
 	return 0
 }
 
+func (x *ClusterStatus) GetSubtree() string {
+	if x != nil {
+		return x.Subtree
+	}
+	return ""
+}
+
 type Node struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2411,7 +2759,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_tlogfs_proto_msgTypes[27]
+	mi := &file_tlogfs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +2771,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[27]
+	mi := &file_tlogfs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +2784,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{27}
+	return file_tlogfs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Node) GetName() string {
@@ -2505,7 +2853,7 @@ type ChangeNodeRequest struct {
 
 func (x *ChangeNodeRequest) Reset() {
 	*x = ChangeNodeRequest{}
-	mi := &file_tlogfs_proto_msgTypes[28]
+	mi := &file_tlogfs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2865,7 @@ func (x *ChangeNodeRequest) String() string {
 func (*ChangeNodeRequest) ProtoMessage() {}
 
 func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[28]
+	mi := &file_tlogfs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2878,7 @@ func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{28}
+	return file_tlogfs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ChangeNodeRequest) GetName() string {
@@ -2561,7 +2909,7 @@ type LogStatus_Replica struct {
 
 func (x *LogStatus_Replica) Reset() {
 	*x = LogStatus_Replica{}
-	mi := &file_tlogfs_proto_msgTypes[29]
+	mi := &file_tlogfs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2921,7 @@ func (x *LogStatus_Replica) String() string {
 func (*LogStatus_Replica) ProtoMessage() {}
 
 func (x *LogStatus_Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[29]
+	mi := &file_tlogfs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +2978,7 @@ type LogStatus_Pointer struct {
 
 func (x *LogStatus_Pointer) Reset() {
 	*x = LogStatus_Pointer{}
-	mi := &file_tlogfs_proto_msgTypes[30]
+	mi := &file_tlogfs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2642,7 +2990,7 @@ func (x *LogStatus_Pointer) String() string {
 func (*LogStatus_Pointer) ProtoMessage() {}
 
 func (x *LogStatus_Pointer) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[30]
+	mi := &file_tlogfs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2706,7 +3054,7 @@ type LogStatus_Holder struct {
 
 func (x *LogStatus_Holder) Reset() {
 	*x = LogStatus_Holder{}
-	mi := &file_tlogfs_proto_msgTypes[31]
+	mi := &file_tlogfs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2718,7 +3066,7 @@ func (x *LogStatus_Holder) String() string {
 func (*LogStatus_Holder) ProtoMessage() {}
 
 func (x *LogStatus_Holder) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[31]
+	mi := &file_tlogfs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +3122,7 @@ type LogStatus_Readers struct {
 
 func (x *LogStatus_Readers) Reset() {
 	*x = LogStatus_Readers{}
-	mi := &file_tlogfs_proto_msgTypes[32]
+	mi := &file_tlogfs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2786,7 +3134,7 @@ func (x *LogStatus_Readers) String() string {
 func (*LogStatus_Readers) ProtoMessage() {}
 
 func (x *LogStatus_Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[32]
+	mi := &file_tlogfs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2841,7 +3189,7 @@ type LogStatus_Copy struct {
 
 func (x *LogStatus_Copy) Reset() {
 	*x = LogStatus_Copy{}
-	mi := &file_tlogfs_proto_msgTypes[33]
+	mi := &file_tlogfs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2853,7 +3201,7 @@ func (x *LogStatus_Copy) String() string {
 func (*LogStatus_Copy) ProtoMessage() {}
 
 func (x *LogStatus_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[33]
+	mi := &file_tlogfs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2930,6 +3278,59 @@ func (x *LogStatus_Copy) GetError() string {
 		return x.Error
 	}
 	return ""
+}
+
+type ListRevocationsResponse_Revocation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In lower case. It stands for the name in any case.
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Until         *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRevocationsResponse_Revocation) Reset() {
+	*x = ListRevocationsResponse_Revocation{}
+	mi := &file_tlogfs_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRevocationsResponse_Revocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRevocationsResponse_Revocation) ProtoMessage() {}
+
+func (x *ListRevocationsResponse_Revocation) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRevocationsResponse_Revocation.ProtoReflect.Descriptor instead.
+func (*ListRevocationsResponse_Revocation) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{30, 0}
+}
+
+func (x *ListRevocationsResponse_Revocation) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListRevocationsResponse_Revocation) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
 }
 
 var File_tlogfs_proto protoreflect.FileDescriptor
@@ -3161,7 +3562,35 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x05error\x18\t \x01(\tR\x05error\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
+	"\fWatchRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1c\n" +
+	"\trecursive\x18\x03 \x01(\bR\trecursive\"I\n" +
+	"\rWatchResponse\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12(\n" +
+	"\x06events\x18\x02 \x03(\v2\x10.tlogfs.v1.EventR\x06events\"\xe1\x01\n" +
+	"\x05Event\x12/\n" +
+	"\x06change\x18\x01 \x01(\x0e2\x17.tlogfs.v1.Event.ChangeR\x06change\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x19\n" +
+	"\bold_path\x18\x03 \x01(\tR\aoldPath\x12#\n" +
+	"\x04file\x18\x04 \x01(\v2\x0f.tlogfs.v1.FileR\x04file\"S\n" +
+	"\x06Change\x12\x16\n" +
+	"\x12CHANGE_UNSPECIFIED\x10\x00\x12\v\n" +
+	"\aCREATED\x10\x01\x12\v\n" +
+	"\aREMOVED\x10\x02\x12\v\n" +
+	"\aRENAMED\x10\x03\x12\n" +
+	"\n" +
+	"\x06MISSED\x10\x04\"Q\n" +
+	"\rRevokeRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12,\n" +
+	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"\xbe\x01\n" +
+	"\x17ListRevocationsResponse\x12O\n" +
+	"\vrevocations\x18\x01 \x03(\v2-.tlogfs.v1.ListRevocationsResponse.RevocationR\vrevocations\x1aR\n" +
+	"\n" +
+	"Revocation\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\xf0\x01\n" +
 	"\rClusterStatus\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1d\n" +
@@ -3171,7 +3600,8 @@ const file_tlogfs_proto_rawDesc = "" +
 	"totalBytes\x12\x16\n" +
 	"\x06quorum\x18\x05 \x01(\bR\x06quorum\x12%\n" +
 	"\x05nodes\x18\x06 \x03(\v2\x0f.tlogfs.v1.NodeR\x05nodes\x12\x18\n" +
-	"\aversion\x18\a \x01(\rR\aversion\"\xcc\x01\n" +
+	"\aversion\x18\a \x01(\rR\aversion\x12\x18\n" +
+	"\asubtree\x18\b \x01(\tR\asubtree\"\xcc\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +
@@ -3194,14 +3624,16 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04Kind\x12\a\n" +
 	"\x03LOG\x10\x00\x12\r\n" +
 	"\tDIRECTORY\x10\x01\x12\v\n" +
-	"\aSYMLINK\x10\x022\xd3\b\n" +
+	"\aSYMLINK\x10\x022\x9c\n" +
+	"\n" +
 	"\x06Tlogfs\x12=\n" +
 	"\x06Append\x12\x18.tlogfs.v1.AppendRequest\x1a\x19.tlogfs.v1.AppendResponse\x12B\n" +
 	"\aProduce\x12\x18.tlogfs.v1.AppendRequest\x1a\x19.tlogfs.v1.AppendResponse(\x010\x01\x129\n" +
 	"\x04Read\x12\x16.tlogfs.v1.ReadRequest\x1a\x17.tlogfs.v1.ReadResponse0\x01\x129\n" +
 	"\x04Lock\x12\x16.tlogfs.v1.LockRequest\x1a\x17.tlogfs.v1.LockResponse0\x01\x12/\n" +
 	"\x04Stat\x12\x16.tlogfs.v1.StatRequest\x1a\x0f.tlogfs.v1.File\x129\n" +
-	"\x04List\x12\x16.tlogfs.v1.ListRequest\x1a\x17.tlogfs.v1.ListResponse0\x01\x123\n" +
+	"\x04List\x12\x16.tlogfs.v1.ListRequest\x1a\x17.tlogfs.v1.ListResponse0\x01\x12<\n" +
+	"\x05Watch\x12\x17.tlogfs.v1.WatchRequest\x1a\x18.tlogfs.v1.WatchResponse0\x01\x123\n" +
 	"\x06Create\x12\x18.tlogfs.v1.CreateRequest\x1a\x0f.tlogfs.v1.File\x12:\n" +
 	"\x06Remove\x12\x18.tlogfs.v1.RemoveRequest\x1a\x16.google.protobuf.Empty\x12:\n" +
 	"\x06Rename\x12\x18.tlogfs.v1.RenameRequest\x1a\x16.google.protobuf.Empty\x12<\n" +
@@ -3215,7 +3647,9 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x06Status\x12\x16.tlogfs.v1.FileRequest\x1a\x14.tlogfs.v1.LogStatus\x12;\n" +
 	"\aCluster\x12\x16.google.protobuf.Empty\x1a\x18.tlogfs.v1.ClusterStatus\x12B\n" +
 	"\n" +
-	"ChangeNode\x12\x1c.tlogfs.v1.ChangeNodeRequest\x1a\x16.google.protobuf.EmptyB(Z&github.com/tlogfs/tlogfs/engine/api/pbb\x06proto3"
+	"ChangeNode\x12\x1c.tlogfs.v1.ChangeNodeRequest\x1a\x16.google.protobuf.Empty\x12:\n" +
+	"\x06Revoke\x12\x18.tlogfs.v1.RevokeRequest\x1a\x16.google.protobuf.Empty\x12M\n" +
+	"\x0fListRevocations\x12\x16.google.protobuf.Empty\x1a\".tlogfs.v1.ListRevocationsResponseB(Z&github.com/tlogfs/tlogfs/engine/api/pbb\x06proto3"
 
 var (
 	file_tlogfs_proto_rawDescOnce sync.Once
@@ -3229,113 +3663,132 @@ func file_tlogfs_proto_rawDescGZIP() []byte {
 	return file_tlogfs_proto_rawDescData
 }
 
-var file_tlogfs_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_tlogfs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_tlogfs_proto_goTypes = []any{
-	(Kind)(0),                     // 0: tlogfs.v1.Kind
-	(ChangeNodeRequest_Action)(0), // 1: tlogfs.v1.ChangeNodeRequest.Action
-	(*Error)(nil),                 // 2: tlogfs.v1.Error
-	(*FileRequest)(nil),           // 3: tlogfs.v1.FileRequest
-	(*Run)(nil),                   // 4: tlogfs.v1.Run
-	(*AppendRequest)(nil),         // 5: tlogfs.v1.AppendRequest
-	(*Producer)(nil),              // 6: tlogfs.v1.Producer
-	(*AppendResponse)(nil),        // 7: tlogfs.v1.AppendResponse
-	(*ReadRequest)(nil),           // 8: tlogfs.v1.ReadRequest
-	(*ReadResponse)(nil),          // 9: tlogfs.v1.ReadResponse
-	(*Record)(nil),                // 10: tlogfs.v1.Record
-	(*LockRequest)(nil),           // 11: tlogfs.v1.LockRequest
-	(*LockResponse)(nil),          // 12: tlogfs.v1.LockResponse
-	(*File)(nil),                  // 13: tlogfs.v1.File
-	(*StatRequest)(nil),           // 14: tlogfs.v1.StatRequest
-	(*ListRequest)(nil),           // 15: tlogfs.v1.ListRequest
-	(*ListResponse)(nil),          // 16: tlogfs.v1.ListResponse
-	(*CreateRequest)(nil),         // 17: tlogfs.v1.CreateRequest
-	(*RemoveRequest)(nil),         // 18: tlogfs.v1.RemoveRequest
-	(*RenameRequest)(nil),         // 19: tlogfs.v1.RenameRequest
-	(*SetAttrRequest)(nil),        // 20: tlogfs.v1.SetAttrRequest
-	(*GetXattrRequest)(nil),       // 21: tlogfs.v1.GetXattrRequest
-	(*GetXattrResponse)(nil),      // 22: tlogfs.v1.GetXattrResponse
-	(*ListXattrsResponse)(nil),    // 23: tlogfs.v1.ListXattrsResponse
-	(*SetXattrRequest)(nil),       // 24: tlogfs.v1.SetXattrRequest
-	(*ExportRequest)(nil),         // 25: tlogfs.v1.ExportRequest
-	(*ExportResponse)(nil),        // 26: tlogfs.v1.ExportResponse
-	(*LogStatus)(nil),             // 27: tlogfs.v1.LogStatus
-	(*ClusterStatus)(nil),         // 28: tlogfs.v1.ClusterStatus
-	(*Node)(nil),                  // 29: tlogfs.v1.Node
-	(*ChangeNodeRequest)(nil),     // 30: tlogfs.v1.ChangeNodeRequest
-	(*LogStatus_Replica)(nil),     // 31: tlogfs.v1.LogStatus.Replica
-	(*LogStatus_Pointer)(nil),     // 32: tlogfs.v1.LogStatus.Pointer
-	(*LogStatus_Holder)(nil),      // 33: tlogfs.v1.LogStatus.Holder
-	(*LogStatus_Readers)(nil),     // 34: tlogfs.v1.LogStatus.Readers
-	(*LogStatus_Copy)(nil),        // 35: tlogfs.v1.LogStatus.Copy
-	nil,                           // 36: tlogfs.v1.LogStatus.SettingsEntry
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),         // 38: google.protobuf.Empty
+	(Kind)(0),                                  // 0: tlogfs.v1.Kind
+	(Event_Change)(0),                          // 1: tlogfs.v1.Event.Change
+	(ChangeNodeRequest_Action)(0),              // 2: tlogfs.v1.ChangeNodeRequest.Action
+	(*Error)(nil),                              // 3: tlogfs.v1.Error
+	(*FileRequest)(nil),                        // 4: tlogfs.v1.FileRequest
+	(*Run)(nil),                                // 5: tlogfs.v1.Run
+	(*AppendRequest)(nil),                      // 6: tlogfs.v1.AppendRequest
+	(*Producer)(nil),                           // 7: tlogfs.v1.Producer
+	(*AppendResponse)(nil),                     // 8: tlogfs.v1.AppendResponse
+	(*ReadRequest)(nil),                        // 9: tlogfs.v1.ReadRequest
+	(*ReadResponse)(nil),                       // 10: tlogfs.v1.ReadResponse
+	(*Record)(nil),                             // 11: tlogfs.v1.Record
+	(*LockRequest)(nil),                        // 12: tlogfs.v1.LockRequest
+	(*LockResponse)(nil),                       // 13: tlogfs.v1.LockResponse
+	(*File)(nil),                               // 14: tlogfs.v1.File
+	(*StatRequest)(nil),                        // 15: tlogfs.v1.StatRequest
+	(*ListRequest)(nil),                        // 16: tlogfs.v1.ListRequest
+	(*ListResponse)(nil),                       // 17: tlogfs.v1.ListResponse
+	(*CreateRequest)(nil),                      // 18: tlogfs.v1.CreateRequest
+	(*RemoveRequest)(nil),                      // 19: tlogfs.v1.RemoveRequest
+	(*RenameRequest)(nil),                      // 20: tlogfs.v1.RenameRequest
+	(*SetAttrRequest)(nil),                     // 21: tlogfs.v1.SetAttrRequest
+	(*GetXattrRequest)(nil),                    // 22: tlogfs.v1.GetXattrRequest
+	(*GetXattrResponse)(nil),                   // 23: tlogfs.v1.GetXattrResponse
+	(*ListXattrsResponse)(nil),                 // 24: tlogfs.v1.ListXattrsResponse
+	(*SetXattrRequest)(nil),                    // 25: tlogfs.v1.SetXattrRequest
+	(*ExportRequest)(nil),                      // 26: tlogfs.v1.ExportRequest
+	(*ExportResponse)(nil),                     // 27: tlogfs.v1.ExportResponse
+	(*LogStatus)(nil),                          // 28: tlogfs.v1.LogStatus
+	(*WatchRequest)(nil),                       // 29: tlogfs.v1.WatchRequest
+	(*WatchResponse)(nil),                      // 30: tlogfs.v1.WatchResponse
+	(*Event)(nil),                              // 31: tlogfs.v1.Event
+	(*RevokeRequest)(nil),                      // 32: tlogfs.v1.RevokeRequest
+	(*ListRevocationsResponse)(nil),            // 33: tlogfs.v1.ListRevocationsResponse
+	(*ClusterStatus)(nil),                      // 34: tlogfs.v1.ClusterStatus
+	(*Node)(nil),                               // 35: tlogfs.v1.Node
+	(*ChangeNodeRequest)(nil),                  // 36: tlogfs.v1.ChangeNodeRequest
+	(*LogStatus_Replica)(nil),                  // 37: tlogfs.v1.LogStatus.Replica
+	(*LogStatus_Pointer)(nil),                  // 38: tlogfs.v1.LogStatus.Pointer
+	(*LogStatus_Holder)(nil),                   // 39: tlogfs.v1.LogStatus.Holder
+	(*LogStatus_Readers)(nil),                  // 40: tlogfs.v1.LogStatus.Readers
+	(*LogStatus_Copy)(nil),                     // 41: tlogfs.v1.LogStatus.Copy
+	nil,                                        // 42: tlogfs.v1.LogStatus.SettingsEntry
+	(*ListRevocationsResponse_Revocation)(nil), // 43: tlogfs.v1.ListRevocationsResponse.Revocation
+	(*timestamppb.Timestamp)(nil),              // 44: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),                      // 45: google.protobuf.Empty
 }
 var file_tlogfs_proto_depIdxs = []int32{
-	4,  // 0: tlogfs.v1.AppendRequest.runs:type_name -> tlogfs.v1.Run
-	6,  // 1: tlogfs.v1.AppendRequest.producer:type_name -> tlogfs.v1.Producer
-	10, // 2: tlogfs.v1.ReadResponse.records:type_name -> tlogfs.v1.Record
-	4,  // 3: tlogfs.v1.ReadResponse.runs:type_name -> tlogfs.v1.Run
-	37, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
+	5,  // 0: tlogfs.v1.AppendRequest.runs:type_name -> tlogfs.v1.Run
+	7,  // 1: tlogfs.v1.AppendRequest.producer:type_name -> tlogfs.v1.Producer
+	11, // 2: tlogfs.v1.ReadResponse.records:type_name -> tlogfs.v1.Record
+	5,  // 3: tlogfs.v1.ReadResponse.runs:type_name -> tlogfs.v1.Run
+	44, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
 	0,  // 5: tlogfs.v1.File.kind:type_name -> tlogfs.v1.Kind
-	37, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
-	37, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
-	37, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
-	13, // 9: tlogfs.v1.ListResponse.files:type_name -> tlogfs.v1.File
+	44, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
+	44, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
+	44, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
+	14, // 9: tlogfs.v1.ListResponse.files:type_name -> tlogfs.v1.File
 	0,  // 10: tlogfs.v1.CreateRequest.kind:type_name -> tlogfs.v1.Kind
-	37, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
-	37, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
-	31, // 13: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
-	36, // 14: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
-	32, // 15: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
-	34, // 16: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
-	35, // 17: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
-	35, // 18: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
-	29, // 19: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
-	1,  // 20: tlogfs.v1.ChangeNodeRequest.action:type_name -> tlogfs.v1.ChangeNodeRequest.Action
-	33, // 21: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
-	5,  // 22: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
-	5,  // 23: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
-	8,  // 24: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
-	11, // 25: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
-	14, // 26: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
-	15, // 27: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
-	17, // 28: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
-	18, // 29: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
-	19, // 30: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
-	20, // 31: tlogfs.v1.Tlogfs.SetAttr:input_type -> tlogfs.v1.SetAttrRequest
-	21, // 32: tlogfs.v1.Tlogfs.GetXattr:input_type -> tlogfs.v1.GetXattrRequest
-	3,  // 33: tlogfs.v1.Tlogfs.ListXattrs:input_type -> tlogfs.v1.FileRequest
-	24, // 34: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
-	3,  // 35: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
-	25, // 36: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
-	3,  // 37: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
-	38, // 38: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
-	30, // 39: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
-	7,  // 40: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
-	7,  // 41: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
-	9,  // 42: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
-	12, // 43: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
-	13, // 44: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
-	16, // 45: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
-	13, // 46: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
-	38, // 47: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
-	38, // 48: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
-	38, // 49: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
-	22, // 50: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
-	23, // 51: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
-	38, // 52: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
-	38, // 53: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
-	26, // 54: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
-	27, // 55: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
-	28, // 56: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
-	38, // 57: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
-	40, // [40:58] is the sub-list for method output_type
-	22, // [22:40] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	44, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
+	44, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
+	37, // 13: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
+	42, // 14: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
+	38, // 15: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
+	40, // 16: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
+	41, // 17: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
+	41, // 18: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
+	31, // 19: tlogfs.v1.WatchResponse.events:type_name -> tlogfs.v1.Event
+	1,  // 20: tlogfs.v1.Event.change:type_name -> tlogfs.v1.Event.Change
+	14, // 21: tlogfs.v1.Event.file:type_name -> tlogfs.v1.File
+	44, // 22: tlogfs.v1.RevokeRequest.now:type_name -> google.protobuf.Timestamp
+	43, // 23: tlogfs.v1.ListRevocationsResponse.revocations:type_name -> tlogfs.v1.ListRevocationsResponse.Revocation
+	35, // 24: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
+	2,  // 25: tlogfs.v1.ChangeNodeRequest.action:type_name -> tlogfs.v1.ChangeNodeRequest.Action
+	39, // 26: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
+	44, // 27: tlogfs.v1.ListRevocationsResponse.Revocation.until:type_name -> google.protobuf.Timestamp
+	6,  // 28: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
+	6,  // 29: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
+	9,  // 30: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
+	12, // 31: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
+	15, // 32: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
+	16, // 33: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
+	29, // 34: tlogfs.v1.Tlogfs.Watch:input_type -> tlogfs.v1.WatchRequest
+	18, // 35: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
+	19, // 36: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
+	20, // 37: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
+	21, // 38: tlogfs.v1.Tlogfs.SetAttr:input_type -> tlogfs.v1.SetAttrRequest
+	22, // 39: tlogfs.v1.Tlogfs.GetXattr:input_type -> tlogfs.v1.GetXattrRequest
+	4,  // 40: tlogfs.v1.Tlogfs.ListXattrs:input_type -> tlogfs.v1.FileRequest
+	25, // 41: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
+	4,  // 42: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
+	26, // 43: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
+	4,  // 44: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
+	45, // 45: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
+	36, // 46: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
+	32, // 47: tlogfs.v1.Tlogfs.Revoke:input_type -> tlogfs.v1.RevokeRequest
+	45, // 48: tlogfs.v1.Tlogfs.ListRevocations:input_type -> google.protobuf.Empty
+	8,  // 49: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
+	8,  // 50: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
+	10, // 51: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
+	13, // 52: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
+	14, // 53: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
+	17, // 54: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
+	30, // 55: tlogfs.v1.Tlogfs.Watch:output_type -> tlogfs.v1.WatchResponse
+	14, // 56: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
+	45, // 57: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
+	45, // 58: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
+	45, // 59: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
+	23, // 60: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
+	24, // 61: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
+	45, // 62: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
+	45, // 63: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
+	27, // 64: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
+	28, // 65: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
+	34, // 66: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
+	45, // 67: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
+	45, // 68: tlogfs.v1.Tlogfs.Revoke:output_type -> google.protobuf.Empty
+	33, // 69: tlogfs.v1.Tlogfs.ListRevocations:output_type -> tlogfs.v1.ListRevocationsResponse
+	49, // [49:70] is the sub-list for method output_type
+	28, // [28:49] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_tlogfs_proto_init() }
@@ -3365,8 +3818,8 @@ func file_tlogfs_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tlogfs_proto_rawDesc), len(file_tlogfs_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   35,
+			NumEnums:      3,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

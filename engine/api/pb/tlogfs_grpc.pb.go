@@ -30,24 +30,27 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Tlogfs_Append_FullMethodName     = "/tlogfs.v1.Tlogfs/Append"
-	Tlogfs_Produce_FullMethodName    = "/tlogfs.v1.Tlogfs/Produce"
-	Tlogfs_Read_FullMethodName       = "/tlogfs.v1.Tlogfs/Read"
-	Tlogfs_Lock_FullMethodName       = "/tlogfs.v1.Tlogfs/Lock"
-	Tlogfs_Stat_FullMethodName       = "/tlogfs.v1.Tlogfs/Stat"
-	Tlogfs_List_FullMethodName       = "/tlogfs.v1.Tlogfs/List"
-	Tlogfs_Create_FullMethodName     = "/tlogfs.v1.Tlogfs/Create"
-	Tlogfs_Remove_FullMethodName     = "/tlogfs.v1.Tlogfs/Remove"
-	Tlogfs_Rename_FullMethodName     = "/tlogfs.v1.Tlogfs/Rename"
-	Tlogfs_SetAttr_FullMethodName    = "/tlogfs.v1.Tlogfs/SetAttr"
-	Tlogfs_GetXattr_FullMethodName   = "/tlogfs.v1.Tlogfs/GetXattr"
-	Tlogfs_ListXattrs_FullMethodName = "/tlogfs.v1.Tlogfs/ListXattrs"
-	Tlogfs_SetXattr_FullMethodName   = "/tlogfs.v1.Tlogfs/SetXattr"
-	Tlogfs_Close_FullMethodName      = "/tlogfs.v1.Tlogfs/Close"
-	Tlogfs_Export_FullMethodName     = "/tlogfs.v1.Tlogfs/Export"
-	Tlogfs_Status_FullMethodName     = "/tlogfs.v1.Tlogfs/Status"
-	Tlogfs_Cluster_FullMethodName    = "/tlogfs.v1.Tlogfs/Cluster"
-	Tlogfs_ChangeNode_FullMethodName = "/tlogfs.v1.Tlogfs/ChangeNode"
+	Tlogfs_Append_FullMethodName          = "/tlogfs.v1.Tlogfs/Append"
+	Tlogfs_Produce_FullMethodName         = "/tlogfs.v1.Tlogfs/Produce"
+	Tlogfs_Read_FullMethodName            = "/tlogfs.v1.Tlogfs/Read"
+	Tlogfs_Lock_FullMethodName            = "/tlogfs.v1.Tlogfs/Lock"
+	Tlogfs_Stat_FullMethodName            = "/tlogfs.v1.Tlogfs/Stat"
+	Tlogfs_List_FullMethodName            = "/tlogfs.v1.Tlogfs/List"
+	Tlogfs_Watch_FullMethodName           = "/tlogfs.v1.Tlogfs/Watch"
+	Tlogfs_Create_FullMethodName          = "/tlogfs.v1.Tlogfs/Create"
+	Tlogfs_Remove_FullMethodName          = "/tlogfs.v1.Tlogfs/Remove"
+	Tlogfs_Rename_FullMethodName          = "/tlogfs.v1.Tlogfs/Rename"
+	Tlogfs_SetAttr_FullMethodName         = "/tlogfs.v1.Tlogfs/SetAttr"
+	Tlogfs_GetXattr_FullMethodName        = "/tlogfs.v1.Tlogfs/GetXattr"
+	Tlogfs_ListXattrs_FullMethodName      = "/tlogfs.v1.Tlogfs/ListXattrs"
+	Tlogfs_SetXattr_FullMethodName        = "/tlogfs.v1.Tlogfs/SetXattr"
+	Tlogfs_Close_FullMethodName           = "/tlogfs.v1.Tlogfs/Close"
+	Tlogfs_Export_FullMethodName          = "/tlogfs.v1.Tlogfs/Export"
+	Tlogfs_Status_FullMethodName          = "/tlogfs.v1.Tlogfs/Status"
+	Tlogfs_Cluster_FullMethodName         = "/tlogfs.v1.Tlogfs/Cluster"
+	Tlogfs_ChangeNode_FullMethodName      = "/tlogfs.v1.Tlogfs/ChangeNode"
+	Tlogfs_Revoke_FullMethodName          = "/tlogfs.v1.Tlogfs/Revoke"
+	Tlogfs_ListRevocations_FullMethodName = "/tlogfs.v1.Tlogfs/ListRevocations"
 )
 
 // TlogfsClient is the client API for Tlogfs service.
@@ -67,6 +70,9 @@ type TlogfsClient interface {
 	Stat(ctx context.Context, in *StatRequest, opts ...grpc.CallOption) (*File, error)
 	// List streams a directory's entries in order of name.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListResponse], error)
+	// Watch streams the changes of names in a directory. The first response has no
+	// events, and every change after it is sent, or else a MISSED event in its place.
+	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// Create makes a log, a directory or a symlink. It fails if the name exists.
 	Create(ctx context.Context, in *CreateRequest, opts ...grpc.CallOption) (*File, error)
 	Remove(ctx context.Context, in *RemoveRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
@@ -86,6 +92,9 @@ type TlogfsClient interface {
 	Cluster(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*ClusterStatus, error)
 	// ChangeNode starts or calls off a drain or a removal. Cluster shows the progress.
 	ChangeNode(ctx context.Context, in *ChangeNodeRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
+	// Revoke withdraws the host and client certificates issued so far under a name.
+	Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
+	ListRevocations(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*ListRevocationsResponse, error)
 }
 
 type tlogfsClient struct {
@@ -185,6 +194,25 @@ func (c *tlogfsClient) List(ctx context.Context, in *ListRequest, opts ...grpc.C
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Tlogfs_ListClient = grpc.ServerStreamingClient[ListResponse]
+
+func (c *tlogfsClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Tlogfs_ServiceDesc.Streams[4], Tlogfs_Watch_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchRequest, WatchResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Tlogfs_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 
 func (c *tlogfsClient) Create(ctx context.Context, in *CreateRequest, opts ...grpc.CallOption) (*File, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -306,6 +334,26 @@ func (c *tlogfsClient) ChangeNode(ctx context.Context, in *ChangeNodeRequest, op
 	return out, nil
 }
 
+func (c *tlogfsClient) Revoke(ctx context.Context, in *RevokeRequest, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, Tlogfs_Revoke_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *tlogfsClient) ListRevocations(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*ListRevocationsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRevocationsResponse)
+	err := c.cc.Invoke(ctx, Tlogfs_ListRevocations_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // TlogfsServer is the server API for Tlogfs service.
 // All implementations must embed UnimplementedTlogfsServer
 // for forward compatibility.
@@ -323,6 +371,9 @@ type TlogfsServer interface {
 	Stat(context.Context, *StatRequest) (*File, error)
 	// List streams a directory's entries in order of name.
 	List(*ListRequest, grpc.ServerStreamingServer[ListResponse]) error
+	// Watch streams the changes of names in a directory. The first response has no
+	// events, and every change after it is sent, or else a MISSED event in its place.
+	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// Create makes a log, a directory or a symlink. It fails if the name exists.
 	Create(context.Context, *CreateRequest) (*File, error)
 	Remove(context.Context, *RemoveRequest) (*emptypb.Empty, error)
@@ -342,6 +393,9 @@ type TlogfsServer interface {
 	Cluster(context.Context, *emptypb.Empty) (*ClusterStatus, error)
 	// ChangeNode starts or calls off a drain or a removal. Cluster shows the progress.
 	ChangeNode(context.Context, *ChangeNodeRequest) (*emptypb.Empty, error)
+	// Revoke withdraws the host and client certificates issued so far under a name.
+	Revoke(context.Context, *RevokeRequest) (*emptypb.Empty, error)
+	ListRevocations(context.Context, *emptypb.Empty) (*ListRevocationsResponse, error)
 	mustEmbedUnimplementedTlogfsServer()
 }
 
@@ -369,6 +423,9 @@ func (UnimplementedTlogfsServer) Stat(context.Context, *StatRequest) (*File, err
 }
 func (UnimplementedTlogfsServer) List(*ListRequest, grpc.ServerStreamingServer[ListResponse]) error {
 	return status.Error(codes.Unimplemented, "method List not implemented")
+}
+func (UnimplementedTlogfsServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
+	return status.Error(codes.Unimplemented, "method Watch not implemented")
 }
 func (UnimplementedTlogfsServer) Create(context.Context, *CreateRequest) (*File, error) {
 	return nil, status.Error(codes.Unimplemented, "method Create not implemented")
@@ -405,6 +462,12 @@ func (UnimplementedTlogfsServer) Cluster(context.Context, *emptypb.Empty) (*Clus
 }
 func (UnimplementedTlogfsServer) ChangeNode(context.Context, *ChangeNodeRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChangeNode not implemented")
+}
+func (UnimplementedTlogfsServer) Revoke(context.Context, *RevokeRequest) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Revoke not implemented")
+}
+func (UnimplementedTlogfsServer) ListRevocations(context.Context, *emptypb.Empty) (*ListRevocationsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRevocations not implemented")
 }
 func (UnimplementedTlogfsServer) mustEmbedUnimplementedTlogfsServer() {}
 func (UnimplementedTlogfsServer) testEmbeddedByValue()                {}
@@ -502,6 +565,17 @@ func _Tlogfs_List_Handler(srv interface{}, stream grpc.ServerStream) error {
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type Tlogfs_ListServer = grpc.ServerStreamingServer[ListResponse]
+
+func _Tlogfs_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(TlogfsServer).Watch(m, &grpc.GenericServerStream[WatchRequest, WatchResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Tlogfs_WatchServer = grpc.ServerStreamingServer[WatchResponse]
 
 func _Tlogfs_Create_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CreateRequest)
@@ -719,6 +793,42 @@ func _Tlogfs_ChangeNode_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Tlogfs_Revoke_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TlogfsServer).Revoke(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Tlogfs_Revoke_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TlogfsServer).Revoke(ctx, req.(*RevokeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Tlogfs_ListRevocations_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(emptypb.Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TlogfsServer).ListRevocations(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Tlogfs_ListRevocations_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TlogfsServer).ListRevocations(ctx, req.(*emptypb.Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Tlogfs_ServiceDesc is the grpc.ServiceDesc for Tlogfs service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -782,6 +892,14 @@ var Tlogfs_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ChangeNode",
 			Handler:    _Tlogfs_ChangeNode_Handler,
 		},
+		{
+			MethodName: "Revoke",
+			Handler:    _Tlogfs_Revoke_Handler,
+		},
+		{
+			MethodName: "ListRevocations",
+			Handler:    _Tlogfs_ListRevocations_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -803,6 +921,11 @@ var Tlogfs_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "List",
 			Handler:       _Tlogfs_List_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "Watch",
+			Handler:       _Tlogfs_Watch_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -14,10 +14,25 @@ import (
 // A certificate from a clock that is further ahead than this is not valid yet, and a revocation dated so would bar the name for too long.
 const maxClockLead = 24 * time.Hour
 
+var errNotOperator = errcode.NotPermitted.New("only root on a node and the user who runs the daemon may manage certificates")
+
+// Revocations returns the latest revocation of each name, in order of name.
+func (g *Gate) Revocations(ctx context.Context, c meta.Caller) ([]catalog.Revocation, error) {
+	if !c.Manages(g.Operator) {
+		return nil, errNotOperator
+	}
+	ctx, cancel := g.Router.Timed(ctx)
+	defer cancel()
+	if err := g.Router.Ready(ctx); err != nil {
+		return nil, err
+	}
+	return g.Catalog.Revocations(), nil
+}
+
 // Revoke withdraws the host and client certificates that were issued under a name until now, or until callerNow if that is later.
 func (g *Gate) Revoke(ctx context.Context, c meta.Caller, name string, callerNow time.Time) error {
 	if !c.Manages(g.Operator) {
-		return errcode.NotPermitted.New("only root and the user who runs the daemon may revoke certificates")
+		return errNotOperator
 	}
 	if err := certs.CheckName(name); err != nil {
 		return errcode.Invalid.New("%v", err)

@@ -31,7 +31,7 @@ func (s *Service) get(ctx context.Context, c meta.Caller, id tlog.ID, attr strin
 	if name, control := controlName(attr); control {
 		value, err = s.getControl(ctx, c, id, name)
 		// Users may learn why they were refused, even if that was for want of permission or of a quorum.
-		if reason := s.Refusals.Reason(id, c.UID); name == errorAttr && err != nil && reason != "" {
+		if reason := s.Refusals.ReasonFor(id, c); name == errorAttr && err != nil && reason != "" {
 			return reason, true, nil
 		}
 		return value, value != "" || name == errorAttr, err // The error is always set, so that a script can always print it.
@@ -75,7 +75,7 @@ func (s *Service) getControl(ctx context.Context, c meta.Caller, id tlog.ID, nam
 		return info.Settings.Get(name), nil
 	}
 	if name == errorAttr {
-		return s.Refusals.Reason(id, c.UID), nil
+		return s.Refusals.ReasonFor(id, c), nil
 	}
 	return "", checkControlName(name)
 }

@@ -11,9 +11,6 @@ import (
 
 func (f *fileSystem) Open(ctx context.Context, c meta.Caller, ref vfs.Ref, at meta.Name, flags vfs.OpenFlags) (vfs.Handle, error) {
 	c = f.caller(c)
-	if err := f.allowOpen(flags); err != nil {
-		return nil, err
-	}
 	err := f.reachNow(ctx, ref.ID)
 	if at != (meta.Name{}) && f.reachLocal(at.Dir) != nil {
 		at = meta.Name{}
@@ -32,6 +29,9 @@ func (f *fileSystem) Open(ctx context.Context, c meta.Caller, ref vfs.Ref, at me
 	}
 	if err != nil {
 		return nil, err
+	}
+	if err := f.allowOpen(flags); err != nil {
+		return nil, f.Tree.Refusals.Note(ref.ID, c.UID, err)
 	}
 	h, err := f.Inner.Open(ctx, c, ref, at, readable(flags))
 	return f.confine(h, flags, err)

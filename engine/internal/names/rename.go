@@ -20,7 +20,7 @@ func (t *Tree) Rename(ctx context.Context, c meta.Caller, from, to meta.Name, no
 		if err != nil {
 			return err
 		}
-		return t.Refusals.Note(source.ID, c.UID, t.rename(ctx, c, source, to, noReplace))
+		return t.Refusals.NoteRename(source.ID, c, t.rename(ctx, c, source, to, noReplace))
 	})
 }
 
@@ -43,7 +43,7 @@ func (t *Tree) rename(ctx context.Context, c meta.Caller, source *catalog.Entry,
 		err = errcode.Exists.New("%q exists", to.Name)
 	case target.Kind == meta.Log && target.ID != source.ID && source.Kind != meta.Directory:
 		renaming.To = target.Seen()
-		return t.Refusals.Note(target.ID, c.UID, t.deleteLog(ctx, op, target, &renaming.To))
+		return t.Refusals.NoteRename(target.ID, c, t.deleteLog(ctx, op, target, &renaming.To))
 	default:
 		renaming.To = target.Seen()
 	}

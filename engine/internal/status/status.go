@@ -126,7 +126,7 @@ func (r *Reporter) addDetail(s *meta.Status, d *rpc.Detail) {
 func (r *Reporter) Brief(c meta.Caller, log tlog.ID, state *logstate.State) *meta.Status {
 	s := &meta.Status{
 		ID: log, State: state.Phase.String(), First: state.First.Record, Next: state.Next.Record,
-		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.Reason(log, c.UID),
+		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.ReasonFor(log, c),
 		Settings: map[string]string{}, Exports: []meta.CopyStatus{},
 	}
 	for _, name := range meta.SettingNames() {

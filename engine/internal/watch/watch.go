@@ -7,10 +7,13 @@ package watch
 import (
 	"sync"
 
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
+
+var errDeleted = errcode.Deleted.New("the directory has been deleted")
 
 // Subscription is one watcher. Its functions must not block, or call the hub or the catalogue.
 type Subscription struct {
@@ -25,8 +28,10 @@ type Subscription struct {
 	Grew func(logs []tlog.ID)
 	// OwnKernel leaves out the appends for which this node's kernel has raised the event.
 	OwnKernel bool
-	// Skipped is told that some changes will be heard of only as their sum, and Gone that Dir has been deleted.
-	Skipped, Gone func()
+	// Skipped is told that some changes will be heard of only as their sum.
+	Skipped func()
+	// Lost is told that Dir has been deleted, or that a change was kept back because the caller can no longer list Dir.
+	Lost func(error)
 }
 
 // Hub is the catalogue's watcher, and that of growth.
@@ -85,13 +90,19 @@ func (h *Hub) NameChanged(change catalog.NameChange) {
 		return
 	}
 	for s := range h.byDir[deleted.ID] {
-		if s.Gone != nil {
-			s.Gone()
+		if s.Lost != nil {
+			s.Lost(errDeleted)
 		}
 	}
 }
 
 func (s *Subscription) tell(change catalog.NameChange) {
+	if s.Lost != nil {
+		if err := s.mayListDir(change); err != nil {
+			s.Lost(err)
+			return
+		}
+	}
 	var seen meta.NameChange
 	if s.sees(change.Before) {
 		seen.Before = change.Before.Below(s.Dir)
@@ -113,13 +124,29 @@ func (s *Subscription) tell(change catalog.NameChange) {
 	s.NameChanged(seen)
 }
 
+// mayListDir checks Dir as it is after a change that involves it.
+func (s *Subscription) mayListDir(change catalog.NameChange) error {
+	chain := change.After
+	if chain.From(s.Dir) == nil {
+		chain = change.Before
+	}
+	return mayList(s.Caller, chain[:len(chain)-len(chain.From(s.Dir))+1])
+}
+
 func (s *Subscription) sees(chain catalog.Chain) bool {
 	depth := len(chain.From(s.Dir)) - 1
 	if depth < 1 || s.Shallow && depth > 1 {
 		return false
 	}
-	parent := chain[len(chain)-2]
-	return chain.Reach(s.Caller) == nil && parent.Attrs.Allow(s.Caller, meta.Read) == nil
+	return mayList(s.Caller, chain[:len(chain)-1]) == nil
+}
+
+// mayList returns nil if the caller may list the directory that a chain leads to, and look its names up.
+func mayList(c meta.Caller, chain catalog.Chain) error {
+	if err := chain.Reach(c); err != nil {
+		return err
+	}
+	return chain[len(chain)-1].Attrs.Allow(c, meta.Read|meta.Search)
 }
 
 // Skipped implements catalog.Watcher.
