@@ -52,6 +52,9 @@ func (h *Host) Attach(node NodeID, boot uint64, conns [LinkConns]net.Conn) <-cha
 // Detach ends the link to a node.
 func (h *Host) Detach(node NodeID) { h.transport.Detach(node) }
 
+// Expel ends the link to a node that is no longer a member, and stops counting its clock.
+func (h *Host) Expel(node NodeID) { h.transport.Expel(node) }
+
 // Start sends a call. The body must not change afterwards.
 func (h *Host) Start(node NodeID, method Method, body []byte) (Outgoing, error) {
 	return h.transport.Start(node, method, body)
@@ -81,8 +84,11 @@ func (h *Host) MajorityHasRoom(voters []ReplicaID) bool { return cluster.Majorit
 // MeasureSpace updates whether this node counts as full, which otherwise happens with each heartbeat.
 func (h *Host) MeasureSpace() { h.transport.MeasureSpace() }
 
-// Now is this node's clock, unless that is more than a second from the median of all the clocks it has heard.
+// Now is this node's clock, unless that is more than a second from the median of the members' clocks that it has heard.
 func (h *Host) Now() time.Time { return h.transport.Now() }
+
+// AgreedNanos is the Unix time that the clocks of a majority of so many members have reached, or 0 if too few have been heard.
+func (h *Host) AgreedNanos(members int) int64 { return h.transport.AgreedNanos(members) }
 
 // handler is the host as its transport sees it.
 type handler struct{ host *Host }

@@ -140,7 +140,7 @@ func (m *Mesh) MembersChanged() {
 	}
 	for _, member := range m.cluster.Members() {
 		if member.State == catalog.Removed {
-			m.cluster.Host().Detach(member.ID)
+			m.cluster.Host().Expel(member.ID)
 		} else if member.ID != m.identity.Node && !m.dialing[member.ID] {
 			m.dialing[member.ID] = true
 			m.workers.Go(func() { m.keepLinked(member.ID) })

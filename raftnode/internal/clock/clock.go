@@ -1,4 +1,4 @@
-// Package clock chooses the time that a node stamps records with.
+// Package clock chooses the time that a node stamps records with, and the time by which it may remove them.
 package clock
 
 import (
@@ -20,15 +20,33 @@ type Reading struct {
 // expire records, and commit times could never come back from it.
 func Choose(own time.Time, others []Reading) time.Time {
 	var memory [8]int64
-	clocks := append(memory[:0], own.UnixNano())
+	clocks := sorted(memory[:0], own, others)
+	if median := time.Unix(0, clocks[(len(clocks)-1)/2]); median.Sub(own).Abs() > tolerance {
+		return median
+	}
+	return own
+}
+
+// Agreed returns the latest time that the clocks of a majority of the members have reached, in Unix nanoseconds.
+// It returns 0 until that many have been heard, because the few that have may all be wrong.
+func Agreed(own time.Time, others []Reading, members int) int64 {
+	var memory [8]int64
+	clocks := sorted(memory[:0], own, others)
+	majority := max(members, len(clocks))/2 + 1
+	if len(clocks) < majority {
+		return 0
+	}
+	return clocks[len(clocks)-majority]
+}
+
+// sorted appends what each known clock shows now, earliest first.
+func sorted(clocks []int64, own time.Time, others []Reading) []int64 {
+	clocks = append(clocks, own.UnixNano())
 	for _, other := range others {
 		if other.UnixNano != 0 {
 			clocks = append(clocks, other.UnixNano+int64(time.Since(other.At)))
 		}
 	}
 	slices.Sort(clocks)
-	if median := time.Unix(0, clocks[(len(clocks)-1)/2]); median.Sub(own).Abs() > tolerance {
-		return median
-	}
-	return own
+	return clocks
 }

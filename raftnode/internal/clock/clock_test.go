@@ -37,3 +37,36 @@ func TestChoose(t *testing.T) {
 		})
 	}
 }
+
+func TestAgreed(t *testing.T) {
+	const hour = time.Hour
+	for _, c := range []struct {
+		name    string
+		members int
+		others  []time.Duration // from the node's own clock
+		known   bool
+		want    time.Duration
+	}{
+		{"alone", 1, nil, true, 0},
+		{"cut off", 3, nil, false, 0},
+		{"ahead of the one other that is heard", 3, []time.Duration{-hour}, true, -hour},
+		{"one other of three is ahead", 3, []time.Duration{hour, 0}, true, 0},
+		{"one other of three is behind", 3, []time.Duration{-hour, 0}, true, 0},
+		{"two of five are ahead, and two are not heard", 5, []time.Duration{hour, hour}, true, 0},
+		{"more are heard than are known as members", 1, []time.Duration{hour, 0}, true, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			readings := []Reading{{}}
+			for _, offset := range c.others {
+				readings = append(readings, Reading{time.Now().Add(offset).UnixNano(), time.Now()})
+			}
+			var want int64
+			if c.known {
+				want = time.Now().Add(c.want).UnixNano()
+			}
+			if got := Agreed(time.Now(), readings, c.members); got != want {
+				t.Errorf("%s: got %v, want %v", c.name, got, want)
+			}
+		})
+	}
+}

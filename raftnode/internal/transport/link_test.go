@@ -107,3 +107,21 @@ func TestHeartbeatsCorrectAClockThatRunsAhead(t *testing.T) {
 		}
 	})
 }
+
+func TestTheClockOfAnExpelledNodeDoesNotCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		node := start(t, 1, io.Discard, 0)
+		join(node, start(t, 2, io.Discard, 0))
+		// One machine with a wrong clock is wiped and joins again, twice.
+		for id := cluster.NodeID(3); id <= 5; id++ {
+			join(node, start(t, id, io.Discard, time.Hour))
+			time.Sleep(time.Second)
+			if id < 5 {
+				node.Expel(id)
+			}
+		}
+		if off := time.Until(node.Now()); off != 0 || node.AgreedNanos(3) != time.Now().UnixNano() {
+			t.Errorf("the clock is off by %v, and the agreed time is %v", off, time.Unix(0, node.AgreedNanos(3)))
+		}
+	})
+}

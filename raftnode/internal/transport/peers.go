@@ -64,11 +64,20 @@ func (t *Transport) LivePeers() (nodes []cluster.NodeID) {
 // Now is this node's clock, checked against the clocks that heartbeats have brought.
 func (t *Transport) Now() time.Time {
 	var memory [8]clock.Reading
-	others := memory[:0]
+	return clock.Choose(t.config.Clock(), t.appendClocks(memory[:0]))
+}
+
+// AgreedNanos is the time that the clocks of a majority of so many members have reached, or 0 if too few have been heard.
+func (t *Transport) AgreedNanos(members int) int64 {
+	var memory [8]clock.Reading
+	return clock.Agreed(t.config.Clock(), t.appendClocks(memory[:0]), members)
+}
+
+func (t *Transport) appendClocks(readings []clock.Reading) []clock.Reading {
 	for _, p := range *t.peers.Load() {
-		others = append(others, p.view.Load().clock)
+		readings = append(readings, p.view.Load().clock)
 	}
-	return clock.Choose(t.config.Clock(), others)
+	return readings
 }
 
 // NoteSlow records that a node has been slow to acknowledge appends.
@@ -100,7 +109,8 @@ func (t *Transport) Attach(node cluster.NodeID, boot uint64, conns [LinkConns]ne
 	l := newLink(t, node, conns)
 	peers := maps.Clone(*t.peers.Load())
 	peers[node] = &peer{}
-	peers[node].view.Store(&peerView{PeerState: cluster.PeerState{Live: true, Since: time.Now(), Boot: boot}, link: l})
+	// The node's last clock counts until its first heartbeat, so that a new link leaves no moment in which a wrong clock wins.
+	peers[node].view.Store(&peerView{PeerState: cluster.PeerState{Live: true, Since: time.Now(), Boot: boot}, link: l, clock: t.view(node).clock})
 	t.peers.Store(&peers)
 	l.start()
 	t.mu.Unlock()
@@ -116,6 +126,18 @@ func (t *Transport) Attach(node cluster.NodeID, boot uint64, conns [LinkConns]ne
 func (t *Transport) Detach(node cluster.NodeID) {
 	if l := t.link(node); l != nil {
 		l.close(errEnded)
+	}
+}
+
+// Expel ends the link to a node that is no longer a member, and stops counting its clock.
+func (t *Transport) Expel(node cluster.NodeID) {
+	t.Detach(node)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := (*t.peers.Load())[node]; p != nil {
+		view := *p.view.Load()
+		view.clock = clock.Reading{}
+		p.view.Store(&view)
 	}
 }
 
