@@ -79,12 +79,12 @@ func (a Attrs) Changed(c Caller, change *Change, now int64, version uint32) (Att
 	change.Mtime.set(&a.Mtime, now)
 	a.Ctime = now
 	if x := change.Setting; x != nil {
-		protected := a.Settings.Protect
+		old := a.Settings
 		if err := a.Settings.Set(x.Name, x.Value, x.Remove, version); err != nil {
 			return a, err
 		}
-		if protected && !a.Settings.Protect && !change.ByOperator {
-			return a, errcode.NotPermitted.New("only the user who runs the daemon can lift protect")
+		if err := a.Settings.checkProtectChange(&old, change.ByOperator); err != nil {
+			return a, err
 		}
 	}
 	if change.Xattr != nil {

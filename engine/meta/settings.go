@@ -20,6 +20,8 @@ const (
 	defaultIdleReader = 10 * time.Minute
 	// A shorter time would overtake readers that poll.
 	minIdleReader = time.Second
+	// Each rotation founds a Raft group and takes one of the cluster's names.
+	minRotateEvery = time.Second
 )
 
 // Settings say how a log behaves. The zero value is the defaults.
@@ -39,6 +41,12 @@ type Settings struct {
 	// The rest needs cluster version 2.
 	CloseOnFailure bool          `cbor:"11,keyasint,omitempty"`
 	IdleReader     time.Duration `cbor:"12,keyasint,omitempty"`
+	// ProtectFor is how old a record must be before anything may remove it.
+	ProtectFor   time.Duration `cbor:"13,keyasint,omitempty"`
+	RotateEvery  time.Duration `cbor:"14,keyasint,omitempty"`
+	RotateBytes  Limit         `cbor:"15,keyasint,omitzero"`
+	ArchiveAfter Limit         `cbor:"16,keyasint,omitzero"` // nanoseconds
+	ExpireAfter  Limit         `cbor:"17,keyasint,omitzero"` // nanoseconds
 }
 
 // Limit is a number that may be unset, which is not the same as 0.
@@ -61,6 +69,9 @@ func (s *Settings) Retains() bool {
 	return !s.Protect && (s.RetainBytes.Set || s.RetainRecords.Set || s.RetainAge.Set || s.RetainMaxBytes.Set)
 }
 
+// Rotates reports whether any rotation setting is in force.
+func (s *Settings) Rotates() bool { return s.RotateEvery != 0 || s.RotateBytes.Set }
+
 // setting converts one field to and from text. To set "" restores the default, and "" from get means unset.
 type setting struct {
 	get func(*Settings) string
@@ -71,14 +82,18 @@ var settings = map[string]setting{
 	"on-failure":       choice("repair", "close", func(s *Settings) *bool { return &s.CloseOnFailure }),
 	"ack":              choice("durable", "pipelined", func(s *Settings) *bool { return &s.Pipelined }),
 	"framing":          choice("write", "lines", func(s *Settings) *bool { return &s.Lines }),
-	"protect":          choice("none", "until-archived", func(s *Settings) *bool { return &s.Protect }),
+	"protect":          {formatProtect, setProtect},
+	"rotate.every":     duration(minRotateEvery, func(s *Settings) *time.Duration { return &s.RotateEvery }),
+	"rotate.bytes":     limit(parseCap, formatNumber, func(s *Settings) *Limit { return &s.RotateBytes }),
+	"archive.after":    limit(parseAge, formatAge, func(s *Settings) *Limit { return &s.ArchiveAfter }),
+	"expire.after":     limit(parseExpiry, formatAge, func(s *Settings) *Limit { return &s.ExpireAfter }),
 	"retain.bytes":     limit(ParseSize, formatNumber, func(s *Settings) *Limit { return &s.RetainBytes }),
 	"retain.max-bytes": limit(parseCap, formatNumber, func(s *Settings) *Limit { return &s.RetainMaxBytes }),
 	"retain.records":   limit(ParseNumber, formatNumber, func(s *Settings) *Limit { return &s.RetainRecords }),
 	"retain.age":       limit(parseAge, formatAge, func(s *Settings) *Limit { return &s.RetainAge }),
 	"retain.idle-reader": {
 		func(s *Settings) string { return formatAge(uint64(s.IdleReaderTime())) },
-		func(s *Settings, value string) (err error) { s.IdleReader, err = parseIdleTime(value); return err },
+		duration(minIdleReader, func(s *Settings) *time.Duration { return &s.IdleReader }).set,
 	},
 	"archive-on-close": {
 		func(s *Settings) string { return s.ArchiveOnClose },
@@ -129,6 +144,25 @@ func limit(parse func(string) (uint64, error), format func(uint64) string, field
 	}
 }
 
+// duration is a length of time that is 0 while it is unset.
+func duration(least time.Duration, field func(*Settings) *time.Duration) setting {
+	return setting{
+		func(s *Settings) string {
+			if *field(s) == 0 {
+				return ""
+			}
+			return formatAge(uint64(*field(s)))
+		},
+		func(s *Settings, value string) (err error) {
+			*field(s) = 0
+			if value != "" {
+				*field(s), err = parseAtLeast(value, least)
+			}
+			return err
+		},
+	}
+}
+
 func formatNumber(n uint64) string { return strconv.FormatUint(n, 10) }
 
 func formatAge(nanoseconds uint64) string {
@@ -147,18 +181,24 @@ func parseAge(text string) (uint64, error) {
 	return uint64(age), err
 }
 
-func parseIdleTime(text string) (time.Duration, error) {
-	if text == "" {
-		return 0, nil
+func parseAtLeast(text string, least time.Duration) (time.Duration, error) {
+	age, err := parseAge(text)
+	if err == nil && time.Duration(age) < least {
+		err = errcode.Invalid.New("%q is less than %v", text, least)
 	}
-	idle, err := parseAge(text)
-	if err == nil && time.Duration(idle) < minIdleReader {
-		err = errcode.Invalid.New("%q is less than %v", text, minIdleReader)
-	}
-	return time.Duration(idle), err
+	return time.Duration(age), err
 }
 
-// parseCap refuses a cap so small that it is surely a forgotten unit, as it would delete nearly everything.
+// parseExpiry refuses 0, which means "never" to many programs, and here would delete each log as it closed.
+func parseExpiry(text string) (uint64, error) {
+	age, err := parseAge(text)
+	if err == nil && age == 0 {
+		err = errcode.Invalid.New("%q would delete each log as it closes; to keep logs, remove the attribute", text)
+	}
+	return age, err
+}
+
+// parseCap refuses a size so small that it is surely a forgotten unit, as it would delete nearly everything or rotate at every write.
 func parseCap(text string) (uint64, error) {
 	const smallest = 4096
 	size, err := ParseSize(text)
@@ -195,6 +235,9 @@ func (s *Settings) Set(name, value string, remove bool, version uint32) error {
 	if name == "on-failure" {
 		changed.Repair = strings.EqualFold(value, "repair")
 		changed.CloseOnFailure = changed.CloseOnFailure && version >= 2 // Version 1 stored close as it stored no choice at all.
+	}
+	if err := changed.checkAgainstProtect(name); err != nil {
+		return err
 	}
 	*s = changed
 	return nil

@@ -15,8 +15,12 @@ func (s *Service) changeSetting(ctx context.Context, c meta.Caller, entry *catal
 	switch name := change.Name; {
 	case name == "framing" && entry.Kind == meta.Log:
 		return s.changeFraming(ctx, c, entry, change)
-	case name == "retain.idle-reader":
+	case name == "retain.idle-reader", name == "archive.after":
 		err = s.Versions.Require(ctx, 2, name)
+	case name == "rotate.every", name == "rotate.bytes", name == "expire.after":
+		err = s.checkNamePolicy(ctx, c, entry, change)
+	case name == "protect" && !change.Remove && meta.IsTimedProtect(change.Value):
+		err = s.Versions.Require(ctx, 2, "protect as a length of time")
 	case name == "on-failure" && !change.Remove && strings.EqualFold(change.Value, "close"):
 		err = s.Versions.Require(ctx, 2, "on-failure=close")
 	case name == "archive-on-close" && !change.Remove && change.Value != "":
@@ -26,6 +30,18 @@ func (s *Service) changeSetting(ctx context.Context, c meta.Caller, entry *catal
 		return err
 	}
 	return s.SetAttr(ctx, c, entry.ID, meta.Change{Setting: &change})
+}
+
+// checkNamePolicy guards the settings by which the cluster makes or removes names. It does so only for a caller who could.
+func (s *Service) checkNamePolicy(ctx context.Context, c meta.Caller, entry *catalog.Entry, change meta.XattrChange) error {
+	if err := s.Versions.Require(ctx, 2, change.Name); err != nil || entry.Kind != meta.Log || change.Remove {
+		return err
+	}
+	dir, err := s.Tree.Stat(ctx, entry.Parent)
+	if err == nil && dir.Allow(c, meta.Write|meta.Search) != nil {
+		err = errcode.Denied.New("%s changes names in the log's directory, and user %d may not write there", change.Name, c.UID)
+	}
+	return err
 }
 
 // checkArchiveOnClose contacts the destination only for a caller who may change the setting.

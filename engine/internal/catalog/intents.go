@@ -112,6 +112,7 @@ func (c *Catalog) rotate(caller meta.Caller, r *Rotation, now int64) (uint64, er
 	}
 	successor.Lineage = old.Lineage
 	successor.Attrs = r.Attrs
+	successor.Attrs.Settings.KeepProtectOf(&c.entries[old.Parent].Attrs.Settings)
 	successor.Attrs.Atime, successor.Attrs.Mtime, successor.Attrs.Ctime = now, now, now
 	successor.Attrs.Xattrs = nil
 	if err := c.placeNew(successor, r.Nodes); err != nil {

@@ -104,6 +104,16 @@ func (c *Catalog) PartAfter(series, log tlog.ID) *Entry {
 	return c.firstPart(series, func(e *Entry) bool { return e.ID > log })
 }
 
+// PartBefore returns the last log of a series that is older than a log, or nil.
+func (c *Catalog) PartBefore(series, log tlog.ID) *Entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if i, _ := slices.BinarySearchFunc(c.series[series], log, byID); i > 0 {
+		return c.series[series][i-1]
+	}
+	return nil
+}
+
 // PartWith returns the first log of a series that does not end before the record sought, by number or by time. It returns nil if all do.
 func (c *Catalog) PartWith(series tlog.ID, seek tlog.Seek) *Entry {
 	return c.firstPart(series, func(e *Entry) bool { return e.Ending == nil || !seek.Beyond(e.Ending.Next, e.lastTime()) })

@@ -1,7 +1,7 @@
 // Package controller brings the cluster to what it should be. It decides when there is work, and
-// leaves the work itself to packages retention, placement, archiver and names. It has three loops:
+// leaves the work itself to packages retention, policy, placement, archiver and names. It has three loops:
 //
-//   - Maintenance looks at the logs whose own state calls for work: trimming, copying, freeing segments.
+//   - Maintenance looks at the logs whose own state calls for work: trimming, copying, freeing segments, and the steps of policies.
 //   - Reconciliation compares the catalogue with the state of the nodes: placement, members, intents, deleted logs.
 //   - Catch-up wakes the idle groups in which another node is behind.
 //
@@ -17,6 +17,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/membership"
 	"github.com/tlogfs/tlogfs/engine/internal/placement"
+	"github.com/tlogfs/tlogfs/engine/internal/policy"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/retention"
 	"github.com/tlogfs/tlogfs/engine/internal/tasks"
@@ -44,7 +45,7 @@ type Router interface {
 // Names finishes the changes of names that other nodes began.
 type Names interface {
 	Abandon(ctx context.Context, intent catalog.Intent)
-	Purge(ctx context.Context, log *catalog.Entry) bool
+	Purge(ctx context.Context, log *catalog.Entry) (purged, storeFailed bool)
 }
 
 // Config sets up a Controller.
@@ -57,6 +58,8 @@ type Config struct {
 	Router   Router
 	Names    Names
 	Trimmer  *retention.Trimmer
+	Policies *policy.Runner
+	Clock    policy.Clock
 	Placer   *placement.Placer
 	Archiver *archiver.Archiver
 	// OnReplicaDeleted is told of each replica that has been deleted from this node.
@@ -77,10 +80,14 @@ type Controller struct {
 func New(life context.Context, config Config) *Controller {
 	c := &Controller{life: life, config: config, catchUpDue: notify.NewSignal()}
 	c.tasks = tasks.NewScheduler(life, func(ended tasks.Task) {
-		if ended.Kind == tasks.Copy {
-			c.maintainer.due.Raise() // Another copy may be waiting for the room.
+		if ended.Kind == tasks.Copy || ended.Kind == tasks.Policy {
+			c.maintainer.due.Raise() // Another of its kind may be waiting for the room.
 		}
 	})
+	config.OnReplicaDeleted = func(log tlog.ID) {
+		c.config.OnReplicaDeleted(log)
+		c.maintainer.watch(log) // This removes its alarm.
+	}
 	c.reconciler = newReconciler(config, c.tasks)
 	c.maintainer = newMaintainer(config, c.tasks, c.reconciler.startPlacing)
 	return c
@@ -98,6 +105,9 @@ func (c *Controller) Run() {
 
 // LogChanged reports a change to a log's state other than an append.
 func (c *Controller) LogChanged(log tlog.ID) { c.maintainer.watch(log) }
+
+// LogGrew reports an append to a log that has a retention setting.
+func (c *Controller) LogGrew(log tlog.ID) { c.maintainer.watchSoon(log) }
 
 // CatalogChanged reports a change to the catalogue, or a new leader of it.
 func (c *Controller) CatalogChanged() { c.reconciler.due.Raise() }

@@ -83,7 +83,9 @@ func (r *reconciler) reconcileCatalog() (converged bool) {
 	for _, log := range unlinked {
 		task := tasks.Task{Kind: tasks.Purge, Log: log.ID}
 		r.tasks.StartTimed(task, func(ctx context.Context) {
-			if !r.Names.Purge(ctx, log) {
+			if purged, storeFailed := r.Names.Purge(ctx, log); storeFailed {
+				r.tasks.Failed(task, maxCopyPause)
+			} else if !purged {
 				r.tasks.Failed(task, maxPurgePause)
 			}
 		})

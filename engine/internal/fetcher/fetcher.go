@@ -86,6 +86,7 @@ func New(life context.Context, config Config) *Fetcher {
 	f := &Fetcher{Config: config, life: life, readAheads: semaphore.NewWeighted(maxReadAheads)}
 	f.Calls.Handle(rpc.Read, f.readHere)
 	f.Calls.Handle(rpc.Await, f.awaitHere)
+	f.Calls.Handle(rpc.LocalStat, f.statHere)
 	return f
 }
 

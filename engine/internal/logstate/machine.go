@@ -14,8 +14,10 @@ type Node interface {
 	// NowNanos is the time to stamp requests with.
 	NowNanos() int64
 	HasRoom(voters []raftnode.ReplicaID) bool
-	// Changed is told of every change but an append.
+	// Changed is told of every change but an append, and of an append that brings a rotation nearer.
 	Changed(log tlog.ID)
+	// Grew is told of each append to a log that has a retention setting.
+	Grew(log tlog.ID)
 }
 
 // Machine is a log's raftnode.Machine.
@@ -23,6 +25,9 @@ type Node interface {
 // Its leader decides each request against the tip, the state after all that it
 // has appended, so that nothing refused ever lies in a segment.
 type Machine struct {
+	// Hold may be used at any time.
+	Hold Hold
+
 	log          tlog.ID
 	node         Node
 	segmentBytes int64
@@ -70,6 +75,7 @@ func (m *Machine) Snapshot() []byte { return request.Marshal(m.applied) }
 // Lead implements raftnode.Machine.
 func (m *Machine) Lead() {
 	m.tip = indexedState{m.applied.State, m.applied.Producers.Clone()}
+	m.Hold.Reset()
 	m.node.Changed(m.log)
 }
 
@@ -112,15 +118,19 @@ func (m *Machine) Apply(payload []byte) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	before := m.applied.State
 	result := m.applied.run(&r, &op)
 	m.published.Store(m.applied.State)
-	if len(r.Runs) == 0 {
+	switch state := m.applied.State; {
+	case len(r.Runs) == 0 || state.cutCameNearer(before, r.Time):
 		m.node.Changed(m.log)
+	case state.Attrs.Settings.Retains():
+		m.node.Grew(m.log)
 	}
 	return result, nil
 }
 
-// Decide implements raftnode.Machine. The answer is a request.Result.
+// Decide implements raftnode.Machine. The answer is a request.Result, or an error if the request is to be sent again.
 func (m *Machine) Decide(proposal []byte, voters []raftnode.ReplicaID) ([]byte, any) {
 	r, op, err := parse(proposal)
 	if err != nil {
@@ -141,6 +151,10 @@ func (m *Machine) Decide(proposal []byte, voters []raftnode.ReplicaID) ([]byte, 
 		}
 	}
 	r.Stamp(m.node.NowNanos())
+	if len(r.Runs) > 0 && r.Time >= m.tip.State.CutAt() && m.Hold.holds() {
+		m.node.Changed(m.log)
+		return nil, errCutting
+	}
 	result := request.Refusal(m.admit(&r, &op, voters))
 	if result.Err == nil {
 		result = m.tip.run(&r, &op)

@@ -25,6 +25,8 @@ type Op struct {
 	Refused *errcode.Error `cbor:"12,keyasint,omitempty"`
 	// Version is the cluster version under which the operation was made, if that is above 1. It says which rules apply.
 	Version uint32 `cbor:"13,keyasint,omitempty"`
+	// ArchiveDue starts the archive that archive.after has put off. It needs cluster version 2.
+	ArchiveDue bool `cbor:"20,keyasint,omitempty"`
 	// Release needs cluster version 2.
 	Release *Release `cbor:"30,keyasint,omitempty"`
 }
@@ -75,6 +77,14 @@ type IntentStep struct {
 	Next uint64
 	// FirstTime is that of the first record kept, for the rotation of a log that is no successor. It needs cluster version 2.
 	FirstTime int64 `cbor:",omitempty"`
+
+	// The rest needs cluster version 2.
+	// IfDue marks the step of a policy, which is refused unless the log's settings ask for it.
+	IfDue bool `cbor:",omitempty"`
+	// Agreed is the time that most members' clocks had reached. A deletion goes by it, and not by the leader's clock.
+	Agreed int64 `cbor:",omitempty"`
+	// Settings are those from which a successor's were copied. The log must still have them.
+	Settings *meta.Settings `cbor:",omitempty"`
 }
 
 // apply changes s, which the caller discards on an error, and returns the result's value.
@@ -82,14 +92,14 @@ func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
 	wasOpen, mode := s.Phase == Open, s.Attrs.Mode
 	value, err := s.dispatch(op, runs, now)
 	if op.Version >= 2 && wasOpen && s.Phase != Open {
-		s.OpenMode = mode
+		s.OpenMode, s.ClosedAt = mode, now
 	}
 	return value, err
 }
 
 func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 	if op.Intent != nil {
-		return s.stepIntent(op.Intent, op.Caller, op.Version)
+		return s.stepIntent(op.Intent, op.Caller, now, op.Version)
 	}
 	if err := s.Phase.Allows(Use); err != nil {
 		return 0, err
@@ -100,7 +110,7 @@ func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 	case op.Change != nil:
 		return 0, s.change(op.Caller, op.Change, now, op.Version)
 	case op.Trim != nil:
-		return 0, s.trim(op.Trim)
+		return 0, s.trim(op.Trim, now)
 	case op.Release != nil:
 		return s.release(op.Release)
 	case op.Lock != nil:
@@ -125,6 +135,8 @@ func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 	case op.Start != nil:
 		err := s.startJob(*op.Start)
 		return s.LastJob, err
+	case op.ArchiveDue:
+		return 0, s.startDueArchive(now)
 	case op.CancelExports:
 		return 0, s.cancelExports()
 	}
@@ -151,6 +163,7 @@ func (s *State) append(c *Conditions, runs []byte, now int64) error {
 	if c != nil && s.Attrs.Settings.Lines {
 		s.OpenLine = c.OpenLine
 	}
+	rotates, wasEmpty := s.Attrs.Settings.Rotates(), s.First.Record == s.Next.Record
 	run := tlog.Run{Start: s.Next}
 	for len(runs) > 0 {
 		var err error
@@ -166,6 +179,12 @@ func (s *State) append(c *Conditions, runs []byte, now int64) error {
 		s.Next = run.End()
 		s.LastTime = run.Time
 		s.Attrs.Mtime, s.Attrs.Ctime = run.Time, now
+		if rotates {
+			s.noteLineEnd(run.Data)
+		}
+	}
+	if rotates {
+		s.scheduleRotation(wasEmpty, now)
 	}
 	return nil
 }
@@ -177,6 +196,7 @@ func (s *State) change(c meta.Caller, change *meta.Change, now int64, version ui
 		return err
 	}
 	s.Attrs.Mode &^= meta.SetIDBits
+	s.rescheduleRotation(&old.Settings, now)
 	if !s.Attrs.Settings.Lines {
 		s.OpenLine = 0
 	}
@@ -191,7 +211,7 @@ func (s *State) change(c meta.Caller, change *meta.Change, now int64, version ui
 	return nil
 }
 
-func (s *State) trim(t *Trimming) error {
+func (s *State) trim(t *Trimming, now int64) error {
 	if err := s.move(Trim); err != nil {
 		return err
 	}
@@ -202,6 +222,9 @@ func (s *State) trim(t *Trimming) error {
 		if t.Settings != s.Attrs.Settings || !t.Settings.Retains() || t.First.Record > s.Next.Record || !t.Forced && t.First.Record > s.Needed() {
 			return errcode.Conflict.New("the log changed while its trimming was planned")
 		}
+		if protect := t.Settings.ProtectFor; protect != 0 && now < after(t.Time, protect) {
+			return errcode.Conflict.New("protect still holds the records")
+		}
 		s.First, s.TrimmedTime = t.First, t.Time
 	}
 	s.KeepFrom = max(s.KeepFrom, t.KeepFrom)
@@ -209,7 +232,7 @@ func (s *State) trim(t *Trimming) error {
 }
 
 // stepIntent returns 1 if the intent has been carried out, now or before.
-func (s *State) stepIntent(step *IntentStep, c meta.Caller, version uint32) (done uint64, err error) {
+func (s *State) stepIntent(step *IntentStep, c meta.Caller, now int64, version uint32) (done uint64, err error) {
 	switch {
 	case step.ID == s.Intent && s.IntentDone:
 		return 1, nil
@@ -220,9 +243,14 @@ func (s *State) stepIntent(step *IntentStep, c meta.Caller, version uint32) (don
 	case version < 2 && step.Rotate && s.Phase != Open:
 		err = s.Phase.Allows(Append)
 	case step.Delete:
-		if err = s.CheckDelete(); err == nil {
+		if err = s.CheckDelete(step); err == nil {
 			err = s.move(Delete)
 		}
+		s.Expired = step.IfDue
+	case step.Rotate && step.Settings != nil && *step.Settings != s.Attrs.Settings:
+		err = errcode.Conflict.New("the log's settings changed while it was being rotated")
+	case step.Rotate && step.IfDue && now < s.CutAt():
+		err = errNotDue
 	case step.Rotate:
 		if err = s.Attrs.RequireOwner(c); err == nil {
 			err = s.close(Rotate, ClosedByClient)

@@ -38,6 +38,14 @@ type State struct {
 	OpenMode uint32 `cbor:"15,keyasint,omitempty"`
 	// OpenLine is the stream that wrote the last record, if that is an unfinished line.
 	OpenLine uint64 `cbor:"16,keyasint,omitempty"`
+	// ClosedAt is when the log was closed, and AwaitsArchive says that archive.after kept it from being archived then.
+	ClosedAt      int64 `cbor:"20,keyasint,omitempty"`
+	AwaitsArchive bool  `cbor:"21,keyasint,omitempty"`
+	// Expired says that expire.after has deleted the log, so that its archive is to go too.
+	Expired bool `cbor:"22,keyasint,omitempty"`
+	// RotateAt is when rotation falls or fell due, and LineBytes counts the bytes since the last newline. Both are kept only under a rotation setting.
+	RotateAt  int64 `cbor:"23,keyasint,omitempty"`
+	LineBytes int   `cbor:"24,keyasint,omitempty"`
 	// Origin is set in a successor, and Handover in a log that has been rotated.
 	Origin   *Origin   `cbor:"30,keyasint,omitempty"`
 	Handover *Handover `cbor:"31,keyasint,omitempty"`
@@ -90,7 +98,9 @@ func (s *State) close(action Action, reason string) error {
 	}
 	s.CloseReason = reason
 	s.Attrs.Mode &^= meta.WriteBits
-	if url := s.Attrs.Settings.ArchiveOnClose; url != "" {
+	url := s.Attrs.Settings.ArchiveOnClose
+	s.AwaitsArchive = url != "" && s.Attrs.Settings.ArchiveAfter.Value != 0
+	if url != "" && !s.AwaitsArchive {
 		return s.startJob(Job{Archive: true, Destination: url})
 	}
 	return nil
@@ -116,9 +126,15 @@ func (s *State) Salvage() {
 	_ = s.close(Close, "recover") // refused only for a deleted log
 }
 
-// CheckDelete returns why the log may not be deleted now, if there is a reason in its state.
-func (s *State) CheckDelete() error {
+// CheckDelete returns why the log may not be deleted now, if there is a reason in its state. It goes by the step's clock.
+func (s *State) CheckDelete(step *IntentStep) error {
 	if err := s.Phase.Allows(Delete); err != nil {
+		return err
+	}
+	if step.IfDue && step.Agreed < s.ExpireAt() {
+		return errNotDue
+	}
+	if err := s.CheckUnprotected(step.Agreed); err != nil {
 		return err
 	}
 	if s.Attrs.Settings.Protect && s.Phase != Archived {

@@ -1,6 +1,7 @@
 package names
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -44,20 +46,48 @@ func (t *Tree) removeEntry(ctx context.Context, c meta.Caller, entry *catalog.En
 		return errcode.NotPermitted.New("the log has lost its majority, and only root and the user who runs the daemon may remove it")
 	}
 	if entry.Kind == meta.Log && !removal.Lost {
-		return t.deleteLog(ctx, op, entry, &removal.Seen)
+		return t.deleteLog(ctx, op, entry, &removal.Seen, logstate.IntentStep{})
+	}
+	if removal.Lost {
+		if err := t.checkSurvivors(ctx, entry); err != nil {
+			return err
+		}
 	}
 	_, err := t.Router.ChangeCatalog(ctx, op)
 	return err
 }
 
+// checkSurvivors refuses the removal of a lost log while a replica that is left has records under a timed protect.
+func (t *Tree) checkSurvivors(ctx context.Context, log *catalog.Entry) error {
+	if t.Catalog.ClusterVersion() < 2 {
+		return nil
+	}
+	var nodes []raftnode.NodeID
+	for _, replica := range log.Placement.Replicas {
+		if t.Nodes.Member(replica.Node()).State != catalog.Removed {
+			nodes = append(nodes, replica.Node())
+		}
+	}
+	states, err := t.Local.SurvivingStates(ctx, log.ID, nodes)
+	for _, state := range states {
+		err = cmp.Or(err, state.CheckUnprotected(t.Clock.AgreedNanos()))
+	}
+	return err
+}
+
 // deleteLog commits an operation that removes or replaces a log, and whose Seen for that log is given.
-func (t *Tree) deleteLog(ctx context.Context, op *catalog.Op, log *catalog.Entry, seen *catalog.Seen) error {
-	state, err := t.checkDelete(ctx, op.Caller, log, seen)
+// step has what the caller adds to the log's step.
+func (t *Tree) deleteLog(ctx context.Context, op *catalog.Op, log *catalog.Entry, seen *catalog.Seen, step logstate.IntentStep) error {
+	step.Delete = true
+	if t.Catalog.ClusterVersion() >= 2 {
+		step.Agreed = t.Clock.AgreedNanos()
+	}
+	state, err := t.checkDelete(ctx, op.Caller, log, seen, &step)
 	if err != nil {
 		return err
 	}
 	// Before cluster version 2 the log notices a writer who came after that check by its end having moved.
-	step := logstate.IntentStep{Delete: true, Next: state.Next.Record}
+	step.Next = state.Next.Record
 	if step.ID, err = t.Router.ChangeCatalog(ctx, op); err != nil || step.ID == 0 {
 		return err
 	}
@@ -77,7 +107,7 @@ func (t *Tree) deleteLog(ctx context.Context, op *catalog.Op, log *catalog.Entry
 		_, _ = t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &catalog.Resolution{Intent: step.ID}})
 		return err
 	}
-	return t.finish(ctx, op.Caller, log.ID, step, usage.Readers > 0 || t.Census.Incomplete())
+	return t.finish(ctx, op.Caller, log.ID, step, step.IfDue || usage.Readers > 0 || t.Census.Incomplete())
 }
 
 // releasePointers has the series agree to the deletion of a log that an intent holds. One that has not been rotated keeps the pointers itself.
@@ -92,7 +122,7 @@ func (t *Tree) releasePointers(ctx context.Context, log tlog.ID, checked *logsta
 }
 
 // checkDelete refuses, before anything is committed, what would be refused later.
-func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entry, seen *catalog.Seen) (*logstate.State, error) {
+func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entry, seen *catalog.Seen, step *logstate.IntentStep) (*logstate.State, error) {
 	state, err := t.Router.LogState(ctx, log.ID)
 	if err != nil {
 		return nil, err
@@ -101,7 +131,7 @@ func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entr
 	if err := t.Catalog.MayRemove(c, *seen); err != nil {
 		return nil, err
 	}
-	if err := state.CheckDelete(); err != nil {
+	if err := state.CheckDelete(step); err != nil {
 		return nil, err
 	}
 	if err := t.Series.CheckPassed(ctx, series.Part{ID: log.ID, State: state}); err != nil || state.Phase != logstate.Open {
@@ -114,17 +144,21 @@ func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entr
 	return state, err
 }
 
-// Purge frees a log that has been deleted under its readers, once they have all closed or lapsed. It reports whether it did.
-func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) bool {
+// Purge frees a log that has been deleted under its readers, once they have all closed or lapsed. If the log has
+// expired it first deletes its archive. It reports whether it freed the log, and if not whether the archive's store was the reason.
+func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) (purged, storeFailed bool) {
 	if !t.Nodes.LostForGood(&log.Placement) {
 		state, err := t.Router.LogState(ctx, log.ID)
 		if state == nil || !errors.Is(err, errcode.Deleted) {
-			return false
+			return false, false
 		}
 		if usage, err := t.Census.Readers(ctx, log.ID, state, false); err != nil || usage.Readers > 0 || t.Census.Incomplete() {
-			return false
+			return false, false
+		}
+		if t.removeExpiredArchive(ctx, log, state) != nil {
+			return false, true
 		}
 	}
 	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Purge: log.ID})
-	return err == nil
+	return err == nil, false
 }

@@ -7,6 +7,7 @@ package names
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
@@ -15,6 +16,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
@@ -38,6 +40,7 @@ type Nodes interface {
 	Candidates(replicas int) (catalog.Candidates, error)
 	AnyFull() bool
 	LostForGood(p *catalog.Placement) bool
+	Member(node raftnode.NodeID) catalog.Member
 }
 
 // Census counts the open handles of all nodes.
@@ -55,7 +58,20 @@ type Versions interface {
 // LocalLogs reads logs from the nearest copy, with no quorum.
 type LocalLogs interface {
 	LocalState(log tlog.ID) (*logstate.State, error)
+	SurvivingStates(ctx context.Context, log tlog.ID, nodes []raftnode.NodeID) ([]*logstate.State, error)
 	FirstTime(ctx context.Context, log tlog.ID, state *logstate.State) int64
+}
+
+// Clock is the cluster's time, in Unix nanoseconds.
+type Clock interface {
+	NowNanos() int64
+	// AgreedNanos is the time that most members' clocks have reached, or 0 if that is not known.
+	AgreedNanos() int64
+}
+
+// Archives deletes the archives of expired logs.
+type Archives interface {
+	Expire(ctx context.Context, log tlog.ID, job logstate.Job) error
 }
 
 // Tree is the cluster's files.
@@ -70,7 +86,10 @@ type Tree struct {
 	Versions Versions
 	Local    LocalLogs
 	Series   *series.Service
+	Archives Archives
+	Clock    Clock
 	Refusals *refusals.Book
+	Logger   *slog.Logger
 }
 
 // Lookup returns what has a name in a directory.

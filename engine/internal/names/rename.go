@@ -43,7 +43,7 @@ func (t *Tree) rename(ctx context.Context, c meta.Caller, source *catalog.Entry,
 		err = errcode.Exists.New("%q exists", to.Name)
 	case target.Kind == meta.Log && target.ID != source.ID && source.Kind != meta.Directory:
 		renaming.To = target.Seen()
-		return t.Refusals.NoteRename(target.ID, c, t.deleteLog(ctx, op, target, &renaming.To))
+		return t.Refusals.NoteRename(target.ID, c, t.deleteLog(ctx, op, target, &renaming.To, logstate.IntentStep{}))
 	default:
 		renaming.To = target.Seen()
 	}
@@ -58,6 +58,21 @@ func (t *Tree) Rotate(ctx context.Context, c meta.Caller, log tlog.ID, newName s
 	if err := catalog.CheckName(newName); err != nil {
 		return t.Refusals.Note(log, c.UID, errcode.Invalid.New("rotate takes a new name in the same directory: %v", err))
 	}
+	err := t.changeLog(ctx, log, func(ctx context.Context, entry *catalog.Entry) error {
+		if entry.Rotated && entry.Name == newName && vfs.AttemptOf(ctx).Retry {
+			return nil
+		}
+		state, err := t.Router.LogState(ctx, log)
+		if err != nil {
+			return err
+		}
+		return t.rotate(ctx, c, entry, state, newName, logstate.IntentStep{})
+	})
+	return t.Refusals.Note(log, c.UID, err)
+}
+
+// changeLog is retryOnConflict for a change of the name that a log has, whatever that is.
+func (t *Tree) changeLog(ctx context.Context, log tlog.ID, try func(context.Context, *catalog.Entry) error) error {
 	var noLog error // retryOnConflict would take this error for a race, and retry.
 	err := t.retryOnConflict(ctx, func(ctx context.Context) error {
 		if err := t.Router.Ready(ctx); err != nil {
@@ -67,19 +82,13 @@ func (t *Tree) Rotate(ctx context.Context, c meta.Caller, log tlog.ID, newName s
 		if entry, noLog = t.Router.LogEntry(ctx, log); noLog != nil {
 			return nil
 		}
-		if entry.Rotated && entry.Name == newName && vfs.AttemptOf(ctx).Retry {
-			return nil
-		}
-		return t.rotate(ctx, c, entry, newName)
+		return try(ctx, entry)
 	})
-	return t.Refusals.Note(log, c.UID, errors.Join(noLog, err))
+	return errors.Join(noLog, err)
 }
 
-func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, newName string) error {
-	state, err := t.Router.LogState(ctx, entry.ID)
-	if err != nil {
-		return err
-	}
+// rotate makes one attempt. step has what the caller adds to the log's step.
+func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, state *logstate.State, newName string, step logstate.IntentStep) (err error) {
 	if err := state.Attrs.RequireOwner(c); err != nil {
 		return err
 	}
@@ -99,7 +108,10 @@ func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, 
 	if rotation.Nodes, err = t.candidates(ctx, state.Attrs.Settings.ReplicaCount()); err != nil {
 		return err
 	}
-	step := logstate.IntentStep{Rotate: true}
+	step.Rotate = true
+	if t.Catalog.ClusterVersion() >= 2 {
+		step.Settings = &state.Attrs.Settings
+	}
 	if state.Origin == nil && t.Catalog.ClusterVersion() >= 2 {
 		step.FirstTime = t.Local.FirstTime(ctx, entry.ID, state)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/membership"
 	"github.com/tlogfs/tlogfs/engine/internal/names"
 	"github.com/tlogfs/tlogfs/engine/internal/placement"
+	"github.com/tlogfs/tlogfs/engine/internal/policy"
 	"github.com/tlogfs/tlogfs/engine/internal/posix"
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
@@ -75,18 +76,19 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 
 	// These serve names, writers and attributes.
 	n.Series = &series.Service{Catalog: n.Catalog, Router: n.Router, Locator: n.Fetcher}
+	n.Archiver = &archiver.Archiver{
+		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
+		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Paths: n.Catalog, Logger: c.Logger,
+	}
 	n.Tree = &names.Tree{
 		Life: n.Life, Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Nodes: n.Nodes,
 		Census: census, Versions: n.Versions, Local: n.Fetcher, Series: n.Series, Refusals: n.Refusals,
+		Archives: n.Archiver, Clock: owner{n}, Logger: c.Logger,
 	}
 	n.Appender = appender.New(n.Life, appender.Config{
 		NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Names: n.Tree,
 		Handles: n.Handles, Refusals: n.Refusals, OnGrowth: n.growth.Grew, OnBatch: c.OnAppend,
 	})
-	n.Archiver = &archiver.Archiver{
-		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
-		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Paths: n.Catalog, Logger: c.Logger,
-	}
 	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Series: n.Series, Refusals: n.Refusals}
 	n.calls.Handle(rpc.Describe, n.Reporter.ServeDescribe)
 	n.Attrs = &attrs.Service{
@@ -103,9 +105,12 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.Scrubber = &scrub.Scrubber{Interval: c.ScrubInterval, Logs: n.Store.Logs, Repair: n.Host.Repair}
 	n.controller = controller.New(n.Life, controller.Config{
 		Self: member{n}, Host: n.Host, Catalog: n.Catalog, Nodes: n.Nodes, Replicas: replicas, Router: n.Router, Names: n.Tree,
-		Trimmer:  &retention.Trimmer{Logs: n.Router, Series: n.Series, Replicas: replicas, Census: census, Archives: archives, Now: n.Host.Now, Logger: c.Logger},
+		Trimmer: retention.New(retention.Config{
+			Logs: n.Router, Series: n.Series, Replicas: replicas, Census: census, Archives: archives, AgreedNanos: owner{n}.AgreedNanos, Logger: c.Logger,
+		}),
+		Policies: &policy.Runner{Logs: n.Router, Names: n.Tree, Catalog: n.Catalog, Clock: owner{n}, Logger: c.Logger},
 		Placer:   &placement.Placer{Nodes: n.Nodes, Router: n.Router, Replicas: replicas, Logger: c.Logger},
-		Archiver: n.Archiver, OnReplicaDeleted: archives.Forget,
+		Archiver: n.Archiver, Clock: owner{n}, OnReplicaDeleted: archives.Forget,
 	})
 }
 

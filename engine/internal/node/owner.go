@@ -9,7 +9,7 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// owner is the node as its Raft groups see it: a raftnode.Owner and a logstate.Node.
+// owner is the node as its Raft groups see it: a raftnode.Owner and a logstate.Node. It is also the policy.Clock.
 type owner struct{ node *Node }
 
 func (o owner) Placement(group tlog.ID) (raftnode.ReplicaID, *raftnode.Genesis) {
@@ -60,5 +60,7 @@ func (o owner) catalogChanged() {
 }
 
 func (o owner) NowNanos() int64                          { return o.node.Host.Now().UnixNano() }
+func (o owner) AgreedNanos() int64                       { return o.node.Host.AgreedNanos(len(o.node.Nodes.Current())) }
+func (o owner) Grew(log tlog.ID)                         { o.node.controller.LogGrew(log) }
 func (o owner) Changed(log tlog.ID)                      { o.node.controller.LogChanged(log) }
 func (o owner) HasRoom(voters []raftnode.ReplicaID) bool { return o.node.Router.HasRoom(voters) }

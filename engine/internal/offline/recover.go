@@ -173,6 +173,7 @@ func (r *recovery) mend(ctx context.Context, log *tlog.Log, others []*tlog.Log) 
 type noNode struct{ logstate.Node }
 
 func (noNode) Changed(tlog.ID) {}
+func (noNode) Grew(tlog.ID)    {}
 
 func (r *recovery) recoverLog(ctx context.Context, entry *catalog.Entry, path string) (salvaged catalog.Salvaged, err error) {
 	var machine *logstate.Machine

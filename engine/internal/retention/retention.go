@@ -1,14 +1,15 @@
 // Package retention trims logs as their settings ask, and frees the segments that have been trimmed or archived.
 //
 // The leader trims by committing a new start. Each replica then drops its own segments.
-// The package has no state and no lock.
+// The package's only state is a cache of each log's first record, whose lock is a leaf.
 package retention
 
 import (
 	"context"
 	"log/slog"
 	"sort"
-	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/tlogfs/tlogfs/engine/internal/handles"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
@@ -36,23 +37,28 @@ type Archives interface {
 	Check(ctx context.Context, log tlog.ID, state *logstate.State) error
 }
 
-// Trimmer applies retention to this node's replicas.
-type Trimmer struct {
+// Config sets up a Trimmer.
+type Config struct {
 	Logs     Logs
 	Replicas *replica.Set
 	Census   Census
 	Series   *series.Service
 	Archives Archives
-	// Now is the cluster's clock.
-	Now    func() time.Time
-	Logger *slog.Logger
+	// AgreedNanos is the time that most members' clocks have reached, or 0 if that is not known.
+	AgreedNanos func() int64
+	Logger      *slog.Logger
 }
 
-// Watches reports whether a replica may need work now or as time passes.
-func Watches(state *logstate.State, log *tlog.Log) bool {
-	start, _ := log.Bounds()
-	retaining := state.Attrs.Settings.Retains() && state.Phase.Allows(logstate.Trim) == nil
-	return retaining || start.Record < state.First.Record || HasSegmentsToDrop(state, log)
+// Trimmer applies retention to this node's replicas.
+type Trimmer struct {
+	Config
+	oldest *lru.Cache[tlog.ID, oldest]
+}
+
+// New returns a Trimmer.
+func New(config Config) *Trimmer {
+	cache, _ := lru.New[tlog.ID, oldest](16 << 10) // It fails only for a size below 1.
+	return &Trimmer{Config: config, oldest: cache}
 }
 
 // HasSegmentsToDrop reports whether DropSegments has work to do.
@@ -66,18 +72,32 @@ func segmentsBefore(sealed []tlog.Segment, record uint64) int {
 	return sort.Search(len(sealed), func(i int) bool { return sealed[i].End.Record > record })
 }
 
-// Due reports whether Trim has work to do.
-func (t *Trimmer) Due(g *raftnode.Group, state *logstate.State) bool {
-	sealed, live := g.Log().Segments()
-	if state.Phase == logstate.Archived {
-		return live.Start.Record < state.Next.Record
+// DueAt is when Trim has work to do if the log stays as it is, or logstate.Never. It does not load the log's group.
+func (t *Trimmer) DueAt(log *tlog.Log, state *logstate.State) int64 {
+	sealed, live := log.Segments()
+	if state.Phase == logstate.Archived && live.Start.Record < state.Next.Record {
+		return 0
 	}
-	plan := state.Plan(sealed, live, t.Now().UnixNano())
-	n := max(plan.Allowed, plan.Forced, segmentsBefore(sealed, state.First.Record))
-	return state.Phase.Allows(logstate.Trim) == nil && (plan.Roll || n > 0 && sealed[n-1].End.Index > state.KeepFrom)
+	if state.Phase.Allows(logstate.Trim) != nil {
+		return logstate.Never
+	}
+	agreed := t.AgreedNanos()
+	plan := state.Plan(sealed, live, agreed)
+	trimmed := segmentsBefore(sealed, state.First.Record)
+	if n := max(plan.Allowed, plan.Forced, trimmed); plan.Roll || n > 0 && sealed[n-1].End.Index > state.KeepFrom {
+		return 0
+	}
+	due := t.excessDueAt(log, state, agreed)
+	if trimmed < len(sealed) {
+		live = sealed[trimmed]
+	}
+	if at := state.SegmentDueAt(live); at > agreed {
+		due = min(due, at)
+	}
+	return due
 }
 
-// Trim moves the start of a log that this node leads past the segments that retention allows. It frees them only
+// Trim moves the start of a log that this node leads past the records that retention allows. It frees their segments only
 // in a second step, because a reader may have opened between the first count of readers and the move.
 func (t *Trimmer) Trim(ctx context.Context, g *raftnode.Group) {
 	state, err := t.Replicas.Current(ctx, g.ID())
@@ -85,7 +105,7 @@ func (t *Trimmer) Trim(ctx context.Context, g *raftnode.Group) {
 		return
 	}
 	// The segment is rolled only once, because a busy log can be due for a new one at every step and must still be trimmed.
-	if sealed, live := g.Log().Segments(); state.Phase == logstate.Archived || state.Plan(sealed, live, t.Now().UnixNano()).Roll {
+	if sealed, live := g.Log().Segments(); state.Phase == logstate.Archived || state.Plan(sealed, live, t.AgreedNanos()).Roll {
 		rolled := notify.NewSignal()
 		g.Propose(raftnode.Proposal{Done: func(any, error) { rolled.Raise() }})
 		<-rolled
@@ -102,7 +122,8 @@ func (t *Trimmer) step(ctx context.Context, g *raftnode.Group) bool {
 		return false
 	}
 	sealed, live := g.Log().Segments()
-	plan := state.Plan(sealed, live, t.Now().UnixNano())
+	agreed := t.AgreedNanos()
+	plan := state.Plan(sealed, live, agreed)
 	trimming := logstate.Trimming{Settings: state.Attrs.Settings, Forced: plan.Forced > 0 && sealed[plan.Forced-1].End.Index > state.KeepFrom}
 	part := series.Part{ID: g.ID(), State: state}
 	trimmed, freed := plan.Forced, plan.Forced
@@ -115,10 +136,16 @@ func (t *Trimmer) step(ctx context.Context, g *raftnode.Group) bool {
 		if err != nil {
 			return false
 		}
-		trimmed = min(plan.Allowed, segmentsBefore(sealed, min(needed, handles.Needed(usage))))
+		needed = min(needed, handles.Needed(usage))
+		if agreed >= t.excessDueAt(g.Log(), state, agreed) {
+			if end, err := excessEnd(g.Log(), state, agreed, needed); err == nil { // After damage, whole segments can still go.
+				trimming.First, trimming.Time = end.Position(), end.Time
+			}
+		}
+		trimmed = min(plan.Allowed, segmentsBefore(sealed, needed))
 		freed = segmentsBefore(sealed, min(state.First.Record, handles.Needed(usage)))
 	}
-	if trimmed > 0 {
+	if trimmed > 0 && sealed[trimmed-1].End.Record > trimming.First.Record {
 		end := sealed[trimmed-1].End
 		trimming.First, trimming.Time = end.Position(), end.Time
 	}

@@ -1,6 +1,7 @@
 package retention_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -95,4 +96,39 @@ func TestContentionForALockDoesNotKeepAnIdleReaderAlive(t *testing.T) {
 		}
 		wantFirst(t, n, log, 0, 1, records-1)
 	}, smallSegments)
+}
+
+func TestAgeTakesEffectSoonUnderASlowWriter(t *testing.T) {
+	nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) {
+		log := nodes[0].Create("a")
+		nodes[0].Set(log, "retain.age", "2500ms")
+		for next := uint64(1); next < 20; next++ {
+			nodes[1].Append(log, "a line\n")
+			wantFirst(t, nodes[0], log, time.Second, max(next, 3)-3, max(next, 2)-2)
+		}
+		for _, n := range nodes {
+			if start, _ := n.Store.Log(log).Bounds(); start.Record < 13 {
+				t.Errorf("%s still has record %d on its disk", n.Config.Name, start.Record)
+			}
+		}
+	})
+}
+
+func TestLimitsTakeEffectInsideASegment(t *testing.T) {
+	for name, value := range map[string]string{"retain.bytes": "15500", "retain.records": "16"} {
+		nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+			var written []string
+			for i := range 100 {
+				written = append(written, fmt.Sprintf("%1000d", i))
+			}
+			log := n.Create("a", written[:50]...)
+			n.Set(log, name, value)
+			wantFirst(t, n, log, time.Second, 34, 34)
+			for i, record := range written[50:] {
+				n.Append(log, record)
+				wantFirst(t, n, log, time.Minute, uint64(i)+34, uint64(i)+35)
+			}
+			n.WantRecords(log, written[n.State(log).First.Record:]...)
+		})
+	}
 }

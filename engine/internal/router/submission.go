@@ -156,6 +156,9 @@ func (r *Router) propose(p raftnode.Proposal, done func(request.Result, error)) 
 		p.Origin = 0 // Only appends draw the leadership to their node.
 	}
 	p.Done = func(answer any, err error) {
+		if notNow, held := answer.(error); held && err == nil {
+			err = notNow
+		}
 		result, _ := answer.(request.Result)
 		done(result, err)
 	}

@@ -26,6 +26,7 @@ const (
 	IdentifyBuild  // the node's Build
 	PrepareVersion // the node raises its data directory to Query.Version
 	Reframe        // the writers of Query.Lineage look at its framing again
+	LocalStat      // the state of a log as this replica has applied it, if it has any
 )
 
 // Query is a question to another node. A field that its build does not know makes it refuse the call.

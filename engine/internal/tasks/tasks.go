@@ -36,6 +36,7 @@ const (
 	DeleteReplicas
 	PublishSelf
 	RemoveMember
+	Policy
 )
 
 // limit is how many tasks of a kind may run at once.

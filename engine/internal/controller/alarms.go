@@ -1,0 +1,86 @@
+package controller
+
+import (
+	"slices"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+const (
+	// The cluster's clock can jump, so it is read at least this often while an alarm is set.
+	maxAlarmSleep = time.Minute
+	// Work that stays due is looked at ever less often, down to this.
+	maxRetryPause = time.Minute
+)
+
+// alarms says when to look at logs whose work lies in the future. It is all that such a log costs meanwhile.
+// Times are the cluster's, in Unix nanoseconds. Only the maintainer's goroutine uses it.
+type alarms struct {
+	at map[tlog.ID]int64
+	// earliest is no later than any alarm.
+	earliest int64
+	// overdueSince is when each log that is being retried was first seen to be due.
+	overdueSince map[tlog.ID]time.Time
+}
+
+func newAlarms() *alarms {
+	return &alarms{at: map[tlog.ID]int64{}, earliest: logstate.Never, overdueSince: map[tlog.ID]time.Time{}}
+}
+
+// set replaces a log's alarm. With logstate.Never it removes it.
+func (a *alarms) set(log tlog.ID, at int64) {
+	delete(a.at, log)
+	if at != logstate.Never {
+		a.at[log] = at
+		a.earliest = min(a.earliest, at)
+	}
+}
+
+// forget removes all that is known of a log.
+func (a *alarms) forget(log tlog.ID) {
+	delete(a.at, log)
+	delete(a.overdueSince, log)
+}
+
+// nextLook returns when to look at a log whose kinds of work fall due at some times. For work that is
+// due already, that is after a pause that grows with how long it has been waiting.
+func (a *alarms) nextLook(log tlog.ID, now int64, due ...int64) int64 {
+	if earliest := slices.Min(due); earliest > now {
+		delete(a.overdueSince, log)
+		return earliest
+	}
+	if a.overdueSince[log].IsZero() {
+		a.overdueSince[log] = time.Now()
+	}
+	next := now + int64(min(max(time.Since(a.overdueSince[log])/8, maintenanceInterval), maxRetryPause))
+	for _, at := range due {
+		if at > now {
+			next = min(next, at)
+		}
+	}
+	return next
+}
+
+// ringing removes and returns the alarms whose time has come.
+func (a *alarms) ringing(now int64) (logs []tlog.ID) {
+	if now < a.earliest {
+		return nil
+	}
+	a.earliest = logstate.Never
+	for log, at := range a.at {
+		if at <= now {
+			logs = append(logs, log)
+			delete(a.at, log)
+		} else {
+			a.earliest = min(a.earliest, at)
+		}
+	}
+	return logs
+}
+
+// sleep is how long until an alarm may ring. It reports false if none is set.
+func (a *alarms) sleep(now int64) (time.Duration, bool) {
+	return min(time.Duration(a.earliest-now), maxAlarmSleep), len(a.at) > 0
+}
