@@ -163,7 +163,9 @@ func (s *State) append(c *Conditions, runs []byte, now int64) error {
 	if c != nil && s.Attrs.Settings.Lines {
 		s.OpenLine = c.OpenLine
 	}
-	rotates, wasEmpty := s.Attrs.Settings.Rotates(), s.First.Record == s.Next.Record
+	// A copy of another log, by a mirror or a restore, is cut where its source is.
+	rotates := s.Attrs.Settings.Rotates() && (c == nil || !c.KeepTimes)
+	wasEmpty := s.First.Record == s.Next.Record
 	run := tlog.Run{Start: s.Next}
 	for len(runs) > 0 {
 		var err error
