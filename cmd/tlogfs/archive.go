@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/archive/audit"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -23,7 +23,7 @@ type archiveCommand struct {
 	Start  archiveStartCommand  `cmd:"" default:"withargs" help:"Move a closed log to an archive. The word 'start' may be left out."`
 	Ls     archiveLsCommand     `cmd:"" help:"List the archives at or below a URL. Needs no cluster."`
 	Cat    archiveCatCommand    `cmd:"" help:"Print the records of an archive. Needs no cluster."`
-	Verify archiveVerifyCommand `cmd:"" help:"Check every byte of the archives at or below a URL. Needs no cluster."`
+	Verify archiveVerifyCommand `cmd:"" help:"Check every byte of the archives at or below a URL, and their chains. Needs no cluster."`
 	Rm     archiveRmCommand     `cmd:"" help:"Delete an archive, or the remains of an unfinished one. Needs no cluster."`
 }
 
@@ -88,30 +88,63 @@ type archiveLsCommand struct {
 type archiveJSON struct {
 	URL string `json:"url"`
 	jsonPath
-	Cluster    string `json:"cluster"`
-	ID         uint64 `json:"id"`
-	First      uint64 `json:"first"`
-	Next       uint64 `json:"next"`
-	BaseOffset uint64 `json:"base-offset"`
-	Size       uint64 `json:"size"`
+	Cluster    string       `json:"cluster"`
+	ID         uint64       `json:"id"`
+	First      uint64       `json:"first"`
+	Next       uint64       `json:"next"`
+	BaseOffset uint64       `json:"base-offset"`
+	Size       uint64       `json:"size"`
+	FirstTime  time.Time    `json:"first-time,omitzero"`
+	LastTime   time.Time    `json:"last-time,omitzero"`
+	Series     uint64       `json:"series,omitzero"`
+	Digest     archive.Hash `json:"digest,omitzero"`
+	Seal       archive.Hash `json:"seal,omitzero"`
+	Previous   archive.Hash `json:"previous-seal,omitzero"`
 }
 
-func archiveBytes(d archive.Description) uint64 { return d.End.Offset - d.First.Offset }
+func describeArchive(a archive.Listing) archiveJSON {
+	out := archiveJSON{
+		URL: a.Location.String(), jsonPath: newJSONPath(a.Path), Cluster: a.Cluster, ID: a.Log, Series: a.Series,
+		First: a.First.Record, Next: a.End.Record, BaseOffset: a.First.Offset, Size: a.Bytes(),
+		FirstTime: timeUnlessZero(a.FirstTime), LastTime: timeUnlessZero(a.LastTime), Digest: a.Digest, Previous: a.Previous.Seal,
+	}
+	if a.Sealed {
+		out.Seal = a.Manifest
+	}
+	return out
+}
+
+func timeUnlessZero(unixNano int64) time.Time {
+	if unixNano == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, unixNano).UTC()
+}
+
+func formatArchiveTime(unixNano int64) string {
+	if unixNano == 0 {
+		return "-"
+	}
+	return timeUnlessZero(unixNano).Format("2006-01-02T15:04:05.000Z")
+}
 
 func (c *archiveLsCommand) Run(ctx context.Context) error {
 	return withLocation(c.URL, func(at archive.Location) error {
 		found, err := archive.List(ctx, at)
+		audit.Sort(found)
 		if c.JSON || len(found) == 0 {
 			for _, a := range found {
-				d := a.Description
-				err = errors.Join(err, printJSON(archiveJSON{a.URL, newJSONPath(d.Path), d.Cluster, d.Log, d.First.Record, d.End.Record, d.First.Offset, archiveBytes(d)}))
+				err = errors.Join(err, printJSON(describeArchive(a)))
 			}
 			return err
 		}
-		rows := newTable("URL", "FIRST", "NEXT", "SIZE", "PATH")
+		rows := newTable("URL", "SERIES", "FIRST", "NEXT", "SIZE", "FROM", "TO", "PATH")
 		for _, a := range found {
-			d := a.Description
-			rows.row(a.URL, d.First.Record, d.End.Record, humanize.IBytes(archiveBytes(d)), d.Path)
+			var series any = "-"
+			if a.Series != 0 {
+				series = a.Series
+			}
+			rows.row(a.Location, series, a.First.Record, a.End.Record, humanize.IBytes(a.Bytes()), formatArchiveTime(a.FirstTime), formatArchiveTime(a.LastTime), a.Path)
 		}
 		return errors.Join(err, rows.Flush())
 	})
@@ -158,49 +191,12 @@ func (c *archiveCatCommand) Run(ctx context.Context) error {
 				}
 				out.print(run)
 				if !stdoutIsTerminal {
-					bar.set(run.End().Offset-d.First.Offset, archiveBytes(d))
+					bar.set(run.End().Offset-d.First.Offset, d.Bytes())
 				}
 			}
 			return runs[len(runs)-1].End().Record < before, out.Flush()
 		})
 	})
-}
-
-type archiveVerifyCommand struct {
-	URL string `arg:"" help:"An archive, or a place with archives below it."`
-}
-
-func (c *archiveVerifyCommand) Run(ctx context.Context) error {
-	return withLocation(c.URL, func(at archive.Location) error {
-		cache := archive.NewCache(archiveCacheBytes)
-		// The URL itself is tried first, because a listing would skip an archive that has lost everything but
-		// its manifest.
-		reader, err := archive.Open(ctx, at, nil, cache)
-		if err == nil {
-			return verifyArchive(ctx, at, reader)
-		} else if !errors.Is(err, archive.ErrNotFound) {
-			return err
-		}
-		found, failures := findArchives(ctx, at)
-		for i := 0; i < len(found) && ctx.Err() == nil; i++ {
-			if reader, err = archive.Open(ctx, found[i].Location, nil, cache); err == nil {
-				err = verifyArchive(ctx, found[i].Location, reader)
-			}
-			failures = errors.Join(failures, err)
-		}
-		return cmp.Or(failures, ctx.Err())
-	})
-}
-
-func verifyArchive(ctx context.Context, at archive.Location, reader *archive.Reader) error {
-	d := reader.Description()
-	bar := progress{description: "verifying", bytes: true}
-	err := reader.Verify(ctx, func(done uint64) { bar.set(done, archiveBytes(d)) })
-	bar.clear()
-	if err == nil {
-		_, err = fmt.Printf("%s: ok, %d records, %s\n", shown(at.String()), d.End.Record-d.First.Record, humanize.IBytes(archiveBytes(d)))
-	}
-	return err
 }
 
 type archiveRmCommand struct {

@@ -69,7 +69,7 @@ func fill(ctx context.Context, from *archive.Reader, log client.File) error {
 	bar := progress{description: "restoring", bytes: true}
 	defer bar.clear()
 	err = readArchive(ctx, from, tlog.AtRecord(d.First.Record), func(runs []tlog.Run) (bool, error) {
-		bar.set(runs[0].Start.Offset-d.First.Offset, archiveBytes(d))
+		bar.set(runs[0].Start.Offset-d.First.Offset, d.Bytes())
 		return true, writer.SendCopy(ctx, api.PackRuns(runs))
 	})
 	// The writer must be gone, even after an interrupt, for the log to be deleted.

@@ -247,6 +247,8 @@ func (c *statusCommand) printLog(r *logReport) error {
 	if r.Archive != nil {
 		row("archive", describeCopy(*r.Archive))
 	}
+	row("digest", r.Digest)
+	row("seal", r.Seal)
 	for _, export := range r.Exports {
 		row("export", describeCopy(export))
 	}

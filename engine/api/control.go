@@ -66,6 +66,7 @@ func describeStatus(s *engine.Status) *pb.LogStatus {
 	out := &pb.LogStatus{
 		Id: uint64(s.ID), State: s.State, First: s.First, Next: s.Next, BaseOffset: s.BaseOffset, Size: s.Size,
 		Leader: s.Leader, Nodes: s.Nodes, CloseReason: s.CloseReason, ArchivedTo: pb.Escape(s.ArchivedTo), Error: pb.Escape(s.Error),
+		Digest: s.Digest, Seal: s.Seal,
 		Segments: uint64(s.Segments), DiskBytes: uint64(s.DiskBytes), Settings: s.Settings, Exports: each(s.Exports, describeCopy),
 		Replicas: each(s.Replicas, func(r engine.ReplicaStatus) *pb.LogStatus_Replica {
 			return &pb.LogStatus_Replica{Node: r.Node, Role: r.Role, Up: r.Up, Lag: r.Lag}

@@ -37,6 +37,8 @@ var errBadChunk = errors.New("a chunk's record table does not match its data")
 // run, so the result does not depend on how the source grouped them.
 type chunkBuilder struct {
 	encoder *zstd.Encoder
+	hasher  *hasher // nil if the chunks are not to be hashed
+	first   int64   // the time of the first record
 	weight  int
 	data    []byte
 	table   []byte   // the finished runs
@@ -51,6 +53,9 @@ func newChunkBuilder() (*chunkBuilder, error) {
 }
 
 func (b *chunkBuilder) add(record tlog.Record) {
+	if b.weight == 0 {
+		b.first = record.Time
+	}
 	if b.run.Count == 0 || record.Time != b.run.Time || record.UID != b.run.UID || record.Node != b.run.Node {
 		b.finishRun()
 		b.run.Time, b.run.UID, b.run.Node = record.Time, record.UID, record.Node
@@ -78,12 +83,17 @@ func (b *chunkBuilder) finishRun() {
 // finish appends the chunk to part, and makes the builder ready for the next.
 func (b *chunkBuilder) finish(part []byte, start, end tlog.Position) ([]byte, span) {
 	b.finishRun()
+	var hashing sync.WaitGroup
+	if b.hasher != nil {
+		hashing.Go(func() { b.hasher.add(b.table, b.data, b.first) })
+	}
 	at := len(part)
 	part = le.AppendUint32(le.AppendUint32(part, skippableMagic), 0)
 	part = b.encoder.EncodeAll(b.table, part)
 	le.PutUint32(part[at+4:], uint32(len(part)-at-skippableHeaderBytes))
 	part = b.encoder.EncodeAll(b.data, part)
 	s := span{start, end, b.time, int64(at), uint32(len(part) - at), checksum(part[at:])}
+	hashing.Wait()
 	b.weight = 0
 	b.data = b.data[:0]
 	b.table = b.table[:0]
@@ -105,38 +115,37 @@ func newDecoder(checkFrames bool) decoder {
 	})
 }
 
-// decodeChunk returns the runs of a chunk, which share no memory with stored,
-// and about how much memory they take.
-func decodeChunk(decoder decoder, stored []byte, s span) (runs []tlog.Run, memoryBytes int64, err error) {
+// decodeChunk returns a chunk that shares no memory with stored.
+func decodeChunk(decoder decoder, stored []byte, s span) (chunk, error) {
 	if checksum(stored) != s.crc {
-		return nil, 0, errChecksum
+		return chunk{}, errChecksum
 	}
 	dataBytes := s.end.Offset - s.start.Offset
 	if len(stored) < skippableHeaderBytes || le.Uint32(stored) != skippableMagic || dataBytes > maxChunkWeight {
-		return nil, 0, errBadChunk
+		return chunk{}, errBadChunk
 	}
 	tableBytes := int64(le.Uint32(stored[4:]))
 	frames := stored[skippableHeaderBytes:]
 	if tableBytes > int64(len(frames)) {
-		return nil, 0, errBadChunk
+		return chunk{}, errBadChunk
 	}
 	d, err := decoder()
 	if err != nil {
-		return nil, 0, err
+		return chunk{}, err
 	}
 	table, err := d.DecodeAll(frames[:tableBytes], nil)
 	if err != nil {
-		return nil, 0, fmt.Errorf("a chunk's record table: %w", err)
+		return chunk{}, fmt.Errorf("a chunk's record table: %w", err)
 	}
 	data, err := d.DecodeAll(frames[tableBytes:], nil)
 	if err != nil {
-		return nil, 0, fmt.Errorf("a chunk's data: %w", err)
+		return chunk{}, fmt.Errorf("a chunk's data: %w", err)
 	}
 	runs, ok := decodeTable(table, data, s.start)
 	if !ok || runs[len(runs)-1].End() != s.end || runs[len(runs)-1].Time != s.lastTime {
-		return nil, 0, errBadChunk
+		return chunk{}, errBadChunk
 	}
-	return runs, int64(cap(data) + cap(table) + cap(runs)*runWeight), nil
+	return chunk{runs, table, data, int64(cap(data) + cap(table) + cap(runs)*runWeight)}, nil
 }
 
 // decodeTable splits data into the runs that a chunk's record table describes. There must be at least one.

@@ -144,16 +144,16 @@ func TestArchiveInEachStore(t *testing.T) {
 		expectError(t, err, archive.ErrNotFound)
 		found, err := archive.List(t.Context(), root)
 		check(t, err)
-		if want := []archive.Listing{{URL: first.String(), Description: large.description(), Location: first}, {URL: second.String(), Description: small.description(), Location: second}}; !slices.Equal(found, want) {
+		if want := []archive.Listing{{Summary: open(t, first, nil).Summary(), Location: first}, {Summary: open(t, second, nil).Summary(), Location: second}}; !slices.Equal(found, want) {
 			t.Fatalf("List = %+v, want %+v", found, want)
 		}
 		_, err = archive.Copy(t.Context(), unfinished, large.description(), saved, large.source(2), ignoreProgress)
 		check(t, err)
 		large.expectAt(t, unfinished, hash)
 
-		resolved, err := roots.Resolve(found[1].URL)
+		resolved, err := roots.Resolve(found[1].Location.String())
 		check(t, err)
 		small.expectAt(t, resolved, nil)
-		large.expectAt(t, locate(t, found[0].URL), hash)
+		large.expectAt(t, locate(t, found[0].Location.String()), hash)
 	})
 }

@@ -24,6 +24,8 @@ const (
 type Progress struct {
 	Parts int
 	Next  tlog.Position
+	// Hashes is the state of a sealed archive's hashes after those parts. It may be any bytes.
+	Hashes string
 }
 
 // Source returns some runs that begin exactly at record. They may extend past the end of the archive, and
@@ -31,32 +33,44 @@ type Progress struct {
 type Source func(ctx context.Context, record uint64) ([]tlog.Run, error)
 
 // Copy writes the records that d describes to a location of their own, and
-// returns the hash of the manifest once all is durable and verified.
+// returns the archive once all is durable and verified.
 //
 // It calls save as parts are finished, and can be resumed from any Progress
 // that it saved: after an error, on another node, even while the earlier call
 // still runs. It calls read and save one at a time, on the caller's goroutine.
-func Copy(ctx context.Context, to Location, d Description, from Progress, read Source, save func(Progress) error) (manifestSHA256 []byte, err error) {
+func Copy(ctx context.Context, to Location, d Description, from Progress, read Source, save func(Progress) error) (Summary, error) {
 	if from.Parts == 0 {
 		from.Next = d.First
 	}
 	if from.Parts < 0 || from.Parts > maxParts || !inOrder(d.First, from.Next) || !inOrder(from.Next, d.End) {
-		return nil, fmt.Errorf("cannot copy records %+v to %+v from %+v", d.First, d.End, from)
+		return Summary{}, fmt.Errorf("cannot copy records %+v to %+v from %+v", d.First, d.End, from)
 	}
 	chunks, err := newChunkBuilder()
 	if err != nil {
-		return nil, err
+		return Summary{}, err
 	}
-	c := copier{to, d, &partBuilder{read: read, end: d.End, chunk: chunks}}
+	if d.Sealed {
+		chunks.hasher = newHasher()
+	}
+	if d.Sealed && from.Parts > 0 {
+		if err := chunks.hasher.resume(from.Hashes); err != nil {
+			return Summary{}, err
+		}
+	}
+	c := copier{to: to, description: d, builder: &partBuilder{read: read, end: d.End, chunk: chunks}}
 	later, err := c.copyRest(ctx, from, save)
 	if err != nil {
-		return nil, err
+		return Summary{}, err
+	}
+	if d.Sealed {
+		c.contents = chunks.hasher.contents()
+		chunks.hasher = nil // Parts that must be built again have been hashed already.
 	}
 	// The earlier parts are checked last, so that a job that keeps failing does not repeat that work at each
 	// retry.
 	earlier, err := c.earlierParts(ctx, from)
 	if err != nil {
-		return nil, err
+		return Summary{}, err
 	}
 	return c.finish(ctx, append(earlier, later...))
 }
@@ -64,6 +78,7 @@ func Copy(ctx context.Context, to Location, d Description, from Progress, read S
 type copier struct {
 	to          Location
 	description Description
+	contents    Contents
 	builder     *partBuilder
 }
 
@@ -71,6 +86,7 @@ type upload struct {
 	done   chan struct{}
 	buffer []byte
 	part   span
+	hashes string // after this part
 	err    error
 }
 
@@ -97,13 +113,15 @@ func (c *copier) copyRest(ctx context.Context, from Progress, save func(Progress
 		}
 		// One call of save covers all the uploads that have finished, because it may be slow.
 		saved := len(parts)
+		var hashes string
 		for len(uploads) > 0 && isClosed(uploads[0].done) && uploads[0].err == nil {
 			parts = append(parts, uploads[0].part)
+			hashes = uploads[0].hashes
 			freeBuffers = append(freeBuffers, uploads[0].buffer)
 			uploads = uploads[1:]
 		}
 		if len(parts) > saved {
-			if err := save(Progress{from.Parts + len(parts), parts[len(parts)-1].end}); err != nil {
+			if err := save(Progress{from.Parts + len(parts), parts[len(parts)-1].end, hashes}); err != nil {
 				return nil, err
 			}
 		}
@@ -144,7 +162,11 @@ func (c *copier) startUpload(ctx context.Context, number int, buffer []byte) (*u
 	if err != nil {
 		return nil, err
 	}
-	u := &upload{done: make(chan struct{}), buffer: data, part: h.span}
+	hashes, err := c.builder.chunk.hasher.save()
+	if err != nil {
+		return nil, err
+	}
+	u := &upload{done: make(chan struct{}), buffer: data, part: h.span, hashes: hashes}
 	go func() {
 		defer close(u.done)
 		u.err = c.to.part(number).put(ctx, data)
@@ -170,11 +192,11 @@ func adopt(ctx context.Context, o object, data []byte, ours head) (span, error) 
 	}
 	o.readChunks(ctx, verifyingDecoder, theirs.chunks, func(i int, stored chunk, readErr error) {
 		s := ours.chunks[i]
-		want, _, decodeErr := decodeChunk(readingDecoder, data[s.at:][:s.bytes], s)
+		want, decodeErr := decodeChunk(readingDecoder, data[s.at:][:s.bytes], s)
 		if err == nil {
 			err = errors.Join(readErr, decodeErr)
 		}
-		if err == nil && !reflect.DeepEqual(stored.runs, want) {
+		if err == nil && !reflect.DeepEqual(stored.runs, want.runs) {
 			err = different
 		}
 	})
@@ -228,7 +250,7 @@ func (c *copier) earlierParts(ctx context.Context, from Progress) ([]span, error
 }
 
 // finish stores the index, and then the manifest that makes the archive exist.
-func (c *copier) finish(ctx context.Context, parts []span) ([]byte, error) {
+func (c *copier) finish(ctx context.Context, parts []span) (Summary, error) {
 	index, pages := encodeIndex(parts)
 	err := c.to.index().put(ctx, index)
 	if errors.Is(err, store.ErrExists) {
@@ -239,33 +261,33 @@ func (c *copier) finish(ctx context.Context, parts []span) ([]byte, error) {
 		}
 	}
 	if err != nil {
-		return nil, err
+		return Summary{}, err
 	}
 	return c.putManifest(ctx, pages)
 }
 
 // putManifest stores the manifest, and returns the hash of the one that ends up in the store. That may be
 // another attempt's, which can give the log a different name or owner.
-func (c *copier) putManifest(ctx context.Context, pages []span) ([]byte, error) {
+func (c *copier) putManifest(ctx context.Context, pages []span) (Summary, error) {
 	d := c.description
-	encoded, err := encodeManifest(d, pages)
+	encoded, err := encodeManifest(d, c.contents, pages)
 	if err != nil {
-		return nil, err
+		return Summary{}, err
 	}
 	if err := (object{c.to, manifestName}).put(ctx, encoded); err != nil && !errors.Is(err, store.ErrExists) {
-		return nil, err
+		return Summary{}, err
 	}
 	if err := c.to.root.store.Sweep(ctx, c.to.dir); err != nil {
-		return nil, fmt.Errorf("remove unfinished uploads from %v: %w", c.to, err)
+		return Summary{}, fmt.Errorf("remove unfinished uploads from %v: %w", c.to, err)
 	}
 	// The manifest is read only after the sweep, because until then a concurrent upload to HDFS could replace
 	// it.
 	m, err := c.to.readManifest(ctx)
 	if err != nil {
-		return nil, err
+		return Summary{}, err
 	}
-	if m.Cluster != d.Cluster || m.Log != d.Log || !slices.Equal(m.pages, pages) {
-		return nil, fmt.Errorf("%v already holds another archive", c.to)
+	if m.Cluster != d.Cluster || m.Log != d.Log || m.Sealed != d.Sealed || m.contents != c.contents || m.Previous != d.Previous || !slices.Equal(m.pages, pages) {
+		return Summary{}, fmt.Errorf("%v already holds another archive", c.to)
 	}
-	return m.hash[:], nil
+	return m.summary(), nil
 }

@@ -43,12 +43,12 @@ func TestRoundTrip(t *testing.T) {
 // history copies the log once, and returns the hash and every Progress saved.
 func (l *testLog) history(t *testing.T, to archive.Location) (hash []byte, saved []archive.Progress) {
 	t.Helper()
-	hash, err := archive.Copy(t.Context(), to, l.description(), archive.Progress{}, l.source(0), func(p archive.Progress) error {
+	made, err := archive.Copy(t.Context(), to, l.description(), archive.Progress{}, l.source(0), func(p archive.Progress) error {
 		saved = append(saved, p)
 		return nil
 	})
 	check(t, err)
-	return hash, saved
+	return made.Manifest[:], saved
 }
 
 func TestResumingDoesNotBeginAgain(t *testing.T) {
@@ -65,14 +65,16 @@ func TestResumingDoesNotBeginAgain(t *testing.T) {
 			}
 			return source(ctx, record)
 		}
-		var err error
-		hash, err = archive.Copy(t.Context(), at, l.description(), from, read, func(p archive.Progress) error {
+		made, err := archive.Copy(t.Context(), at, l.description(), from, read, func(p archive.Progress) error {
 			saved = p
 			return errDeposed
 		})
-		if hash == nil {
+		if err != nil {
 			expectError(t, err, errDeposed)
-		} else if attempt < 2 {
+			continue
+		}
+		hash = made.Manifest[:]
+		if attempt < 2 {
 			t.Errorf("only %d attempts were interrupted", attempt)
 		}
 	}
@@ -106,8 +108,8 @@ func TestDeposedLeadersKeepUploading(t *testing.T) {
 	var group errgroup.Group
 	for i, from := range []archive.Progress{{}, {}, saved[0], saved[len(saved)-1]} {
 		group.Go(func() error {
-			hash, err := archive.Copy(t.Context(), at, l.description(), from, l.source(uint64(i)), ignoreProgress)
-			if err == nil && !bytes.Equal(hash, want) {
+			made, err := archive.Copy(t.Context(), at, l.description(), from, l.source(uint64(i)), ignoreProgress)
+			if err == nil && !bytes.Equal(made.Manifest[:], want) {
 				return errors.New("an attempt made another manifest")
 			}
 			return err
@@ -125,8 +127,8 @@ func TestFirstManifestStands(t *testing.T) {
 	d := l.description()
 	d.Path = "renamed"
 	got, err := archive.Copy(t.Context(), at, d, archive.Progress{}, l.source(1), ignoreProgress)
-	if err != nil || !bytes.Equal(got, want) {
-		t.Errorf("after a rename: %x, %v; want %x", got, err, want)
+	if err != nil || !bytes.Equal(got.Manifest[:], want) {
+		t.Errorf("after a rename: %v, %v; want %x", got.Manifest, err, want)
 	}
 	d.Log++
 	_, err = archive.Copy(t.Context(), at, d, archive.Progress{}, l.source(1), ignoreProgress)
@@ -160,18 +162,18 @@ func TestTheHashIsOfTheManifestThatStays(t *testing.T) {
 	}})
 	d := l.description()
 	d.UID++
-	hash, err := archive.Copy(t.Context(), racing, d, archive.Progress{}, l.source(0), ignoreProgress)
+	made, err := archive.Copy(t.Context(), racing, d, archive.Progress{}, l.source(0), ignoreProgress)
 	check(t, err)
-	l.expectAt(t, at, hash)
+	l.expectAt(t, at, made.Manifest[:])
 }
 
 func TestCopyStopsAtEnd(t *testing.T) {
 	whole := mixedLog(9, 100_000)
-	half := &testLog{whole.first, whole.records[7].Position, whole.records[:7]}
+	half := &testLog{first: whole.first, end: whole.records[7].Position, records: whole.records[:7]}
 	at, _ := tempLocation(t)
-	hash, err := archive.Copy(t.Context(), at, half.description(), archive.Progress{}, whole.source(0), ignoreProgress)
+	made, err := archive.Copy(t.Context(), at, half.description(), archive.Progress{}, whole.source(0), ignoreProgress)
 	check(t, err)
-	half.expectAt(t, at, hash)
+	half.expectAt(t, at, made.Manifest[:])
 }
 
 func TestCopyRefusesBadSources(t *testing.T) {
@@ -197,7 +199,7 @@ var noise = randomBytes(8 * mib)
 func generated(recordBytes, count uint64) (archive.Description, archive.Source) {
 	runs := slices.Repeat([]tlog.Run{{Node: "n1", Count: 1, Sizes: binary.AppendUvarint(nil, recordBytes)}}, 1000)
 	position := func(n uint64) tlog.Position { return tlog.Position{Record: n, Offset: n * recordBytes} }
-	return archive.Description{End: position(count)}, func(_ context.Context, n uint64) ([]tlog.Run, error) {
+	return archive.Description{End: position(count), Sealed: true}, func(_ context.Context, n uint64) ([]tlog.Run, error) {
 		for i := range runs {
 			start := position(n + uint64(i))
 			at := min(start.Offset%uint64(len(noise)), uint64(len(noise))-recordBytes)
@@ -224,7 +226,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	runtime.GC() // pools take two collections to empty
 	before := liveBytes()
 	var peak int64
-	hash, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, func(archive.Progress) error {
+	made, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, func(archive.Progress) error {
 		peak = max(peak, liveBytes()-before)
 		return nil
 	})
@@ -234,7 +236,7 @@ func TestMemoryIsBounded(t *testing.T) {
 		t.Error("that is too much")
 	}
 
-	r := open(t, at, hash)
+	r := open(t, at, made.Manifest[:])
 	peak = 0
 	for n := range d.End.Record {
 		_, err := r.Read(t.Context(), tlog.AtRecord(n), mib)

@@ -7,5 +7,5 @@ func (l Location) Store() store.Store { return l.root.store }
 
 // Through returns the same location, reached through another store.
 func (l Location) Through(s store.Store) Location {
-	return Location{root: &root{l.root.address, s}, dir: l.dir}
+	return Location{root: &root{l.root.address, s, l.root.located}, dir: l.dir}
 }

@@ -30,9 +30,10 @@ func FuzzManifest(f *testing.F) {
 	if err := json.Unmarshal(fixture(f, manifestName), &seed); err != nil {
 		f.Fatal(err)
 	}
-	f.Add([]byte(seed.Archive))
-	f.Fuzz(func(t *testing.T, body []byte) {
-		encoded, err := json.Marshal(manifestEnvelope{manifestFormat, formatVersion, checksum(body), body})
+	f.Add([]byte(seed.Archive), plainVersion)
+	f.Add([]byte(seed.Archive), sealedVersion)
+	f.Fuzz(func(t *testing.T, body []byte, version int) {
+		encoded, err := json.Marshal(manifestEnvelope{manifestFormat, version, checksum(body), body})
 		if err != nil {
 			encoded = body
 		}
@@ -40,7 +41,7 @@ func FuzzManifest(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if encoded, err = encodeManifest(m.Description, m.pages); err != nil {
+		if encoded, err = encodeManifest(m.Description, m.contents, m.pages); err != nil {
 			return
 		}
 		if again, err := decodeManifest(encoded); err != nil || again.Description != m.Description || !slices.Equal(again.pages, m.pages) {
@@ -112,8 +113,8 @@ func FuzzChunk(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stored []byte) {
 		s := s
 		s.crc = checksum(stored)
-		if runs, _, err := decodeChunk(readingDecoder, stored, s); err == nil {
-			expectRuns(t, runs, s.start, s.end.Offset-s.start.Offset)
+		if c, err := decodeChunk(readingDecoder, stored, s); err == nil {
+			expectRuns(t, c.runs, s.start, s.end.Offset-s.start.Offset)
 		}
 	})
 }
@@ -136,11 +137,11 @@ func TestPartsOfAnotherCompressorAreAdopted(t *testing.T) {
 	if err := errors.Join(err, at.part(0).put(t.Context(), theirs)); err != nil {
 		t.Fatal(err)
 	}
-	hash, err := Copy(t.Context(), at, d, Progress{}, read, func(Progress) error { return nil })
+	made, err := Copy(t.Context(), at, d, Progress{}, read, func(Progress) error { return nil })
 	if err != nil {
 		t.Fatal(err)
 	}
-	r, err := Open(t.Context(), at, hash, NewCache(0))
+	r, err := Open(t.Context(), at, made.Manifest[:], NewCache(0))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -29,7 +29,7 @@ func TestHDFSDataNodeDies(t *testing.T) {
 	at := locate(t, server.URL(rand.Text()))
 	l := mixedLog(1, 50*mib)
 	killed := false
-	hash, err := archive.Copy(t.Context(), at, l.description(), archive.Progress{}, l.source(0), func(archive.Progress) error {
+	made, err := archive.Copy(t.Context(), at, l.description(), archive.Progress{}, l.source(0), func(archive.Progress) error {
 		if killed {
 			return nil
 		}
@@ -39,7 +39,7 @@ func TestHDFSDataNodeDies(t *testing.T) {
 		return err
 	})
 	check(t, err)
-	l.expectAt(t, at, hash)
+	l.expectAt(t, at, made.Manifest[:])
 }
 
 func TestHDFSDataNodeHangs(t *testing.T) {

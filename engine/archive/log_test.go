@@ -3,6 +3,7 @@ package archive_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -20,6 +21,7 @@ const mib = 1 << 20
 type testLog struct {
 	first, end tlog.Position
 	records    []tlog.Record
+	plain      bool // its archives are of version 1
 }
 
 func (l *testLog) add(time int64, node string, uid uint32, data []byte) {
@@ -48,7 +50,7 @@ func mixedLog(seed uint64, totalBytes int) *testLog {
 }
 
 func (l *testLog) description() archive.Description {
-	return archive.Description{Cluster: "c1", Log: 7, Path: "dir/\xff\n%41 \"é\".log", Mode: 0o440, UID: 5, GID: 6, First: l.first, End: l.end}
+	return archive.Description{Cluster: "c1", Log: 7, Path: "dir/\xff\n%41 \"é\".log", Mode: 0o440, UID: 5, GID: 6, First: l.first, End: l.end, Sealed: !l.plain}
 }
 
 func (l *testLog) bytes() (all []byte) {
@@ -84,9 +86,9 @@ func ignoreProgress(archive.Progress) error { return nil }
 
 func (l *testLog) copyTo(t testing.TB, to archive.Location) []byte {
 	t.Helper()
-	hash, err := archive.Copy(t.Context(), to, l.description(), archive.Progress{}, l.source(0), ignoreProgress)
+	made, err := archive.Copy(t.Context(), to, l.description(), archive.Progress{}, l.source(0), ignoreProgress)
 	check(t, err)
-	return hash
+	return made.Manifest[:]
 }
 
 // compare reads the archive from its start until an error, the end or a wrong record.
@@ -120,6 +122,9 @@ func (l *testLog) expectAt(t testing.TB, at archive.Location, hash []byte) {
 	r := open(t, at, hash)
 	if got := r.Description(); got != l.description() {
 		t.Errorf("description = %+v, want %+v", got, l.description())
+	}
+	if s := r.Summary(); s.Sealed && (s.Digest != sha256.Sum256(l.bytes()) || len(l.records) > 0 && s.FirstTime != l.records[0].Time) {
+		t.Errorf("the manifest has digest %v and first time %d, which are not the log's", s.Digest, s.FirstTime)
 	}
 	check(t, l.compare(t.Context(), r))
 	var done uint64

@@ -38,6 +38,23 @@ func (o object) put(ctx context.Context, data []byte) error {
 	return nil
 }
 
+// readUpTo returns the beginning of an object, and the store's own error.
+func (o object) readUpTo(ctx context.Context, maxBytes int64) ([]byte, error) {
+	body, _, err := o.in.root.store.Get(ctx, o.in.key(o.name), 0, maxBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	return io.ReadAll(body)
+}
+
+func (o object) remove(ctx context.Context) error {
+	if err := o.in.root.store.Remove(ctx, o.in.key(o.name)); err != nil {
+		return fmt.Errorf("remove %s from %v: %w", o.name, o.in, err)
+	}
+	return nil
+}
+
 // download is an open read of a range of an object.
 type download struct {
 	object
@@ -134,6 +151,7 @@ func (o object) readWholeHead(ctx context.Context, records span) (head, error) {
 // chunk is decoded records.
 type chunk struct {
 	runs        []tlog.Run
+	table, data []byte // which the runs point into
 	memoryBytes int64
 }
 
@@ -167,10 +185,10 @@ func (d download) nextChunks(decoder decoder, chunks []span, deliver func(i int,
 		}
 		if err != nil {
 			deliver(i, chunk{}, err)
-		} else if runs, memoryBytes, err := decodeChunk(decoder, buffer[:s.bytes], s); err != nil {
+		} else if c, err := decodeChunk(decoder, buffer[:s.bytes], s); err != nil {
 			deliver(i, chunk{}, d.damaged(s, err))
 		} else {
-			deliver(i, chunk{runs, memoryBytes}, nil)
+			deliver(i, c, nil)
 		}
 	}
 	if err == nil { // after an error, an abandoned read may still write to the buffer

@@ -20,6 +20,7 @@ const (
 
 // The head of a part has a fixed size, so one request fetches it.
 const (
+	partVersion   = 1
 	headMagic     = "tlogpart"
 	headVersionAt = skippableHeaderBytes + len(headMagic)
 	headCountAt   = headVersionAt + 4
@@ -50,7 +51,7 @@ func (h head) objectBytes() int64 {
 func putHead(part []byte, start tlog.Position, chunks []span) head {
 	clear(part[:headBytes])
 	b := le.AppendUint32(le.AppendUint32(part[:0], skippableMagic), uint32(headBytes-skippableHeaderBytes))
-	b = le.AppendUint32(le.AppendUint32(append(b, headMagic...), formatVersion), uint32(len(chunks)))
+	b = le.AppendUint32(le.AppendUint32(append(b, headMagic...), partVersion), uint32(len(chunks)))
 	appendSpans(le.AppendUint64(le.AppendUint64(b, start.Record), start.Offset), chunks)
 	h := head{enclose(start, chunks, 0, part[:headListBytes]), chunks}
 	le.PutUint32(part[headListBytes:], h.crc)
@@ -64,8 +65,11 @@ func decodeHead(b []byte) (head, error) {
 	if checksum(b[:headListBytes]) != le.Uint32(b[headListBytes:]) {
 		return head{}, errChecksum
 	}
-	if version := le.Uint32(b[headVersionAt:]); version != formatVersion {
+	if version := le.Uint32(b[headVersionAt:]); version != partVersion {
 		return head{}, fmt.Errorf("%w %d", ErrVersion, version)
+	}
+	if le.Uint32(b[4:]) != uint32(headBytes-skippableHeaderBytes) {
+		return head{}, errors.New("zstd would not skip its head")
 	}
 	count := le.Uint32(b[headCountAt:])
 	if count > chunksPerPart {

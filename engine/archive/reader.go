@@ -22,8 +22,8 @@ type Reader struct {
 	streams  streams
 }
 
-// Open reads the manifest of the archive at a location. Given the hash that
-// [Copy] returned, it accepts no other manifest, and a missing one is both
+// Open reads the manifest of the archive at a location. Given the manifest's
+// hash, it accepts no other manifest, and a missing one is both
 // ErrNotFound and ErrDamaged.
 func Open(ctx context.Context, at Location, manifestSHA256 []byte, cache *Cache) (*Reader, error) {
 	m, err := at.readManifest(ctx)
@@ -40,6 +40,9 @@ func Open(ctx context.Context, at Location, manifestSHA256 []byte, cache *Cache)
 
 // Description says what the archive holds.
 func (r *Reader) Description() Description { return r.manifest.Description }
+
+// Summary returns all that the manifest says.
+func (r *Reader) Summary() Summary { return r.manifest.summary() }
 
 // Read returns runs starting at the record sought. It always returns that record, and beyond it at most
 // maxBytes of data, often less. It returns no runs if the seek is at or past the end. The runs stay valid

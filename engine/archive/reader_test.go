@@ -92,11 +92,11 @@ func TestIndexOfSeveralPages(t *testing.T) {
 	}
 	d, source := generated(0, 70_000_000)
 	at, dir := tempLocation(t)
-	hash, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, ignoreProgress)
+	_, err := archive.Copy(t.Context(), at, d, archive.Progress{}, source, ignoreProgress)
 	check(t, err)
 	_, err = os.Stat(filepath.Join(dir, "0000001030.zst"))
 	check(t, err)
-	r := open(t, at, hash)
+	r := open(t, at, nil)
 	for n := uint64(0); n < d.End.Record; n += 499_999 {
 		runs, err := r.Read(t.Context(), tlog.AtTime(timeOf(n)), 0)
 		check(t, err)
@@ -209,7 +209,7 @@ func TestManifestsThatAreRefused(t *testing.T) {
 	for _, c := range []struct {
 		old, new string
 		want     error
-	}{{`"version":1`, `"version":2`, archive.ErrVersion}, {`"uid":5`, `"uid":4`, archive.ErrDamaged}} {
+	}{{`"version":2`, `"version":3`, archive.ErrVersion}, {`"version":2`, `"version":1`, archive.ErrDamaged}, {`"uid":5`, `"uid":4`, archive.ErrDamaged}} {
 		check(t, os.WriteFile(path, bytes.Replace(whole, []byte(c.old), []byte(c.new), 1), 0o600))
 		_, err = archive.Open(t.Context(), at, nil, archive.NewCache(0))
 		expectError(t, err, c.want)
@@ -221,7 +221,7 @@ func TestManifestsThatAreRefused(t *testing.T) {
 	}
 }
 
-var writeFixture = flag.Bool("write-fixture", false, "create testdata/v1, which must not exist")
+var writeFixture = flag.Bool("write-fixture", false, "create the latest version in testdata, which must not exist")
 
 // fixtureLog has two parts, and compresses to little.
 func fixtureLog() *testLog {
@@ -237,11 +237,17 @@ func fixtureLog() *testLog {
 	return l
 }
 
-func TestFixture(t *testing.T) {
+func TestFixtures(t *testing.T) {
+	t.Run("v1", func(t *testing.T) { testFixture(t, "testdata/v1", true) })
+	t.Run("v2", func(t *testing.T) { testFixture(t, "testdata/v2", false) })
+}
+
+func testFixture(t *testing.T, name string, plain bool) {
 	l := fixtureLog()
-	fixture, err := filepath.Abs("testdata/v1")
+	l.plain = plain
+	fixture, err := filepath.Abs(name)
 	check(t, err)
-	if *writeFixture {
+	if *writeFixture && !plain {
 		l.copyTo(t, locate(t, "file://"+fixture))
 	}
 	l.expectAt(t, locate(t, "file://"+fixture), nil)

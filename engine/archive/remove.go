@@ -2,10 +2,7 @@ package archive
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,9 +22,11 @@ type Origin struct {
 
 func (o Origin) dirPrefix() string { return fmt.Sprintf("%s-%d-", o.Cluster, o.Log) }
 
+func (o Origin) dirName(job uint64) string { return fmt.Sprint(o.dirPrefix(), job) }
+
 // ForJob returns the location one level down to which a job copies a log.
 func (l Location) ForJob(of Origin, job uint64) Location {
-	return l.Child(fmt.Sprint(of.dirPrefix(), job))
+	return l.Child(of.dirName(job))
 }
 
 // Remove deletes the archive at a location, or the remains of an unfinished one. It deletes no other file and
@@ -61,7 +60,7 @@ func RemoveOwn(ctx context.Context, at Location, of Origin) error {
 
 func (l Location) listOwnObjects(ctx context.Context, of Origin) ([]string, error) {
 	// Unfinished remains have no manifest, so only the directory's name says whose they are.
-	if !strings.HasPrefix(path.Base(path.Join(l.root.address.path, l.dir)), escapeName(of.dirPrefix())) {
+	if !strings.HasPrefix(l.Name(), escapeName(of.dirPrefix())) {
 		return nil, fmt.Errorf("%w: %v is not named for log %d of cluster %s", ErrForeign, l, of.Log, of.Cluster)
 	}
 	objects, err := l.listObjects(ctx)
@@ -82,9 +81,9 @@ var partNames = regexp.MustCompile(`^[0-9]{10}\.zst$`)
 
 // listObjects returns the names in a location that an archive's objects or uploads can have.
 func (l Location) listObjects(ctx context.Context) (names []string, err error) {
-	entries, err := l.root.store.List(ctx, l.dir)
+	entries, err := l.Entries(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("list %v: %w", l, err)
+		return nil, err
 	}
 	for _, entry := range entries {
 		name := entry.Name
@@ -104,12 +103,8 @@ func (l Location) holdsArchive(ctx context.Context, objects []string) (bool, err
 			continue
 		}
 		onlyUploads = false
-		body, _, err := l.root.store.Get(ctx, l.key(name), 0, int64(headBytes))
+		start, err := object{l, name}.readUpTo(ctx, int64(headBytes))
 		if err != nil {
-			return false, object{l, name}.failed(err)
-		}
-		start, err := io.ReadAll(body)
-		if err := errors.Join(err, body.Close()); err != nil {
 			return false, object{l, name}.failed(err)
 		}
 		isPart := len(start) > skippableHeaderBytes && strings.HasPrefix(string(start[skippableHeaderBytes:]), headMagic)
@@ -121,19 +116,13 @@ func (l Location) holdsArchive(ctx context.Context, objects []string) (bool, err
 }
 
 func (l Location) removeObjects(ctx context.Context, objects []string) error {
-	remove := func(ctx context.Context, name string) error {
-		if err := l.root.store.Remove(ctx, l.key(name)); err != nil {
-			return fmt.Errorf("remove %s from %v: %w", name, l, err)
-		}
-		return nil
-	}
 	// The index goes before the parts, because on its own it could not be recognised as part of an archive.
 	first := []string{manifestName, indexName}
 	for _, name := range first {
 		if !slices.Contains(objects, name) {
 			continue
 		}
-		if err := remove(ctx, name); err != nil {
+		if err := (object{l, name}).remove(ctx); err != nil {
 			return err
 		}
 	}
@@ -141,13 +130,13 @@ func (l Location) removeObjects(ctx context.Context, objects []string) error {
 	group.SetLimit(removalsInFlight)
 	for _, name := range objects {
 		if !slices.Contains(first, name) {
-			group.Go(func() error { return remove(groupCtx, name) })
+			group.Go(func() error { return object{l, name}.remove(groupCtx) })
 		}
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	if l.dir == "." && !l.ownsStore { // A node's root stays.
+	if l.dir == "." && !l.root.located { // A node's root stays.
 		return nil
 	}
 	if err := l.root.store.RemoveDir(ctx, l.dir); err != nil {

@@ -21,13 +21,18 @@ type Roots struct{ roots []*root }
 type root struct {
 	address address
 	store   store.Store
+	located bool // it is a URL that a user gave, and not a node's root
 }
 
-func newRoot(text string) (*root, error) {
+func parseRoot(text string) (*root, error) {
 	a, err := parseAddress(text)
 	if err != nil {
 		return nil, err
 	}
+	return newRoot(a)
+}
+
+func newRoot(a address) (_ *root, err error) {
 	var s store.Store
 	timeout := cmp.Or(a.access.timeout, defaultTimeout)
 	switch a.scheme {
@@ -44,14 +49,14 @@ func newRoot(text string) (*root, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", a, err)
 	}
-	return &root{a, store.Timed(s, timeout)}, nil
+	return &root{address: a, store: store.Timed(s, timeout)}, nil
 }
 
 // NewRoots parses the URLs of the roots. It contacts nothing.
 func NewRoots(urls []string) (*Roots, error) {
 	r := &Roots{}
 	for i, text := range urls {
-		added, err := newRoot(text)
+		added, err := parseRoot(text)
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("archive root %d: %w", i+1, err), r.Close())
 		}
@@ -120,10 +125,19 @@ type Location struct {
 // itself. It is for commands that run as the user who gave the URL. The caller
 // closes the location.
 func Locate(text string) (Location, error) {
-	root, err := newRoot(text)
+	a, err := parseAddress(text)
 	if err != nil {
 		return Location{}, err
 	}
+	return locate(a)
+}
+
+func locate(a address) (Location, error) {
+	root, err := newRoot(a)
+	if err != nil {
+		return Location{}, err
+	}
+	root.located = true
 	return Location{root: root, dir: ".", ownsStore: true}, nil
 }
 
@@ -157,6 +171,22 @@ func escapeName(name string) string {
 		return "%2E" + name
 	}
 	return name
+}
+
+// Name returns the last component of the location's path.
+func (l Location) Name() string { return path.Base(path.Join(l.root.address.path, l.dir)) }
+
+// Parent returns the location one level up, which the caller closes. It fails above a node's root.
+func (l Location) Parent() (Location, error) {
+	switch {
+	case l.dir != ".":
+		return Location{root: l.root, dir: path.Dir(l.dir)}, nil
+	case !l.root.located:
+		return Location{}, fmt.Errorf("the directory above %v is %w", l, ErrOutsideRoots)
+	}
+	above := l.root.address
+	above.path = path.Dir(above.path)
+	return locate(above)
 }
 
 // Check verifies that an archive can be written here. It leaves nothing behind, except that it creates a

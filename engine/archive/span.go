@@ -10,9 +10,8 @@ import (
 )
 
 const (
-	formatVersion = 1
-	spanBytes     = 40
-	partsPerPage  = 1024
+	spanBytes    = 40
+	partsPerPage = 1024
 )
 
 var (

@@ -15,6 +15,9 @@ type Status struct {
 	CloseReason string   `json:"close-reason,omitempty"`
 	ArchivedTo  string   `json:"archived-to,omitempty"`
 	Error       string   `json:"error,omitempty"`
+	// Digest is the SHA-256 of a closed log's bytes, and Seal vouches for its archive and those before it. Both are in hex.
+	Digest string `json:"digest,omitempty"`
+	Seal   string `json:"seal,omitempty"`
 	// Segments and DiskBytes are the leader's.
 	Segments  int               `json:"segments"`
 	DiskBytes int64             `json:"disk-bytes"`

@@ -2167,26 +2167,29 @@ func (x *ExportResponse) GetExport() uint64 {
 
 // LogStatus has the fields of the attribute user.tlog.status.
 type LogStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	State         string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
-	First         uint64                 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
-	Next          uint64                 `protobuf:"varint,4,opt,name=next,proto3" json:"next,omitempty"`
-	BaseOffset    uint64                 `protobuf:"varint,5,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
-	Size          uint64                 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
-	Leader        string                 `protobuf:"bytes,7,opt,name=leader,proto3" json:"leader,omitempty"`
-	Nodes         []string               `protobuf:"bytes,8,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	CloseReason   string                 `protobuf:"bytes,9,opt,name=close_reason,json=closeReason,proto3" json:"close_reason,omitempty"`
-	ArchivedTo    string                 `protobuf:"bytes,10,opt,name=archived_to,json=archivedTo,proto3" json:"archived_to,omitempty"`
-	Error         string                 `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
-	Segments      uint64                 `protobuf:"varint,12,opt,name=segments,proto3" json:"segments,omitempty"`
-	DiskBytes     uint64                 `protobuf:"varint,13,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
-	Replicas      []*LogStatus_Replica   `protobuf:"bytes,14,rep,name=replicas,proto3" json:"replicas,omitempty"`
-	Settings      map[string]string      `protobuf:"bytes,15,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Pointers      []*LogStatus_Pointer   `protobuf:"bytes,16,rep,name=pointers,proto3" json:"pointers,omitempty"`
-	Readers       *LogStatus_Readers     `protobuf:"bytes,17,opt,name=readers,proto3" json:"readers,omitempty"`
-	Archive       *LogStatus_Copy        `protobuf:"bytes,18,opt,name=archive,proto3" json:"archive,omitempty"`
-	Exports       []*LogStatus_Copy      `protobuf:"bytes,19,rep,name=exports,proto3" json:"exports,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Id          uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	State       string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	First       uint64                 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
+	Next        uint64                 `protobuf:"varint,4,opt,name=next,proto3" json:"next,omitempty"`
+	BaseOffset  uint64                 `protobuf:"varint,5,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
+	Size        uint64                 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
+	Leader      string                 `protobuf:"bytes,7,opt,name=leader,proto3" json:"leader,omitempty"`
+	Nodes       []string               `protobuf:"bytes,8,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	CloseReason string                 `protobuf:"bytes,9,opt,name=close_reason,json=closeReason,proto3" json:"close_reason,omitempty"`
+	ArchivedTo  string                 `protobuf:"bytes,10,opt,name=archived_to,json=archivedTo,proto3" json:"archived_to,omitempty"`
+	Error       string                 `protobuf:"bytes,11,opt,name=error,proto3" json:"error,omitempty"`
+	Segments    uint64                 `protobuf:"varint,12,opt,name=segments,proto3" json:"segments,omitempty"`
+	DiskBytes   uint64                 `protobuf:"varint,13,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	Replicas    []*LogStatus_Replica   `protobuf:"bytes,14,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	Settings    map[string]string      `protobuf:"bytes,15,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Pointers    []*LogStatus_Pointer   `protobuf:"bytes,16,rep,name=pointers,proto3" json:"pointers,omitempty"`
+	Readers     *LogStatus_Readers     `protobuf:"bytes,17,opt,name=readers,proto3" json:"readers,omitempty"`
+	Archive     *LogStatus_Copy        `protobuf:"bytes,18,opt,name=archive,proto3" json:"archive,omitempty"`
+	Exports     []*LogStatus_Copy      `protobuf:"bytes,19,rep,name=exports,proto3" json:"exports,omitempty"`
+	// The SHA-256 of a closed log's bytes, and the seal of its archive, in hex.
+	Digest        string `protobuf:"bytes,30,opt,name=digest,proto3" json:"digest,omitempty"`
+	Seal          string `protobuf:"bytes,31,opt,name=seal,proto3" json:"seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2352,6 +2355,20 @@ func (x *LogStatus) GetExports() []*LogStatus_Copy {
 		return x.Exports
 	}
 	return nil
+}
+
+func (x *LogStatus) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *LogStatus) GetSeal() string {
+	if x != nil {
+		return x.Seal
+	}
+	return ""
 }
 
 type WatchRequest struct {
@@ -3502,8 +3519,7 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04from\x18\x04 \x01(\x04H\x00R\x04from\x88\x01\x01B\a\n" +
 	"\x05_from\"(\n" +
 	"\x0eExportResponse\x12\x16\n" +
-	"\x06export\x18\x01 \x01(\x04R\x06export\"\xf5\n" +
-	"\n" +
+	"\x06export\x18\x01 \x01(\x04R\x06export\"\xa1\v\n" +
 	"\tLogStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
@@ -3527,7 +3543,9 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\bpointers\x18\x10 \x03(\v2\x1c.tlogfs.v1.LogStatus.PointerR\bpointers\x126\n" +
 	"\areaders\x18\x11 \x01(\v2\x1c.tlogfs.v1.LogStatus.ReadersR\areaders\x123\n" +
 	"\aarchive\x18\x12 \x01(\v2\x19.tlogfs.v1.LogStatus.CopyR\aarchive\x123\n" +
-	"\aexports\x18\x13 \x03(\v2\x19.tlogfs.v1.LogStatus.CopyR\aexports\x1aS\n" +
+	"\aexports\x18\x13 \x03(\v2\x19.tlogfs.v1.LogStatus.CopyR\aexports\x12\x16\n" +
+	"\x06digest\x18\x1e \x01(\tR\x06digest\x12\x12\n" +
+	"\x04seal\x18\x1f \x01(\tR\x04seal\x1aS\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x0e\n" +

@@ -14,9 +14,12 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
+	"github.com/tlogfs/tlogfs/engine/internal/seal"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
@@ -38,11 +41,6 @@ type Source interface {
 	OpenUnheld(log tlog.ID, state *logstate.State, local bool) *fetcher.Cursor
 }
 
-// Paths names logs.
-type Paths interface {
-	Path(id tlog.ID) (path string, ok bool)
-}
-
 // Archiver runs the jobs of the logs that this node leads.
 type Archiver struct {
 	Self              raftnode.NodeID
@@ -54,7 +52,9 @@ type Archiver struct {
 	Logs        Logs
 	Replicas    *replica.Set
 	Source      Source
-	Paths       Paths
+	Catalog     *catalog.Catalog
+	Series      *series.Service
+	Linker      *seal.Linker
 	Logger      *slog.Logger
 
 	failures atomic.Uint64
@@ -68,7 +68,7 @@ func (a *Archiver) Attempt(ctx context.Context, g *raftnode.Group, id uint64) (f
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	state, err := a.Replicas.Current(ctx, g.ID())
-	if err != nil || state.Job(id) == nil {
+	if err != nil || state.Job(id) == nil || state.Job(id).Archive && state.AwaitsChain() {
 		return false
 	}
 	go func() {
@@ -88,7 +88,6 @@ func (a *Archiver) Attempt(ctx context.Context, g *raftnode.Group, id uint64) (f
 	job.GivenUp = errors.Is(err, errcode.Trimmed) && !job.Archive
 	if why != job.Error || job.GivenUp {
 		job.Error = why
-		job.Manifest = nil
 		_ = a.report(ctx, g.ID(), &job) // If this fails, the next attempt reports again.
 	}
 	return true
@@ -105,23 +104,42 @@ func (a *Archiver) report(ctx context.Context, log tlog.ID, job *logstate.Job) e
 	return err
 }
 
+// begin commits where a job writes, and under what name.
+func (a *Archiver) begin(ctx context.Context, p series.Part, job *logstate.Job, to archive.Location) error {
+	// A rotation starts the job before the catalogue has renamed the log.
+	if err := a.Series.Sync(ctx, p); err != nil {
+		return err
+	}
+	if job.URL == "" && a.Catalog.ClusterVersion() >= 2 {
+		job.Sealing = newSealing(p, job)
+	}
+	job.URL = to.String()
+	job.Parts, job.Copied = 0, tlog.Position{}
+	job.Path, _ = a.Catalog.Path(p.ID)
+	job.Error = ""
+	return a.report(ctx, p.ID, job)
+}
+
 func (a *Archiver) copy(ctx context.Context, log tlog.ID, state *logstate.State, job *logstate.Job) error {
 	root, err := a.destination(job.Destination)
 	if err != nil {
 		return err
 	}
+	part := series.Part{ID: log, State: state}
 	to := root.ForJob(a.origin(log), job.ID)
 	if job.URL != to.String() { // This is the first attempt, or the last leader had another default root.
-		job.URL = to.String()
-		job.Parts, job.Copied = 0, tlog.Position{}
-		job.Path, _ = a.Paths.Path(log)
-		if err := a.report(ctx, log, job); err != nil {
+		if err := a.begin(ctx, part, job, to); err != nil {
 			return err
 		}
 	}
 	description := archive.Description{
 		Cluster: a.Cluster, Log: uint64(log), Path: job.Path,
 		Mode: state.Attrs.Mode, UID: state.Attrs.UID, GID: state.Attrs.GID, First: job.First, End: job.End,
+	}
+	from := archive.Progress{Parts: job.Parts, Next: job.Copied}
+	if job.Sealing != nil {
+		describeSealing(&description, job, root)
+		from.Hashes = string(job.Sealing.Hashes)
 	}
 	source := a.Source.OpenUnheld(log, state, false)
 	defer source.FreeChunk()
@@ -133,13 +151,28 @@ func (a *Archiver) copy(ctx context.Context, log tlog.ID, state *logstate.State,
 	}
 	save := func(p archive.Progress) error {
 		job.Parts, job.Copied = p.Parts, p.Next
+		changeSealing(job, func(s *logstate.Sealing) { s.Hashes = []byte(p.Hashes) })
 		job.Error = ""
 		return a.report(ctx, log, job)
 	}
-	if job.Manifest, err = archive.Copy(ctx, to, description, archive.Progress{Parts: job.Parts, Next: job.Copied}, read, save); err != nil {
+	made, err := archive.Copy(ctx, to, description, from, read, save)
+	if err != nil {
 		return err
 	}
+	return a.finish(ctx, part, *job, to, made)
+}
+
+// finish commits that a job is done. It changes only its own copy of the job, so that a failure can be reported with the job's progress.
+func (a *Archiver) finish(ctx context.Context, p series.Part, job logstate.Job, at archive.Location, made archive.Summary) error {
+	job.Manifest = made.Manifest[:]
 	job.Copied = job.End
 	job.Error = ""
-	return a.report(ctx, log, job)
+	changeSealing(&job, func(s *logstate.Sealing) {
+		s.Hashes = nil
+		s.Name, s.LastTime, s.Digest = at.Name(), made.LastTime, made.Digest[:]
+	})
+	if job.Archive {
+		a.Linker.PassOn(ctx, p, &job)
+	}
+	return a.report(ctx, p.ID, &job)
 }

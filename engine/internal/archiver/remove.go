@@ -14,6 +14,8 @@ func (a *Archiver) origin(log tlog.ID) archive.Origin {
 
 // Expire deletes the archive that a job made of a log, and can be repeated. It refuses whatever else may be at
 // the job's URL with an error that wraps archive.ErrForeign.
+//
+// If the log has a successor, a receipt takes the archive's place, so that the later archives still verify.
 func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) error {
 	if job.URL == "" { // The job has written nothing.
 		return nil
@@ -22,5 +24,31 @@ func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) er
 	if err != nil {
 		return err
 	}
-	return archive.RemoveOwn(ctx, at, a.origin(log))
+	s := job.Sealing
+	if s != nil && job.Manifest != nil && a.Catalog.PartAfter(tlog.ID(s.Series), log) != nil {
+		if err := archive.PutReceipt(ctx, at, s.Series, s.ExpiryKey); err != nil {
+			return err
+		}
+	}
+	if err := archive.RemoveOwn(ctx, at, a.origin(log)); err != nil || s == nil || s.Series == uint64(log) {
+		return err
+	}
+	return a.removeReceipts(ctx, at, log, s)
+}
+
+// removeReceipts deletes the receipts that the expiry of a log's archive has made needless.
+func (a *Archiver) removeReceipts(ctx context.Context, at archive.Location, log tlog.ID, s *logstate.Sealing) error {
+	// Logs that expire together are purged in any order, so an earlier expiry may have left several.
+	if a.Catalog.PartBefore(tlog.ID(s.Series), log) == nil {
+		if err := archive.RemoveEarlierReceipts(ctx, at, a.origin(log), s.Series); err != nil {
+			return err
+		}
+	}
+	if s.Chain.Previous == nil {
+		return nil
+	}
+	if before, err := a.Roots.Resolve(s.Chain.Previous.URL); err == nil { // Its root may have been given up.
+		return archive.RemoveReceipt(ctx, before, s.Series)
+	}
+	return nil
 }

@@ -89,7 +89,11 @@ func (s *Service) statusFor(ctx context.Context, c meta.Caller, log tlog.ID, nam
 	if err != nil {
 		return nil, err
 	}
-	return s.Reporter.Brief(c, log, state), state.Attrs.AllowInspect(c)
+	err = state.Attrs.AllowInspect(c)
+	if err == nil && name == digestAttr {
+		err = s.askForDigest(ctx, log, state)
+	}
+	return s.Reporter.Brief(c, log, state), err
 }
 
 // statusJSON leaves out pointers and exports until the status fits in an attribute.

@@ -12,6 +12,7 @@ import (
 const (
 	statusAttr    = "status"
 	errorAttr     = "error"
+	digestAttr    = "digest"
 	pointerPrefix = "pointer."
 )
 
@@ -25,6 +26,8 @@ var readOnlyAttrs = map[string]func(*meta.Status) string{
 	"nodes":        func(s *meta.Status) string { return strings.Join(s.Nodes, ",") },
 	"close-reason": func(s *meta.Status) string { return s.CloseReason },
 	"archived-to":  func(s *meta.Status) string { return s.ArchivedTo },
+	digestAttr:     func(s *meta.Status) string { return s.Digest },
+	"seal":         func(s *meta.Status) string { return s.Seal },
 	errorAttr:      func(s *meta.Status) string { return s.Error },
 	statusAttr:     statusJSON,
 }

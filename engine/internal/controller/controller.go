@@ -15,11 +15,13 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/internal/archiver"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/digest"
 	"github.com/tlogfs/tlogfs/engine/internal/membership"
 	"github.com/tlogfs/tlogfs/engine/internal/placement"
 	"github.com/tlogfs/tlogfs/engine/internal/policy"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/retention"
+	"github.com/tlogfs/tlogfs/engine/internal/seal"
 	"github.com/tlogfs/tlogfs/engine/internal/tasks"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -62,6 +64,8 @@ type Config struct {
 	Clock    policy.Clock
 	Placer   *placement.Placer
 	Archiver *archiver.Archiver
+	Digester *digest.Digester
+	Linker   *seal.Linker
 	// OnReplicaDeleted is told of each replica that has been deleted from this node.
 	OnReplicaDeleted func(log tlog.ID)
 }
@@ -80,7 +84,7 @@ type Controller struct {
 func New(life context.Context, config Config) *Controller {
 	c := &Controller{life: life, config: config, catchUpDue: notify.NewSignal()}
 	c.tasks = tasks.NewScheduler(life, func(ended tasks.Task) {
-		if ended.Kind == tasks.Copy || ended.Kind == tasks.Policy {
+		if ended.Kind == tasks.Copy || ended.Kind == tasks.Policy || ended.Kind == tasks.Digest {
 			c.maintainer.due.Raise() // Another of its kind may be waiting for the room.
 		}
 	})

@@ -9,10 +9,13 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/internal/archiver"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/digest"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/policy"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/retention"
+	"github.com/tlogfs/tlogfs/engine/internal/seal"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/internal/tasks"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -23,8 +26,10 @@ import (
 const (
 	maintenanceInterval = 200 * time.Millisecond
 	// These are the longest pauses before a task that keeps failing runs again.
-	maxCopyPause = 30 * time.Second
-	maxDropPause = time.Hour
+	maxCopyPause   = 30 * time.Second
+	maxDropPause   = time.Hour
+	maxDigestPause = 10 * time.Minute
+	maxLinkPause   = 5 * time.Second
 )
 
 // maintainer watches the logs whose state may call for work. Every replica
@@ -40,6 +45,8 @@ type maintainer struct {
 	policies     *policy.Runner
 	clock        policy.Clock
 	alarms       *alarms
+	digester     *digest.Digester
+	linker       *seal.Linker
 	tasks        *tasks.Scheduler
 	startPlacing func(*raftnode.Group) bool
 	due          notify.Signal
@@ -53,6 +60,7 @@ func newMaintainer(c Config, scheduler *tasks.Scheduler, startPlacing func(*raft
 	return &maintainer{
 		self: c.Host.Node, store: c.Host.Store, catalog: c.Catalog, replicas: c.Replicas, trimmer: c.Trimmer, archiver: c.Archiver,
 		policies: c.Policies, clock: c.Clock, alarms: newAlarms(), grown: map[tlog.ID]struct{}{},
+		digester: c.Digester, linker: c.Linker,
 		tasks: scheduler, startPlacing: startPlacing, due: notify.NewSignal(), watched: map[tlog.ID]struct{}{},
 	}
 }
@@ -94,6 +102,9 @@ func (m *maintainer) take() []tlog.ID {
 	defer clear(m.watched)
 	return slices.Collect(maps.Keys(m.watched))
 }
+
+// hasWork reports whether a log is to be copied or hashed.
+func hasWork(state *logstate.State) bool { return state.HasRunningJob() || state.DigestIsDue() }
 
 func (m *maintainer) run(ctx context.Context) {
 	for _, log := range m.store.Logs() {
@@ -141,7 +152,7 @@ func (m *maintainer) nextPass(watching bool) <-chan time.Time {
 func (m *maintainer) resume(log *tlog.Log) {
 	// A log whose saved state is out of date was in use when the node stopped, and must be loaded to find out.
 	state, err := logstate.Decode(raftnode.SavedState(log))
-	if err != nil || state.HasRunningJob() || retention.HasSegmentsToDrop(state, log) {
+	if err != nil || hasWork(state) || retention.HasSegmentsToDrop(state, log) {
 		m.keep(log.ID())
 		return
 	}
@@ -170,7 +181,7 @@ func (m *maintainer) maintain(log tlog.ID) (again bool) {
 	trim, step := m.clock.AgreedNanos() >= trimAt, now >= stepAt && (known || state.Phase == logstate.Open)
 	resize := state.Attrs.Settings.ReplicaCount() != entry.Placement.Want && state.Phase != logstate.Deleted
 	hadRoom := true
-	if (trim || step || resize || state.HasRunningJob()) && m.replicas.Leads(g) {
+	if (trim || step || resize || hasWork(state)) && m.replicas.Leads(g) {
 		if trim {
 			hadRoom = m.tasks.StartTimed(tasks.Task{Kind: tasks.Trim, Log: log}, func(ctx context.Context) { m.trimmer.Trim(ctx, g) })
 		}
@@ -181,10 +192,13 @@ func (m *maintainer) maintain(log tlog.ID) (again bool) {
 			m.startPlacing(g)
 		}
 		m.startCopying(g, state)
+		if state.DigestIsDue() {
+			m.startDigesting(log)
+		}
 	}
 	m.alarms.set(log, m.alarms.nextLook(log, now, trimAt, stepAt))
 	// Nothing tells of a reader's progress. A rotated log may be one of thousands that a pointer holds, and is left to its alarm.
-	return incomplete || resize || drop || !hadRoom || trim && !state.Rotated() || state.HasRunningJob()
+	return incomplete || resize || drop || !hadRoom || trim && !state.Rotated() || hasWork(state)
 }
 
 func (m *maintainer) startPolicy(g *raftnode.Group) (hadRoom bool) {
@@ -210,6 +224,10 @@ func (m *maintainer) startCopying(g *raftnode.Group, state *logstate.State) {
 		if !job.Running() {
 			continue
 		}
+		if job.Archive && state.AwaitsChain() {
+			m.startLinking(series.Part{ID: g.ID(), State: state})
+			continue
+		}
 		task := tasks.Task{Kind: tasks.Copy, Log: g.ID(), Job: job.ID}
 		m.tasks.Start(task, func(ctx context.Context) {
 			if failed := m.archiver.Attempt(ctx, g, job.ID); failed {
@@ -217,4 +235,22 @@ func (m *maintainer) startCopying(g *raftnode.Group, state *logstate.State) {
 			}
 		})
 	}
+}
+
+func (m *maintainer) startLinking(p series.Part) {
+	task := tasks.Task{Kind: tasks.Link, Log: p.ID}
+	m.tasks.Start(task, func(ctx context.Context) {
+		if wait := m.linker.Ask(ctx, p); wait {
+			m.tasks.Failed(task, maxLinkPause)
+		}
+	})
+}
+
+func (m *maintainer) startDigesting(log tlog.ID) {
+	task := tasks.Task{Kind: tasks.Digest, Log: log}
+	m.tasks.Start(task, func(ctx context.Context) {
+		if failed := m.digester.Attempt(ctx, log); failed {
+			m.tasks.Failed(task, maxDigestPause)
+		}
+	})
 }

@@ -27,6 +27,8 @@ type Job struct {
 	Manifest []byte // its SHA-256, once the copy is complete and verified
 	Error    string
 	GivenUp  bool
+	// Sealing is set if the job began under cluster version 2.
+	Sealing *Sealing `cbor:",omitempty"`
 }
 
 // Running reports whether the job has more to do.
@@ -100,11 +102,17 @@ func (s *State) reportJob(report Job) error {
 	if job == nil {
 		return errcode.Conflict.New("the copy has been cancelled or finished")
 	}
-	*job = report
-	if job.Archive && job.Manifest != nil {
-		return s.move(FinishArchive)
+	if !job.sealedAlike(&report) {
+		return errcode.Conflict.New("another leader has begun the copy")
 	}
-	return nil
+	*job = report
+	if !job.Archive || job.Manifest == nil {
+		return nil
+	}
+	if job.Sealing != nil {
+		s.Digest = &Digest{First: job.First.Record, Next: job.End.Record, Sum: job.Sealing.Digest}
+	}
+	return s.move(FinishArchive)
 }
 
 func (s *State) cancelExports() error {

@@ -177,7 +177,7 @@ func (m *Machine) admit(r *request.Request, op *Op, voters []raftnode.ReplicaID)
 	if len(r.Runs) == 0 {
 		return nil
 	}
-	if op.Change != nil || op.Trim != nil || op.Release != nil || op.Lock != nil || op.Report != nil || op.Intent != nil || op.Refused != nil {
+	if op.Change != nil || op.Trim != nil || op.Release != nil || op.Lock != nil || op.Report != nil || op.Digest != nil || op.Chain != nil || op.Intent != nil || op.Refused != nil {
 		return errcode.Invalid.New("only an append may carry records")
 	}
 	var run tlog.Run

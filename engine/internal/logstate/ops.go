@@ -29,6 +29,9 @@ type Op struct {
 	ArchiveDue bool `cbor:"20,keyasint,omitempty"`
 	// Release needs cluster version 2.
 	Release *Release `cbor:"30,keyasint,omitempty"`
+	// Digest and Chain need cluster version 2.
+	Digest *Digest `cbor:"50,keyasint,omitempty"`
+	Chain  *Chain  `cbor:"51,keyasint,omitempty"`
 }
 
 // Conditions are what an append requires of the log.
@@ -93,6 +96,7 @@ func (s *State) apply(op *Op, runs []byte, now int64) (uint64, error) {
 	value, err := s.dispatch(op, runs, now)
 	if op.Version >= 2 && wasOpen && s.Phase != Open {
 		s.OpenMode, s.ClosedAt = mode, now
+		s.Digest = s.WantedDigest()
 	}
 	return value, err
 }
@@ -117,6 +121,11 @@ func (s *State) dispatch(op *Op, runs []byte, now int64) (uint64, error) {
 		return 0, s.changeLock(op.Lock)
 	case op.Report != nil:
 		return 0, s.reportJob(*op.Report)
+	case op.Digest != nil:
+		return 0, s.putDigest(op.Digest)
+	case op.Chain != nil:
+		s.putChain(op.Chain)
+		return 0, nil
 	case len(runs) > 0 || op.Append != nil:
 		first := s.Next.Record
 		if op.Append != nil && op.Append.EndsLine {

@@ -54,6 +54,9 @@ type State struct {
 	// Floor is the record up to which some predecessor has been released for trimming, and Deletions counts the releases for deletion.
 	Floor     uint64 `cbor:"33,keyasint,omitempty"`
 	Deletions uint64 `cbor:"34,keyasint,omitempty"`
+	// Digest is that of a closed log, and Chain is what its archive follows.
+	Digest *Digest `cbor:"50,keyasint,omitempty"`
+	Chain  *Chain  `cbor:"51,keyasint,omitempty"`
 }
 
 // Size is the bytes that a new reader sees.

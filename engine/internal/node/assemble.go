@@ -9,6 +9,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/attrs"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/controller"
+	"github.com/tlogfs/tlogfs/engine/internal/digest"
 	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/growth"
 	"github.com/tlogfs/tlogfs/engine/internal/handles"
@@ -24,6 +25,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/router"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
+	"github.com/tlogfs/tlogfs/engine/internal/seal"
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/internal/status"
 	"github.com/tlogfs/tlogfs/engine/internal/version"
@@ -76,9 +78,10 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 
 	// These serve names, writers and attributes.
 	n.Series = &series.Service{Catalog: n.Catalog, Router: n.Router, Locator: n.Fetcher}
+	linker := &seal.Linker{Catalog: n.Catalog, Router: n.Router, NowNanos: owner{n}.NowNanos}
 	n.Archiver = &archiver.Archiver{
 		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
-		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Paths: n.Catalog, Logger: c.Logger,
+		Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Catalog: n.Catalog, Series: n.Series, Linker: linker, Logger: c.Logger,
 	}
 	n.Tree = &names.Tree{
 		Life: n.Life, Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Nodes: n.Nodes,
@@ -110,6 +113,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 		}),
 		Policies: &policy.Runner{Logs: n.Router, Names: n.Tree, Catalog: n.Catalog, Clock: owner{n}, Logger: c.Logger},
 		Placer:   &placement.Placer{Nodes: n.Nodes, Router: n.Router, Replicas: replicas, Logger: c.Logger},
+		Digester: &digest.Digester{Logs: n.Router, Replicas: replicas, Source: n.Fetcher, Logger: c.Logger}, Linker: linker,
 		Archiver: n.Archiver, Clock: owner{n}, OnReplicaDeleted: archives.Forget,
 	})
 }

@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -75,7 +76,7 @@ func countArchives(t *testing.T, dir string) int {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
 	nodetest.Must(t, err)
-	return len(entries)
+	return len(slices.DeleteFunc(entries, func(e os.DirEntry) bool { return !e.IsDir() })) // The rest are receipts.
 }
 
 // restart stops a node that is alone, and starts it again after some time.

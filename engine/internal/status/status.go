@@ -4,6 +4,7 @@ package status
 
 import (
 	"context"
+	"encoding/hex"
 	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
@@ -127,6 +128,7 @@ func (r *Reporter) Brief(c meta.Caller, log tlog.ID, state *logstate.State) *met
 	s := &meta.Status{
 		ID: log, State: state.Phase.String(), First: state.First.Record, Next: state.Next.Record,
 		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.ReasonFor(log, c),
+		Digest: hex.EncodeToString(state.KnownDigest()), Seal: hex.EncodeToString(state.Seal()),
 		Settings: map[string]string{}, Exports: []meta.CopyStatus{},
 	}
 	for _, name := range meta.SettingNames() {

@@ -37,6 +37,8 @@ const (
 	PublishSelf
 	RemoveMember
 	Policy
+	Digest
+	Link
 )
 
 // limit is how many tasks of a kind may run at once.
@@ -44,7 +46,7 @@ func (k Kind) limit() int {
 	switch k {
 	case Copy:
 		return 2 // Each holds some 45 MiB.
-	case Place:
+	case Place, Digest:
 		return 8
 	}
 	return 32

@@ -1,0 +1,173 @@
+package seal_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/archive/audit"
+	"github.com/tlogfs/tlogfs/engine/internal/node"
+	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+// site is a cluster with one series, named a, and a store.
+type site struct {
+	*nodetest.Node
+	t   *testing.T
+	dir string
+}
+
+func run(t *testing.T, test func(*site)) {
+	t.Helper()
+	dir := t.TempDir()
+	nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) {
+		nodes[0].Create("a")
+		test(&site{nodes[0], t, dir})
+	}, func(c *node.Config) { c.ArchiveRoots = []string{"file://" + dir} })
+}
+
+func (s *site) head() tlog.ID { return s.Catalog.Child(meta.Root, "a").ID }
+
+// rotate appends a record, and rotates the log to a.N for each N.
+func (s *site) rotate(numbers ...int) (logs []tlog.ID) {
+	for _, number := range numbers {
+		logs = append(logs, s.head())
+		s.Append(s.head(), "record")
+		s.Set(s.head(), "rotate", fmt.Sprint("a.", number))
+	}
+	return logs
+}
+
+func (s *site) archive(log tlog.ID) {
+	s.Set(log, "archive", "default")
+	s.awaitSeal(log)
+}
+
+func (s *site) awaitSeal(log tlog.ID) *archive.Hash {
+	nodetest.Eventually(s.t, "the log is archived", func() bool { return s.State(log).Archived() })
+	return (*archive.Hash)(s.State(log).Seal())
+}
+
+// wantChain checks the names in the chain for which a log's seal vouches.
+func (s *site) wantChain(log tlog.ID, want string) audit.Chain {
+	s.t.Helper()
+	at, err := archive.Locate("file://" + s.dir)
+	nodetest.Must(s.t, err)
+	found, err := audit.Begin(s.t.Context(), []archive.Location{at}, audit.Options{Seal: s.awaitSeal(log)})
+	nodetest.Must(s.t, err)
+	var names []string
+	for _, a := range found.Chains[0].Archives {
+		nodetest.Must(s.t, audit.Verify(s.t.Context(), a, nil))
+		names = append(names, a.Path)
+	}
+	if got := strings.Join(names, " "); got != want {
+		s.t.Fatalf("the chain is %q, and should be %q", got, want)
+	}
+	return found.Chains[0]
+}
+
+func TestRotationsInQuickSuccessionFormOneChain(t *testing.T) {
+	run(t, func(s *site) {
+		s.Set(s.head(), "archive-on-close", "default")
+		logs := s.rotate(1, 2, 3, 4, 5, 6)
+		s.wantChain(logs[5], "a.1 a.2 a.3 a.4 a.5 a.6")
+	})
+}
+
+func TestTheLinkOutlivesALogThatIsRemoved(t *testing.T) {
+	run(t, func(s *site) {
+		logs := s.rotate(1, 2)
+		s.archive(logs[0])
+		nodetest.Must(s.t, s.Remove("a.1"))
+		s.archive(logs[1])
+		s.wantChain(logs[1], "a.1 a.2")
+	})
+}
+
+func TestALogThatIsRotatedAfterItsArchiveIsLinkedTo(t *testing.T) {
+	run(t, func(s *site) {
+		s.Chmod(s.head(), 0o444)
+		s.archive(s.head())
+		s.Set(s.head(), "rotate", "a.1")
+		logs := s.rotate(2)
+		s.archive(logs[0])
+		s.wantChain(logs[0], "a a.2")
+	})
+}
+
+func TestAChainSaysWhyItStarts(t *testing.T) {
+	run(t, func(s *site) {
+		logs := s.rotate(1, 2, 3, 4, 5)
+		nodetest.Must(s.t, s.Remove("a.1"))
+		s.archive(logs[1])
+		s.archive(logs[3])
+		s.archive(logs[2])
+		s.archive(logs[4])
+		if got := s.wantChain(logs[2], "a.2 a.3").Archives[0].Break; got != archive.PredecessorGone {
+			s.t.Errorf("the chain after a deleted log starts with %q", got)
+		}
+		if got := s.wantChain(logs[4], "a.4 a.5").Archives[0].Break; got != archive.PredecessorNotArchived {
+			s.t.Errorf("the chain after a log that was archived later starts with %q", got)
+		}
+	})
+}
+
+func TestAnArchiveWaitsForTheOneBeforeAndSaysSo(t *testing.T) {
+	run(t, func(s *site) {
+		blocked := filepath.Join(s.dir, "sub")
+		s.Set(s.head(), "archive-on-close", "file://"+blocked)
+		nodetest.Must(s.t, os.WriteFile(blocked, nil, 0o600))
+		s.rotate(1)
+		s.Set(s.head(), "archive-on-close", "default")
+		second := s.rotate(2)[0]
+		time.Sleep(time.Minute)
+		if job := s.State(second).ArchiveJob(); !strings.Contains(job.Error, "the log before it in its series, which is failing") {
+			s.t.Fatalf("the job is %+v", job)
+		}
+		if s.State(second).KnownDigest() == nil {
+			s.t.Error("the digest waits for the store")
+		}
+		nodetest.Must(s.t, os.Remove(blocked))
+		if link := s.wantChain(second, "a.1 a.2").Archives[1].Previous; !strings.Contains(link.Elsewhere, blocked) {
+			s.t.Errorf("the link to another destination is %+v", link)
+		}
+	})
+}
+
+func TestLogsThatFallDueTogetherFormOneChain(t *testing.T) {
+	run(t, func(s *site) {
+		s.Set(s.head(), "archive-on-close", "default")
+		s.Set(s.head(), "archive.after", "1m")
+		logs := s.rotate(1, 2, 3, 4, 5, 6)
+		time.Sleep(time.Minute)
+		s.wantChain(logs[5], "a.1 a.2 a.3 a.4 a.5 a.6")
+	})
+}
+
+func TestExpiryLeavesOneReceipt(t *testing.T) {
+	run(t, func(s *site) {
+		s.Set(s.head(), "archive-on-close", "default")
+		s.Set(s.head(), "expire.after", "1h")
+		s.rotate(1, 2, 3, 4, 5, 6)
+		time.Sleep(10 * time.Minute)
+		s.rotate(7)
+		time.Sleep(10 * time.Minute)
+		last := s.rotate(8)[0]
+		time.Sleep(35 * time.Minute)
+		for _, want := range []string{"a.7 a.8", "a.8"} {
+			time.Sleep(10 * time.Minute)
+			if start := s.wantChain(last, want).Start; start != audit.Expired {
+				s.t.Errorf("the chain's start is %d", start)
+			}
+		}
+		if left, err := os.ReadDir(s.dir); len(left) != 2 {
+			s.t.Errorf("the store has %v, %v; want an archive and a receipt", left, err)
+		}
+	})
+}
