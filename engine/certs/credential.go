@@ -48,12 +48,15 @@ func CredentialOf(state tls.ConnectionState) (Credential, error) {
 	return credentialIn(state.PeerCertificates[0])
 }
 
+// ErrExpired is wrapped by the refusal of a certificate that has expired.
+var ErrExpired = errors.New("expired")
+
 // CheckExpiry returns an error if the certificate has expired by now.
 func (c *Credential) CheckExpiry(now time.Time) error { return checkExpiry(c.Name, c.Expires, now) }
 
 func checkExpiry(name string, expires, now time.Time) error {
 	if now.After(expires) {
-		return fmt.Errorf("the certificate for %q expired on %s", name, expires.Format(time.DateOnly))
+		return fmt.Errorf("the certificate for %q %w on %s", name, ErrExpired, expires.Format(time.DateOnly))
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -108,6 +109,19 @@ func (id *Identity) verifyPeer(state tls.ConnectionState) (Role, error) {
 		return 0, UntrustedError{err}
 	}
 	return role, nil
+}
+
+// ExplainRefusal adds the possible causes to the error of a read, if that shows that the server refused this certificate.
+// TLS has no way for the server to say which it was.
+func (id *Identity) ExplainRefusal(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); !ok || op.Op != "remote error" {
+		return err
+	}
+	causes := "it does not trust the CA that signed it, or by its clock the certificate is not valid"
+	if id.role == Host || id.role == Service {
+		causes += ", or it runs the first release, which knows no " + id.role.String() + " certificates"
+	}
+	return fmt.Errorf("the node refused the certificate for %q: %s (%v)", id.name, causes, err)
 }
 
 // UntrustedError reports that a handshake refused the peer's certificate.

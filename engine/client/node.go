@@ -1,9 +1,13 @@
 package client
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -53,8 +57,33 @@ func (config Config) transport() (addresses []string, dial dialer, err error) {
 	}
 	secure := identity.ClientConfig()
 	secure.NextProtos = []string{"h2"}
-	return config.Addresses, func(ctx context.Context, address string) (net.Conn, error) { return tlsconn.Dial(ctx, address, secure) }, nil
+	return config.Addresses, func(ctx context.Context, address string) (net.Conn, error) {
+		conn, err := tlsconn.Dial(ctx, address, secure)
+		if err != nil {
+			return nil, err
+		}
+		return awaitGreeting(ctx, conn, identity)
+	}, nil
 }
+
+// awaitGreeting waits for the server's first byte. A client's TLS handshake ends before the server
+// has judged its certificate, and gRPC would report a refusal as whatever became of its first write.
+func awaitGreeting(ctx context.Context, conn net.Conn, identity *certs.Identity) (net.Conn, error) {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(conn, first); err != nil {
+		_ = conn.Close()
+		return nil, cmp.Or(ctx.Err(), identity.ExplainRefusal(err))
+	}
+	return greetedConn{conn, io.MultiReader(bytes.NewReader(first), conn)}, nil
+}
+
+type greetedConn struct {
+	net.Conn
+	whole io.Reader
+}
+
+func (c greetedConn) Read(p []byte) (int, error) { return c.whole.Read(p) }
 
 func newNode(address string, dial dialer, caller grpc.DialOption) (n *node, err error) {
 	n = &node{address: address}
@@ -96,6 +125,10 @@ func (n *node) explain(rpcError error) (known *errcode.Error, answered bool) {
 	// Denied promises that the request had no effect. That is certain only if this is the only node and it
 	// has never answered.
 	if errors.Is(cause, syscall.EACCES) && n.next == n && n.name.Load() == nil {
+		known.Code = errcode.Denied
+	}
+	// gRPC quotes the dial error only for a call that was never sent.
+	if errors.Is(cause, certs.ErrExpired) && strings.Contains(known.Message, certs.ErrExpired.Error()) {
 		known.Code = errcode.Denied
 	}
 	known.Message = cause.Error()

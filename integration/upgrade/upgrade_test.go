@@ -71,6 +71,7 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 		u.apply(s)
 		u.checkVersionStays()
 	}
+	u.checkNewCertificates()
 	u.apply(step{node: "n1", build: newBuild})
 	u.awaitVersionRise()
 	u.changeThroughEveryNode()
