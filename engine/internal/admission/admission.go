@@ -20,6 +20,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
 const (
@@ -58,7 +59,8 @@ type Config struct {
 // Gate admits the holders of certificates to one node.
 type Gate struct {
 	Config
-	life context.Context
+	life    context.Context
+	arrival notify.Signal
 
 	mu       sync.Mutex
 	admitted map[*Admission]struct{} // but for those of nodes, which cannot be revoked
@@ -80,7 +82,7 @@ type Admission struct {
 
 // New returns a gate whose admissions end with life.
 func New(life context.Context, config Config) *Gate {
-	return &Gate{Config: config, life: life, admitted: map[*Admission]struct{}{}}
+	return &Gate{Config: config, life: life, arrival: notify.NewSignal(), admitted: map[*Admission]struct{}{}}
 }
 
 // Admit waits for a quorum, for up to the write timeout, unless the credential is a node's. The caller must close the admission.
@@ -105,6 +107,7 @@ func (g *Gate) Admit(ctx context.Context, credential certs.Credential) (*Admissi
 	g.mu.Lock()
 	g.admitted[a] = struct{}{}
 	g.mu.Unlock()
+	g.arrival.Raise()
 	if err := g.review(a); err != nil {
 		return nil, err
 	}
@@ -173,8 +176,13 @@ func (g *Gate) current() []*Admission {
 
 // Run renews the lease while anybody is admitted, until the gate's life ends.
 func (g *Gate) Run() {
-	for backoff.Sleep(g.life, renewEvery) {
-		if len(g.current()) > 0 {
+	for {
+		select {
+		case <-g.arrival:
+		case <-g.life.Done():
+			return
+		}
+		for backoff.Sleep(g.life, renewEvery) && len(g.current()) > 0 {
 			_ = g.renew(g.life) // If this goes on failing, the lease runs out.
 			g.reviewAll()
 		}

@@ -222,9 +222,9 @@ func TestAHostNamesItsUsersButNeverTheOperator(t *testing.T) {
 		must(t, f.SetAttr(t.Context(), root, ref, meta.Change{Setting: &meta.XattrChange{Name: "protect", Remove: true}, ByOperator: true}))
 		mustFail(t, f.Remove(t.Context(), root, s.web, "log"), errcode.NotPermitted)
 
-		s.Set(s.webLog, "retain.age", "1d")
-		s.open(f, meta.Caller{UID: 1000, PID: 42, Host: "other"}, at(s.web, "log"), reading)
-		status, err := s.Reporter.Status(t.Context(), root, s.webLog)
+		s.Set(s.subLog, "retain.age", "1d")
+		s.open(f, meta.Caller{UID: 1000, PID: 42, Host: "other"}, at(s.sub, "log"), reading)
+		status, err := s.Reporter.Status(t.Context(), root, s.subLog)
 		must(t, err)
 		if want := []meta.Holder{{Host: "web1", PID: 42, UID: 1000}}; !slices.Equal(status.Readers.Holding, want) {
 			t.Errorf("the readers are %+v", status.Readers)

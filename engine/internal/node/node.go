@@ -1,7 +1,7 @@
 // Package node puts the parts of a node together, starts them and stops them. It has no rule of its own.
 //
 // Locks are taken from the top of this list down, and each package states the order of its own:
-// posix, appender, mesh, a Raft group, its state machine, the leaves in controller, tasks, handles and growth.
+// posix, appender, mesh, a Raft group, its state machine, the leaves in controller, tasks, handles, watch and growth.
 package node
 
 import (
