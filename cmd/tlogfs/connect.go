@@ -70,6 +70,11 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 	case len(c.Server) > 0:
 		config.Addresses = c.Server
 		config.Certs, config.Name = c.Certs, c.Name
+		for _, p := range paths {
+			if source, inside := locateInMount(*p, !c.onNames); filepath.IsAbs(*p) && sharesServer(source, c.Server) {
+				*p = inside
+			}
+		}
 		return config, nil
 	case c.Socket != "":
 		config.Socket = c.Socket
@@ -82,7 +87,7 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 			continue
 		}
 		source, inside := locateInMount(*p, !c.onNames)
-		if source != "" && (config.Socket == "" || source == fs.Resolve(config.Socket)) {
+		if source != "" && (config.Socket == "" || source == config.Socket || source == fs.Resolve(config.Socket)) {
 			config.Socket = source
 			*p = inside
 		} else if !given {
@@ -93,6 +98,12 @@ func (c *connection) config(paths ...*string) (client.Config, error) {
 		if config.Socket, _ = locateInMount(".", true); config.Socket == "" {
 			return config, usageError{errors.New("say which node with --socket, --data or --server")}
 		}
+	}
+	if source, isClient := parseClientSource(config.Socket); isClient && !given {
+		if c.Certs == "" || c.Name == "" {
+			return config, usageError{errors.New("this mount is on a host that is no member, so the command needs a certificate too; give --certs and --name")}
+		}
+		config.Socket, config.Addresses, config.Certs, config.Name = "", source.servers, c.Certs, c.Name
 	}
 	return config, nil
 }

@@ -17,6 +17,7 @@ import (
 
 type commands struct {
 	Serve   serveCommand   `cmd:"" group:"Nodes" help:"Run a node, alone or in a cluster."`
+	Mount   mountCommand   `cmd:"" group:"Nodes" help:"Mount a cluster on a host that is no member."`
 	Dev     devCommand     `cmd:"" group:"Nodes" help:"Run a cluster on this machine, to try things out."`
 	Certs   certsCommand   `cmd:"" group:"Nodes" help:"Make a certificate authority and certificates."`
 	Revoke  revokeCommand  `cmd:"" group:"Nodes" help:"Withdraw the certificates of a host or a client."`

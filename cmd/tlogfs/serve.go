@@ -21,6 +21,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/metrics"
 	"github.com/tlogfs/tlogfs/engine/network"
+	mountserver "github.com/tlogfs/tlogfs/engine/remote/server"
 	"github.com/tlogfs/tlogfs/fs"
 )
 
@@ -140,6 +141,7 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		defer stop()
 	}
 	var listeners []net.Listener
+	var mounts net.Listener
 	if c.Listen != "" {
 		identity, err := certs.Load(c.Certs, c.Name)
 		if err != nil {
@@ -151,6 +153,7 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		}
 		config.Network = peers
 		listeners = append(listeners, peers.API())
+		mounts = peers.Mounts()
 		monitor.WatchCertificate(identity.Expiry)
 	}
 	node, err := engine.Open(ctx, config)
@@ -167,10 +170,16 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		return err
 	}
 	server := api.NewServer(node)
-	apiFailed := make(chan error, 2)
+	apiFailed := make(chan error, 3)
 	defer server.Close()
 	for _, listener := range append(listeners, local) {
 		go func() { apiFailed <- server.Serve(listener) }()
+	}
+	if mounts != nil {
+		hosts := mountserver.New(node, logger)
+		defer hosts.Close()
+		monitor.WatchClientMounts(hosts.Mounts)
+		go func() { apiFailed <- hosts.Serve(mounts) }()
 	}
 
 	var unmounted <-chan struct{}

@@ -15,12 +15,15 @@ import (
 // maxXattrBytes is the kernel's bound on the value of an extended attribute.
 const maxXattrBytes = 64 << 10
 
-// onlyMountReaches reports whether a path is in a mount whose socket is not the user's to open, and no other way is given.
+// onlyMountReaches reports whether a path is in a mount that has no socket which the user may open, and no other way is given.
 func (c *connection) onlyMountReaches(path string) bool {
 	if len(c.Server) > 0 || c.Socket != "" || c.Data != "" {
 		return false
 	}
 	socket, _ := locateInMount(path, true)
+	if _, isClient := parseClientSource(socket); isClient {
+		return c.Certs == "" || c.Name == ""
+	}
 	return socket != "" && unix.Access(socket, unix.W_OK) != nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/remote"
 )
 
 const (
@@ -28,34 +29,45 @@ const (
 	maxConnections = 64
 )
 
-// Metrics watches one node. It can answer before the node has started.
+// Metrics watches one node or one client mount. It can answer before that has started.
 type Metrics struct {
 	registry *prometheus.Registry
 	factory  promauto.Factory
 	engine   atomic.Pointer[engine.Engine]
+	mount    atomic.Pointer[remote.FileSystem]
 	serving  atomic.Bool
 }
 
-// New sets the hooks of a configuration that has yet to be opened.
-func New(config *engine.Config, version string) *Metrics {
+func newMetrics(version string) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.factory = promauto.With(m.registry)
 	m.factory.NewGauge(prometheus.GaugeOpts{
 		Name: prefix + "build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version},
 	}).Set(1)
+	return m
+}
 
-	histogram := func(name, help string) prometheus.Histogram {
-		return m.factory.NewHistogram(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(100e-6, 2, 19)})
-	}
-	counter := func(name, help string) prometheus.Counter {
-		return m.factory.NewCounter(prometheus.CounterOpts{Name: prefix + name, Help: help})
-	}
-	syncs := histogram("sync_duration_seconds", "Time to write to this node's disk and sync.")
-	appends := histogram("append_duration_seconds", "Time from sending a batch through this node to its outcome.")
-	records := counter("appended_records_total", "Records appended through this node.")
-	bytes := counter("appended_bytes_total", "Bytes appended through this node, with their framing.")
-	failures := counter("append_failures_total", "Batches sent through this node that were refused or timed out.")
+func (m *Metrics) histogram(name, help string) prometheus.Histogram {
+	return m.factory.NewHistogram(prometheus.HistogramOpts{Name: prefix + name, Help: help, Buckets: prometheus.ExponentialBuckets(100e-6, 2, 19)})
+}
+
+func (m *Metrics) counter(name, help string) prometheus.Counter {
+	return m.factory.NewCounter(prometheus.CounterOpts{Name: prefix + name, Help: help})
+}
+
+func (m *Metrics) gaugeFunc(name, help string, read func() float64) {
+	m.factory.NewGaugeFunc(prometheus.GaugeOpts{Name: prefix + name, Help: help}, read)
+}
+
+// New sets the hooks of a configuration that has yet to be opened.
+func New(config *engine.Config, version string) *Metrics {
+	m := newMetrics(version)
+	syncs := m.histogram("sync_duration_seconds", "Time to write to this node's disk and sync.")
+	appends := m.histogram("append_duration_seconds", "Time from sending a batch through this node to its outcome.")
+	records := m.counter("appended_records_total", "Records appended through this node.")
+	bytes := m.counter("appended_bytes_total", "Bytes appended through this node, with their framing.")
+	failures := m.counter("append_failures_total", "Batches sent through this node that were refused or timed out.")
 	config.Store.OnSync = func(took time.Duration) { syncs.Observe(took.Seconds()) }
 	config.OnAppend = func(took time.Duration, count uint64, size int, err error) {
 		appends.Observe(took.Seconds())
@@ -75,11 +87,14 @@ func (m *Metrics) Watch(e *engine.Engine) {
 	m.registry.MustRegister(nodeCollector{e})
 }
 
-// WatchCertificate adds the time at which the node's certificate expires.
+// WatchCertificate adds the time at which the certificate expires.
 func (m *Metrics) WatchCertificate(expiry func() time.Time) {
-	m.factory.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: prefix + "certificate_expiry_timestamp_seconds", Help: "When this node's certificate stops being valid.",
-	}, func() float64 { return float64(expiry().Unix()) })
+	m.gaugeFunc("certificate_expiry_timestamp_seconds", "When this process's certificate stops being valid.", func() float64 { return float64(expiry().Unix()) })
+}
+
+// WatchClientMounts adds the number of client mounts that the node serves.
+func (m *Metrics) WatchClientMounts(count func() int) {
+	m.gaugeFunc("client_mounts", "Client mounts that are connected to this node.", func() float64 { return float64(count()) })
 }
 
 // SetServing says whether the node has finished starting and has not begun to stop.
@@ -121,9 +136,12 @@ func (m *Metrics) healthy(context.Context) error {
 }
 
 func (m *Metrics) ready(ctx context.Context) error {
-	e := m.engine.Load()
-	if e == nil || !m.serving.Load() {
-		return errors.New("the node is starting or stopping")
+	e, mount := m.engine.Load(), m.mount.Load()
+	if e == nil && mount == nil || !m.serving.Load() {
+		return errors.New("the daemon is starting or stopping")
+	}
+	if mount != nil {
+		return mount.Ready()
 	}
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()

@@ -27,18 +27,19 @@ type Network interface {
 
 const (
 	peerProtocol     = "tlogfs-peer"
+	mountProtocol    = "tlogfs-mount"
 	handshakeTimeout = 5 * time.Second
 	maxHandshakes    = 256
 )
 
-// TLS is the Network of real clusters. It shares one address with the gRPC API, telling them apart by ALPN.
+// TLS is the Network of real clusters. It shares one address with the gRPC API and client mounts, telling them apart by ALPN.
 type TLS struct {
-	listener   net.Listener
-	identity   *certs.Identity
-	logger     *slog.Logger
-	peers, api chan *tlsconn.Conn
-	closed     chan struct{}
-	closeOnce  sync.Once
+	listener           net.Listener
+	identity           *certs.Identity
+	logger             *slog.Logger
+	peers, api, mounts chan *tlsconn.Conn
+	closed             chan struct{}
+	closeOnce          sync.Once
 }
 
 // ListenTLS listens on a TCP address.
@@ -50,14 +51,17 @@ func ListenTLS(address string, identity *certs.Identity, logger *slog.Logger) (*
 	if err != nil {
 		return nil, err
 	}
-	t := &TLS{listener: listener, identity: identity, logger: logger, peers: make(chan *tlsconn.Conn), api: make(chan *tlsconn.Conn), closed: make(chan struct{})}
+	t := &TLS{
+		listener: listener, identity: identity, logger: logger, closed: make(chan struct{}),
+		peers: make(chan *tlsconn.Conn), api: make(chan *tlsconn.Conn), mounts: make(chan *tlsconn.Conn),
+	}
 	go t.accept()
 	return t, nil
 }
 
 func (t *TLS) accept() {
 	config := t.identity.ServerConfig()
-	config.NextProtos = []string{peerProtocol, "h2"}
+	config.NextProtos = []string{peerProtocol, mountProtocol, "h2"}
 	slots := make(chan struct{}, maxHandshakes)
 	// A node with a wrong certificate dials ten times a second.
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 10)
@@ -84,7 +88,7 @@ func (t *TLS) accept() {
 	}
 }
 
-// route finishes the handshake, and hands the connection to Accept or to the API.
+// route finishes the handshake, and hands the connection to Accept, to the API or to the mounts.
 func (t *TLS) route(conn *tlsconn.Conn) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
@@ -92,7 +96,10 @@ func (t *TLS) route(conn *tlsconn.Conn) error {
 		return err
 	}
 	destination := t.api
-	if state := conn.ConnectionState(); state.NegotiatedProtocol == peerProtocol {
+	switch state := conn.ConnectionState(); state.NegotiatedProtocol {
+	case mountProtocol:
+		destination = t.mounts
+	case peerProtocol:
 		if name, role := certs.Peer(state); role != certs.Node {
 			return fmt.Errorf("%s has a client certificate, which cannot act as a node", name)
 		}
@@ -137,19 +144,26 @@ func (t *TLS) Close() (err error) {
 	return err
 }
 
-// API returns a listener for the connections that are not from the cluster's
-// own protocol. Each is a *tlsconn.Conn that has finished its handshake.
-func (t *TLS) API() net.Listener { return &apiListener{t, make(chan struct{}), sync.Once{}} }
+// API returns a listener for the connections of gRPC. Each is a *tlsconn.Conn that has finished its handshake.
+func (t *TLS) API() net.Listener {
+	return &apiListener{network: t, conns: t.api, closed: make(chan struct{})}
+}
+
+// Mounts is API for the connections of client mounts.
+func (t *TLS) Mounts() net.Listener {
+	return &apiListener{network: t, conns: t.mounts, closed: make(chan struct{})}
+}
 
 type apiListener struct {
 	network   *TLS
+	conns     <-chan *tlsconn.Conn
 	closed    chan struct{}
 	closeOnce sync.Once
 }
 
 func (l *apiListener) Accept() (net.Conn, error) {
 	select {
-	case conn := <-l.network.api:
+	case conn := <-l.conns:
 		return conn, nil
 	case <-l.closed:
 	case <-l.network.closed:

@@ -52,8 +52,16 @@ type HandleState struct {
 	View     *ViewPosition `cbor:",omitempty"`
 	Locks    []HeldLock    `cbor:",omitempty"`
 	Progress Progress
+	// Remote is set by a client mount, which has the handle abandoned there once it has been resumed.
+	Remote *RemoteHandle `cbor:",omitempty"`
 	// Recheck is set by a node that does not trust the state's sender to have opened the file.
 	Recheck bool `cbor:"-"`
+}
+
+// RemoteHandle is a handle of a client mount, as the node that serves it knows it.
+type RemoteHandle struct {
+	Node   string
+	Number uint64
 }
 
 // Progress is the part of a handle's state that changes with each write.

@@ -25,17 +25,22 @@ import (
 
 // Config describes a cluster. Its zero value is one node with the defaults.
 type Config struct {
-	// Nodes is the number of founders, named n1, n2, and so on. One founder
-	// is a standalone node: see [Node.Standalone]. Several share the archive
+	// Nodes is the number of founders, named n1, n2, and so on. One founder with
+	// no Clients is a standalone node: see [Node.Standalone]. Several share the archive
 	// root Dir/archive, unless Args names others.
 	Nodes int
-	// Args and Env are added to every node's `serve` command.
-	Args, Env []string
+	// Clients is the number of client mounts, named h1, h2, and so on, each with a host's certificate.
+	Clients int
+	// Args and Env are added to every node's `serve` command, and ClientArgs and Env to every `mount`.
+	Args, ClientArgs, Env []string
+	// ClientsStandIn has no node mount anything. In its place a client mount, which is told only of that node, is
+	// mounted on its Mount once it is first ready. That stays up whatever becomes of the node.
+	ClientsStandIn bool
 	// Metrics gives every node a --metrics address.
 	Metrics bool
 	// Configure, if set, may change each node's exported fields before it
-	// first starts.
-	Configure func(*Node)
+	// first starts. ConfigureClient is the same for client mounts.
+	Configure, ConfigureClient func(*Node)
 	// TempDir is where the cluster's directory is made; by default the system's.
 	TempDir string
 }
@@ -48,6 +53,8 @@ type Cluster struct {
 	Certs string
 	// Nodes holds the founders, then the nodes that joined.
 	Nodes []*Node
+	// Clients holds the client mounts.
+	Clients []*Node
 
 	config   Config
 	binary   string
@@ -70,11 +77,16 @@ func New(config Config) (*Cluster, error) {
 		c.config.Env = slices.Concat([]string{"TLOGFS_ARCHIVE_ROOT=file://" + filepath.Join(c.Dir, "archive")}, config.Env)
 	}
 	for range max(config.Nodes, 1) {
-		if _, err := c.addNode(func(n *Node) { n.Standalone = config.Nodes <= 1 }); err != nil {
+		if _, err := c.addNode(func(n *Node) { n.Standalone = config.Nodes <= 1 && config.Clients == 0 && !config.ClientsStandIn }); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
 	}
 	c.founders = slices.Clone(c.Nodes)
+	for range config.Clients {
+		if _, err := c.AddClient(certs.Terms{Role: certs.Host}); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+	}
 	return c, nil
 }
 
@@ -92,8 +104,16 @@ func Start(config Config) (*Cluster, error) {
 
 // Start spawns every node that is not running, then waits until they are
 // ready. Founders must start together, because none is ready until all are running.
+// Then it does the same with the client mounts.
 func (c *Cluster) Start() error {
-	stopped := slices.DeleteFunc(slices.Clone(c.Nodes), (*Node).Running)
+	if err := startTogether(c.Nodes); err != nil {
+		return err
+	}
+	return startTogether(c.Clients)
+}
+
+func startTogether(nodes []*Node) error {
+	stopped := slices.DeleteFunc(slices.Clone(nodes), (*Node).Running)
 	for _, n := range stopped {
 		if err := n.Spawn(); err != nil {
 			return err
@@ -198,7 +218,7 @@ func (c *Cluster) Close() error {
 
 func (c *Cluster) crashes() error {
 	var errs []error
-	for _, n := range c.Nodes {
+	for _, n := range slices.Concat(c.Nodes, c.Clients) {
 		if n.Process != nil && !n.Running() && !n.exitExpected.Load() {
 			errs = append(errs, n.exitError("unexpectedly"))
 		}

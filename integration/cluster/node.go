@@ -15,7 +15,7 @@ import (
 
 const readyLine = "tlogfs ready\n"
 
-// Node is one `tlogfs serve`. Changes to its fields apply when it next starts.
+// Node is one `tlogfs serve`, or if it has Servers one `tlogfs mount`. Changes to its fields apply when it next starts.
 type Node struct {
 	// Process is the latest run, and nil before the first. It provides Kill,
 	// Stop, Pause, Resume, Wait and Usage.
@@ -34,6 +34,10 @@ type Node struct {
 	JoinAddress string
 	// Unlisted leaves out --peers, as for a founder that has been recovered.
 	Unlisted bool
+	// Servers are the nodes that a client mount is told of. It has no Data and no Port.
+	Servers []*Node
+	// StandIn is the client mount that serves Mount, under Config.ClientsStandIn.
+	StandIn *Node
 	// Host is the IP address to listen on. A MetricsPort of 0 serves no metrics.
 	Host              string
 	Port, MetricsPort int
@@ -41,7 +45,7 @@ type Node struct {
 	// a network namespace use `nsenter --net=/run/netns/NAME`: `ip netns exec`
 	// also makes a mount namespace, which hides the mount from the caller.
 	Prefix []string
-	// Args and Env are added to the `serve` command.
+	// Args and Env are added to the command.
 	Args, Env []string
 
 	cluster *Cluster
@@ -65,8 +69,11 @@ func (n *Node) Socket() string { return filepath.Join(n.Data, "api.sock") }
 func (n *Node) Running() bool { return n.Process != nil && n.Process.Running() }
 
 func (n *Node) commandLine() []string {
+	if n.Servers != nil {
+		return n.mountCommandLine()
+	}
 	args := []string{n.Binary, "serve", "--name", n.Name, "--data", n.Data}
-	if n.Mount != "" {
+	if n.Mount != "" && !n.cluster.config.ClientsStandIn {
 		args = append(args, "--mount", n.Mount)
 	}
 	if n.MetricsPort != 0 {
@@ -104,7 +111,12 @@ func (n *Node) Spawn() error {
 
 // WaitReady waits until the node is mounted and has reached a quorum. If the
 // node exits instead, the error holds what it printed.
-func (n *Node) WaitReady() error { return n.WaitOutput(readyLine) }
+func (n *Node) WaitReady() error {
+	if err := n.WaitOutput(readyLine); err != nil {
+		return err
+	}
+	return n.startStandIn()
+}
 
 // Start spawns the node and waits until it is ready.
 func (n *Node) Start() error {
@@ -136,11 +148,15 @@ func (n *Node) RunAs(uid, gid int) error {
 	return errors.Join(os.Chown(n.Dir, uid, gid), os.Chown(filepath.Join(n.Certs, n.Name+".key"), uid, gid))
 }
 
-// Command returns the command `tlogfs args...`, pointed at the node's socket.
+// Command returns the command `tlogfs args...`, pointed at the node's socket, or for a client mount at its servers.
 // It is killed, at the latest, when the cluster closes.
 func (n *Node) Command(args ...string) *exec.Cmd {
 	cmd := n.cluster.group.Command(n.Binary, args...)
-	cmd.Env = append(cmd.Env, "TLOGFS_SOCKET="+n.Socket())
+	if n.Servers != nil {
+		cmd.Env = append(cmd.Env, "TLOGFS_SERVER="+n.serverList(), "TLOGFS_CERTS="+n.Certs, "TLOGFS_NAME="+n.Name)
+	} else {
+		cmd.Env = append(cmd.Env, "TLOGFS_SOCKET="+n.Socket())
+	}
 	return cmd
 }
 

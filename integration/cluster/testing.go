@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 )
 
@@ -33,7 +34,7 @@ func UnstartedForTest(t testing.TB, config Config) *Cluster {
 }
 
 func (c *Cluster) printLogs(t testing.TB) {
-	for _, n := range c.Nodes {
+	for _, n := range slices.Concat(c.Nodes, c.Clients) {
 		if n.Process == nil {
 			continue
 		}

@@ -19,7 +19,7 @@ import (
 func start(t *testing.T, nodes int, args ...string) *cluster.Cluster {
 	t.Helper()
 	cluster.Need(t, "fuse")
-	return cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: args})
+	return cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: args, ClientsStandIn: onClients(t)})
 }
 
 // scaled returns the size of a heavy test: full, or short under -short.

@@ -63,6 +63,9 @@ func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 	for _, n := range c.Nodes {
 		env = append(env, strings.ToUpper(n.Name)+"="+n.Mount)
 	}
+	if client := c.Nodes[0].StandIn; client != nil {
+		env = append(env, "TLOGFS_CERTS="+client.Certs, "TLOGFS_NAME="+client.Name)
+	}
 	line := slices.Concat(prefix, []string{"bash", "-c", read(t, "testdata/lib.bash") + script})
 	cmd := c.Group().Command(line[0], line[1:]...)
 	// The output goes to a file, because with a pipe Wait would block on any process that the script leaves running.

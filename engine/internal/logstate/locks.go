@@ -64,6 +64,10 @@ func (s *State) changeLock(c *LockChange) error {
 }
 
 func (s *State) handOverLock(from, to Holder) error {
+	if s.findLock(to) >= 0 { // Another handle of the same owner has brought it.
+		s.Locks = slices.DeleteFunc(slices.Clone(s.Locks), func(l Lock) bool { return l.Holder == from && from != to })
+		return nil
+	}
 	i := s.findLock(from)
 	if i < 0 {
 		return errcode.LockLost.New("the lock has lapsed")

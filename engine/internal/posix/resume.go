@@ -3,6 +3,7 @@ package posix
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
@@ -38,7 +39,7 @@ func (f *FileSystem) Resume(ctx context.Context, state vfs.HandleState) (_ vfs.H
 		err = h.resumeReader(ctx, state.View)
 	}
 	if err != nil {
-		h.releaseLocks(ctx)
+		h.abandonLocks(ctx)
 		return nil, err
 	}
 	return h, nil
@@ -97,14 +98,15 @@ func (h *handle) resumeLocks(ctx context.Context, saved []vfs.HeldLock) (err err
 		key := h.keyOf(old.Lock)
 		h.fs.owners.inTurn(key, func(c *claim) {
 			l := c.lock(h.fs.Locks, key)
-			if c.held == nil { // Otherwise another handle of the same process has resumed it.
-				l.exclusive.Store(old.Type == vfs.Exclusive)
-				err = l.TakeOver(ctx, logstate.Holder{Node: old.Node, Boot: old.Boot, Owner: old.Number, Fcntl: old.Fcntl})
-			}
+			// The owner may have a lock here already: through another handle, or through this one before it was resumed.
+			err = l.TakeOver(ctx, logstate.Holder{Node: old.Node, Boot: old.Boot, Owner: old.Number, Fcntl: old.Fcntl})
 			if errcode.Uncertain(err) {
-				go l.Release(context.Background()) // The request may yet commit.
+				if c.held == nil {
+					go l.Release(context.Background()) // The request may yet commit.
+				}
 				return
 			}
+			l.exclusive.Store(old.Type == vfs.Exclusive)
 			if err != nil {
 				h.lockLapsed.Store(true)
 			}
@@ -113,7 +115,7 @@ func (h *handle) resumeLocks(ctx context.Context, saved []vfs.HeldLock) (err err
 			h.attach(l)
 		})
 		if err != nil {
-			h.releaseLocks(ctx)
+			h.abandonLocks(ctx)
 			return err
 		}
 	}
@@ -183,5 +185,17 @@ func (h *handle) Abandon(ctx context.Context) {
 	if h.writer != nil {
 		h.writer.Abandon()
 	}
-	h.releaseLocks(ctx)
+	h.abandonLocks(ctx)
+}
+
+// abandonLocks releases the handle's locks, but for those that another handle on this node has too, such as the one that resumed it.
+func (h *handle) abandonLocks(ctx context.Context) {
+	for _, l := range h.heldLocks() {
+		h.fs.owners.inTurn(l.key, func(c *claim) {
+			l.handles = slices.DeleteFunc(l.handles, func(other *handle) bool { return other == h })
+			if c.held == l && len(l.handles) == 0 {
+				c.release(ctx)
+			}
+		})
+	}
 }

@@ -216,6 +216,15 @@ func (r *Router) guessLeader(ctx context.Context, group tlog.ID, turn int) (raft
 	return replicas[turn%len(replicas)], nil
 }
 
+// LastLeader returns the node that was last known to lead a log, or 0.
+func (r *Router) LastLeader(log tlog.ID) raftnode.NodeID {
+	if g := r.Host.IfLoaded(log); g != nil {
+		return g.Leader()
+	}
+	leader, _ := r.leaders.Get(log)
+	return leader
+}
+
 // LiveReplicas returns the reachable nodes that hold a log: this one first, and then the last known leader.
 func (r *Router) LiveReplicas(log tlog.ID) (nodes []raftnode.NodeID, err error) {
 	entry, gone := r.Catalog.Get(log)
@@ -225,10 +234,7 @@ func (r *Router) LiveReplicas(log tlog.ID) (nodes []raftnode.NodeID, err error) 
 	if entry == nil {
 		return nil, errNoLiveReplica
 	}
-	leader, _ := r.leaders.Get(log)
-	if g := r.Host.IfLoaded(log); g != nil {
-		leader = g.Leader()
-	}
+	leader := r.LastLeader(log)
 	var rest []raftnode.NodeID
 	for _, replica := range entry.Placement.Replicas {
 		switch node := replica.Node(); {

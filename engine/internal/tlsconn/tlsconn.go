@@ -56,6 +56,9 @@ func (c *Conn) TryWrite(p []byte) (sent bool, err error) {
 // Close does not wait to say goodbye to a peer that may be gone: frames carry their own lengths.
 func (c *Conn) Close() error { return c.raw.Close() }
 
+// DiscardAtClose makes Close drop what the kernel has not sent.
+func (c *Conn) DiscardAtClose() error { return c.raw.SetLinger(0) }
+
 const corkBytes = 128 << 10
 
 type corkedConn struct {

@@ -1,0 +1,171 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
+	"github.com/tlogfs/tlogfs/engine/vfs"
+)
+
+var errHandleClosed = errcode.Invalid.New("the handle is closed")
+
+// handle implements vfs.Handle, which documents its methods.
+type handle struct {
+	fs        *FileSystem
+	site      *site
+	flags     vfs.OpenFlags
+	uid       uint32
+	isView    bool
+	opened    meta.Info
+	closesLog bool
+	ahead     readAhead
+
+	// The site's lock guards these.
+	at      place              // where the handle is open; it has no link during a move
+	former  []vfs.RemoteHandle // where it may still be open too
+	failure error              // why it can no longer be used
+
+	saving  sync.Mutex
+	state   vfs.HandleState
+	tracker func(vfs.HandleState)
+
+	mu       sync.Mutex
+	progress vfs.Progress
+}
+
+func (h *handle) Opened() *meta.Info { return &h.opened }
+func (h *handle) ClosesLog() bool    { return h.closesLog }
+
+func (h *handle) Track(save func(vfs.HandleState)) {
+	h.saving.Lock()
+	defer h.saving.Unlock()
+	h.tracker = save
+	h.saveLocked()
+}
+
+func (h *handle) setState(state *vfs.HandleState) {
+	h.saving.Lock()
+	defer h.saving.Unlock()
+	h.state = *state
+	h.setProgress(state.Progress)
+	h.saveLocked()
+}
+
+func (h *handle) saveLocked() {
+	h.state.Progress = h.Progress()
+	if h.tracker != nil {
+		h.tracker(h.state)
+	}
+}
+
+func (h *handle) currentState() vfs.HandleState {
+	h.saving.Lock()
+	defer h.saving.Unlock()
+	state := h.state
+	state.Progress = h.Progress()
+	return state
+}
+
+func (h *handle) Progress() vfs.Progress {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.progress
+}
+
+func (h *handle) setProgress(progress vfs.Progress) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.progress = progress
+}
+
+// invoke makes a call on the handle.
+func (h *handle) invoke(ctx context.Context, in *invocation) (outcome, error) {
+	in.handle = h
+	o, err := h.fs.invoke(ctx, h, in)
+	if err != nil && in.write == nil {
+		h.fs.reasons.note(h.uid, in, &o, err, h.opened.ID)
+	}
+	return o, err
+}
+
+func (h *handle) do(ctx context.Context, request *wire.Request) error {
+	_, err := h.invoke(ctx, &invocation{request: request})
+	return err
+}
+
+// insist is do for a call that gives up locks. It goes on without a caller who gives up, such as a process that has been killed.
+func (h *handle) insist(ctx context.Context, request *wire.Request) error {
+	in := &invocation{request: request}
+	o, err := h.invoke(ctx, in)
+	if err != nil && o.reply == nil && ctx.Err() != nil {
+		go h.invoke(context.WithoutCancel(ctx), in) //nolint:errcheck // nobody is left to tell
+	}
+	return err
+}
+
+func (h *handle) Truncate(ctx context.Context, offset uint64) error {
+	return h.do(ctx, &wire.Request{Op: wire.TruncateHandle, Offset: offset})
+}
+
+func (h *handle) Drain(ctx context.Context, closesLog bool) {
+	if h.flags.Write {
+		_ = h.do(ctx, &wire.Request{Op: wire.Drain, ClosesLog: closesLog}) // A later call reports what could not be committed.
+	}
+}
+
+// Flush asks no node for a reader, unless there may be a lock to release.
+func (h *handle) Flush(ctx context.Context, process uint64) error {
+	if !h.flags.Write && !h.site.locks.Load() {
+		return nil
+	}
+	return h.insist(ctx, &wire.Request{Op: wire.Flush, Process: process})
+}
+
+func (h *handle) Sync(ctx context.Context) error {
+	if !h.flags.Write {
+		return nil
+	}
+	return h.do(ctx, &wire.Request{Op: wire.Sync})
+}
+
+func (h *handle) Blocker(ctx context.Context, l vfs.Lock) (vfs.LockType, error) {
+	o, err := h.invoke(ctx, &invocation{request: &wire.Request{Op: wire.Blocker, Lock: l}})
+	if err != nil {
+		return vfs.Unlocked, err
+	}
+	return o.reply.Blocker, nil
+}
+
+func (h *handle) SetLock(ctx, waiting context.Context, l vfs.Lock) error {
+	request := &wire.Request{Op: wire.SetLock, Lock: l}
+	if l.Type == vfs.Unlocked {
+		return h.insist(ctx, request)
+	}
+	h.site.locks.Store(true)
+	_, err := h.invoke(ctx, &invocation{request: request, waiting: waiting})
+	return err
+}
+
+func (h *handle) Close(ctx context.Context) error {
+	o, err := h.invoke(ctx, &invocation{request: &wire.Request{Op: wire.Close}})
+	h.release(o.reply != nil)
+	if errors.Is(err, errHandleClosed) || !h.flags.Write {
+		return nil
+	}
+	return err
+}
+
+func (h *handle) Abandon(context.Context) { h.release(false) }
+
+// release forgets the handle, and has it abandoned wherever it may still be open.
+func (h *handle) release(closedOnNode bool) {
+	if h.fs.part(h) {
+		h.Track(nil)
+		h.displace(!closedOnNode)
+		h.abandonFormer()
+	}
+}
