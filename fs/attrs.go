@@ -80,6 +80,9 @@ func (r *request) answerAttr(n *inode, out *fuse.AttrOut) error {
 	r.awaitClosing(n)
 	info, err := r.fs.tree.Stat(r, n.ref)
 	out.Attr, err = r.fs.inodes.update(n, &info, err)
+	if err == nil && n.id == fuse.FUSE_ROOT_ID {
+		r.fs.ledger.record.root = *out
+	}
 	return err
 }
 
@@ -98,6 +101,9 @@ func (f *fileSystem) SetAttr(interrupt <-chan struct{}, in *fuse.SetAttrIn, out 
 		change := changeOf(in)
 		// cp -a sets the times and the mode before it closes, and what it has written must come first.
 		for _, file := range f.inodes.writers(n) {
+			if err := f.resume(r, file); err != nil {
+				return err
+			}
 			file.Drain(r, change.Mode != nil && *change.Mode&meta.WriteBits == 0)
 		}
 		switch size, truncates := in.GetSize(); {
@@ -144,12 +150,16 @@ func (f *fileSystem) Access(interrupt <-chan struct{}, in *fuse.AccessIn) fuse.S
 }
 
 func (f *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	*out = statfsOf(f.tree.Space())
+	f.ledger.record.space = *out
+	return fuse.OK
+}
+
+func statfsOf(space vfs.Space) fuse.StatfsOut {
 	const blockBytes = 4096
-	space := f.tree.Space()
-	*out = fuse.StatfsOut{
+	return fuse.StatfsOut{
 		Bsize: blockBytes, Frsize: blockBytes, Blocks: space.TotalBytes / blockBytes,
 		Bfree: (space.TotalBytes - space.UsedBytes) / blockBytes, Bavail: space.FreeBytes / blockBytes,
 		Files: space.MaxNames, Ffree: space.MaxNames - space.Names, NameLen: meta.MaxNameBytes,
 	}
-	return fuse.OK
 }

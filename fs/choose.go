@@ -58,7 +58,7 @@ func (t *inodes) found(at name, found *vfs.Found, wish wish, out *fuse.EntryOut)
 
 func (t *inodes) chooseLocked(found *vfs.Found, wish wish) *inode {
 	if found.Ref.IsView() {
-		return t.addLocked(found)
+		return t.addLocked(found, false)
 	}
 	for _, n := range t.shared[found.ID] {
 		if n.isReadByLocked(wish.process) {
@@ -68,10 +68,10 @@ func (t *inodes) chooseLocked(found *vfs.Found, wish wish) *inode {
 	current := t.currentLocked(found.ID)
 	switch {
 	case current == nil || current.isTrimmedLocked(&found.Info):
-		return t.addSharedLocked(found)
+		return t.addLocked(found, true)
 	case wish.private && current.mayBeDisplacedLocked():
 		current.displaced++
-		return t.addLocked(found)
+		return t.addLocked(found, false)
 	}
 	return current
 }
@@ -108,7 +108,8 @@ func (t *inodes) admit(f *file, process uint32, seen sighting, mayBounce bool) v
 		return verdict
 	}
 	if len(n.files) == 0 {
-		n.base, n.head = log.First.Offset, &head{}
+		n.base, n.head = log.First.Offset, newHead(t.ledger.Memory, n.id)
+		n.cell.Word(baseWord).Store(n.base)
 	}
 	f.base, f.head = n.base, n.head
 	if log.ID != n.ref.ID {

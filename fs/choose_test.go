@@ -7,6 +7,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/fs/internal/shm"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -39,7 +40,7 @@ func (l *oneLog) open(seen sighting, process uint32) verdict {
 
 func TestOnlyAReadersProcessKeepsItsInodeThroughATrim(t *testing.T) {
 	const follower, other = 10, 11
-	l := &oneLog{inodes: newInodes()}
+	l := &oneLog{inodes: inodesForTest(t)}
 	before, overtaken := l.lookUp(wish{}), l.lookUp(wish{})
 	l.open(before, follower)
 	old := before.inode.attr
@@ -57,7 +58,7 @@ func TestOnlyAReadersProcessKeepsItsInodeThroughATrim(t *testing.T) {
 }
 
 func TestAWriterGetsAPrivateInodeOnlyWhileNobodyReads(t *testing.T) {
-	l := &oneLog{inodes: newInodes()}
+	l := &oneLog{inodes: inodesForTest(t)}
 	shared := l.lookUp(wish{})
 	if first, second := l.open(shared, 0), l.open(shared, 0); first != admitted || second != needsPrivate {
 		t.Fatalf("two writers have verdicts %d and %d", first, second)
@@ -74,4 +75,18 @@ func TestAWriterGetsAPrivateInodeOnlyWhileNobodyReads(t *testing.T) {
 	if seen := l.lookUp(wish{private: true}); seen.inode != shared.inode || l.open(seen, 0) != admitted {
 		t.Error("a writer displaced a reader")
 	}
+}
+
+func inodesForTest(t *testing.T) *inodes {
+	t.Helper()
+	file, err := shm.Create()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { file.Close() })
+	memory, _, err := shm.Open(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return newInodes(newLedger(memory, nil))
 }

@@ -1,10 +1,12 @@
 package fs
 
 import (
+	"bytes"
 	"errors"
 	"sync"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/fs/internal/shm"
 )
 
 const headBytes = 4096
@@ -14,6 +16,25 @@ const headBytes = 4096
 type head struct {
 	mu    sync.Mutex
 	bytes []byte
+	// With memory, the bytes are saved in a cell whose key is the inode's id.
+	memory *shm.Memory
+	inode  uint64
+	cell   shm.Cell
+}
+
+func newHead(memory *shm.Memory, inode uint64) *head { return &head{memory: memory, inode: inode} }
+
+func restoredHead(memory *shm.Memory, c shm.Cell) *head {
+	return &head{bytes: bytes.Clone(c.Bytes()), memory: memory, inode: c.Key(), cell: c}
+}
+
+func (h *head) drop() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.memory != nil {
+		h.memory.Free(h.cell)
+		h.memory = nil
+	}
 }
 
 // read fills p from an offset. Where the head will not do it calls fromLog, which does the same.
@@ -42,7 +63,15 @@ func (h *head) learn(data []byte, offset uint64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	known, end := uint64(len(h.bytes)), min(offset+uint64(len(data)), headBytes)
-	if offset <= known && end > known {
-		h.bytes = append(h.bytes, data[known-offset:end-offset]...)
+	if offset > known || end <= known {
+		return
+	}
+	h.bytes = append(h.bytes, data[known-offset:end-offset]...)
+	switch {
+	case h.memory == nil:
+	case known == 0:
+		h.cell = h.memory.Put(shm.Head, h.inode, h.bytes)
+	default:
+		h.cell = h.memory.Replace(h.cell, h.bytes)
 	}
 }

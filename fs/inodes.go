@@ -9,6 +9,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/fs/internal/shm"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -16,12 +17,15 @@ import (
 type inode struct {
 	id     uint64
 	ref    vfs.Ref
+	kind   meta.Kind
 	target string // of a symlink
 
 	// The rest is guarded by inodes.mu.
-	lookups  uint64
-	lastName name
-	files    []*file
+	cell shm.Cell // also counts the kernel's lookups
+	// announced is the name that inotify's events have last given the file.
+	announced meta.Name
+	lastName  name
+	files     []*file
 	// base is the log's offset at the inode's offset 0. It and head hold while the inode is open.
 	base uint64
 	head *head
@@ -44,16 +48,15 @@ func (n *inode) hasReadersLocked() bool {
 
 // inodes is the kernel's inodes.
 type inodes struct {
+	ledger *ledger
+
 	mu     sync.Mutex
-	lastID uint64
 	byID   map[uint64]*inode
 	shared map[tlog.ID][]*inode // each file's, but for views and private ones; the current one is last
 }
 
-func newInodes() *inodes {
-	root := &inode{id: fuse.FUSE_ROOT_ID, ref: vfs.Ref{ID: meta.Root}, lookups: 1}
-	root.attr = fuse.Attr{Ino: uint64(meta.Root), Mode: fileTypes[meta.Directory] | 0o755, Nlink: 1}
-	return &inodes{lastID: root.id, byID: map[uint64]*inode{root.id: root}, shared: map[tlog.ID][]*inode{meta.Root: {root}}}
+func newInodes(ledger *ledger) *inodes {
+	return &inodes{ledger: ledger, byID: map[uint64]*inode{}, shared: map[tlog.ID][]*inode{}}
 }
 
 func (t *inodes) get(id uint64) *inode {
@@ -96,22 +99,19 @@ func (t *inodes) hasReaders(log tlog.ID) bool {
 	return slices.ContainsFunc(t.shared[log], (*inode).hasReadersLocked)
 }
 
-func (t *inodes) addLocked(found *vfs.Found) *inode {
-	t.lastID++
-	n := &inode{id: t.lastID, ref: found.Ref, target: found.Target}
+func (t *inodes) addLocked(found *vfs.Found, shared bool) *inode {
+	n := &inode{id: t.ledger.next(), ref: found.Ref, kind: found.Kind, target: found.Target, announced: nameOf(found.Entry)}
+	n.cell = t.ledger.Put(shm.Inode, n.id, n.encode(shared))
+	if shared {
+		t.shared[found.ID] = append(t.shared[found.ID], n)
+	}
 	n.setAttrLocked(&found.Info)
 	t.byID[n.id] = n
 	return n
 }
 
-func (t *inodes) addSharedLocked(found *vfs.Found) *inode {
-	n := t.addLocked(found)
-	t.shared[found.ID] = append(t.shared[found.ID], n)
-	return n
-}
-
 func (n *inode) answerLocked(out *fuse.EntryOut) {
-	n.lookups++
+	n.cell.Word(lookupsWord).Add(1)
 	out.NodeId, out.Attr = n.id, n.attr
 }
 
@@ -122,10 +122,12 @@ func (t *inodes) forget(id, lookups uint64) {
 	if n == nil || id == fuse.FUSE_ROOT_ID {
 		return
 	}
-	n.lookups -= min(lookups, n.lookups)
-	if n.lookups > 0 {
+	count := n.cell.Word(lookupsWord)
+	if left := count.Load(); left > lookups {
+		count.Store(left - lookups)
 		return
 	}
+	t.ledger.Free(n.cell)
 	delete(t.byID, id)
 	file := n.ref.ID
 	t.shared[file] = slices.DeleteFunc(t.shared[file], func(other *inode) bool { return other == n })
@@ -172,6 +174,13 @@ func (t *inodes) released(f *file) {
 	n := f.inode
 	n.files = slices.DeleteFunc(n.files, func(other *file) bool { return other == f })
 	if len(n.files) == 0 {
+		n.dropHeadLocked()
+	}
+}
+
+func (n *inode) dropHeadLocked() {
+	if n.head != nil {
+		n.head.drop()
 		n.head = nil
 	}
 }

@@ -20,8 +20,8 @@ func lockOf(in *fuse.LkIn) vfs.Lock {
 }
 
 func (f *fileSystem) GetLk(interrupt <-chan struct{}, in *fuse.LkIn, out *fuse.LkOut) fuse.Status {
-	return f.serve(interrupt, &in.InHeader, func(r *request) error {
-		blocker, err := f.files.get(in.Fh).Blocker(r, lockOf(in))
+	return f.onFile(interrupt, &in.InHeader, in.Fh, func(r *request, file *file) error {
+		blocker, err := file.Blocker(r, lockOf(in))
 		out.Lk = fuse.FileLock{End: math.MaxInt64, Typ: lockCodes[blocker]}
 		return err
 	})
@@ -36,11 +36,11 @@ func (f *fileSystem) SetLkw(interrupt <-chan struct{}, in *fuse.LkIn) fuse.Statu
 }
 
 func (f *fileSystem) setLock(interrupt <-chan struct{}, in *fuse.LkIn, wait bool) fuse.Status {
-	return f.serve(interrupt, &in.InHeader, func(r *request) error {
+	return f.onFile(interrupt, &in.InHeader, in.Fh, func(r *request, file *file) error {
 		var waiting context.Context
 		if wait {
 			waiting = r.untilSignal()
 		}
-		return f.files.get(in.Fh).SetLock(r, waiting, lockOf(in))
+		return file.SetLock(r, waiting, lockOf(in))
 	})
 }

@@ -88,8 +88,14 @@ func (f *fileSystem) remove(interrupt <-chan struct{}, in *fuse.InHeader, child 
 		return fuse.OK
 	}
 	return f.onInode(interrupt, in, func(r *request, dir *inode) error {
-		return f.notifier.own(name{dir, child}, name{}, func() error { return remove(r, r.caller, dir.ref.ID, child) })
+		at := name{dir, child}
+		return f.notifier.own(at, name{}, func() error { return remove(r.moving(at, in.Unique), r.caller, dir.ref.ID, child) })
 	})
+}
+
+// moving is the context for taking a name away from the file that the caller has just found under it.
+func (r *request) moving(at name, id uint64) context.Context {
+	return vfs.WithAttempt(r, r.fs.inodes.noteMove(at.parent, id, r.fs.openers.foundAt(r.thread, at)))
 }
 
 func (f *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, from, to string) fuse.Status {
@@ -106,7 +112,7 @@ func (f *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, from, 
 		}
 		source, target := name{fromDir, from}, name{toDir, to}
 		return f.notifier.own(source, target, func() error {
-			return f.tree.Rename(r, r.caller, source.inTree(), target.inTree(), in.Flags != 0)
+			return f.tree.Rename(r.moving(source, in.Unique), r.caller, source.inTree(), target.inTree(), in.Flags != 0)
 		})
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/fs/internal/holder"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/notify"
 )
@@ -17,12 +18,12 @@ import (
 const maxQueuedChanges = 16384
 
 // notifier raises inotify events for what the kernel did not see. FUSE has no message
-// for that, so a thread of its own acts each change out through the mount; see replay.go.
+// for that, so a thread of the holder acts each change out through the mount; see replay.go.
 type notifier struct {
 	dir    string
 	tree   vfs.FileSystem
 	inodes *inodes
-	thread atomic.Uint32
+	keeper *keeper
 	act    atomic.Pointer[act]
 	due    notify.Signal
 
@@ -35,6 +36,7 @@ type notifier struct {
 // events is what is to be acted out.
 type events struct {
 	changes         []meta.NameChange
+	missed          [][]meta.NameChange
 	grown, detached map[tlog.ID]struct{}
 }
 
@@ -47,8 +49,8 @@ type ownChange struct {
 	seen     *meta.NameChange
 }
 
-func newNotifier(dir string, tree vfs.FileSystem, inodes *inodes) *notifier {
-	return &notifier{dir: dir, tree: tree, inodes: inodes, due: notify.NewSignal(), pending: newEvents(), underWay: map[*ownChange]struct{}{}}
+func newNotifier(dir string, tree vfs.FileSystem, inodes *inodes, keeper *keeper) *notifier {
+	return &notifier{dir: dir, tree: tree, inodes: inodes, keeper: keeper, due: notify.NewSignal(), pending: newEvents(), underWay: map[*ownChange]struct{}{}}
 }
 
 // Grew implements vfs.Watcher.
@@ -78,8 +80,7 @@ func lastName(path []meta.Entry) meta.Name {
 	if len(path) == 0 {
 		return meta.Name{}
 	}
-	last := &path[len(path)-1]
-	return meta.Name{Dir: last.Parent, Name: last.Name}
+	return nameOf(path[len(path)-1])
 }
 
 func (n *notifier) queueLocked(change meta.NameChange) {
@@ -100,7 +101,11 @@ func (n *notifier) own(from, to name, change func() error) error {
 	n.mu.Lock()
 	delete(n.underWay, own)
 	n.mu.Unlock()
-	if own.seen != nil && (err != nil || len(n.inodes.sharedOf(subjectOf(own.seen).ID)) > 1) {
+	switch {
+	case own.seen == nil:
+	case err == nil && len(n.inodes.sharedOf(subjectOf(own.seen).ID)) <= 1:
+		n.inodes.announce(own.seen)
+	default:
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		n.queueLocked(*own.seen)
@@ -124,8 +129,8 @@ func (n *notifier) take() events {
 	return taken
 }
 
-func (n *notifier) run(thread uint32, stop <-chan struct{}) {
-	n.thread.Store(thread)
+func (n *notifier) run(stop <-chan struct{}) {
+	n.keeper.act(holder.Call{Syscall: holder.Nothing})
 	for {
 		select {
 		case <-stop:
@@ -134,6 +139,7 @@ func (n *notifier) run(thread uint32, stop <-chan struct{}) {
 		}
 		due := n.take()
 		eachUntil(stop, slices.Values(due.changes), n.replay)
+		eachUntil(stop, slices.Values(due.missed), n.replayMissed)
 		eachUntil(stop, maps.Keys(due.detached), n.lookUp)
 		eachUntil(stop, maps.Keys(due.grown), n.touch)
 	}

@@ -9,23 +9,11 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/fs/internal/kernel"
 )
 
 // execFlag marks the open that execve(2) makes.
 const execFlag = 0x20
-
-// file is an open log or view. Its log is its inode's, unless that changed during an open that could not be bounced.
-type file struct {
-	vfs.Handle
-	inode  *inode
-	writes bool
-	// process is who opened the file for reading only, if that is known.
-	process uint32
-	base    uint64 // the log's offset at the file's offset 0
-	head    *head
-	// released is closed at the release, if that will close the log. Otherwise it is nil.
-	released chan struct{}
-}
 
 func openFlagsOf(flags uint32) vfs.OpenFlags {
 	return vfs.OpenFlags{
@@ -68,7 +56,7 @@ func (f *fileSystem) Open(interrupt <-chan struct{}, in *fuse.OpenIn, out *fuse.
 			f.openers.bounce(r.thread, seen.at, flags, verdict == needsPrivate).keep(handle)
 			return errLookAgain
 		}
-		f.answerOpen(file, out)
+		f.answerOpen(file, in.Unique, out)
 		return nil
 	})
 }
@@ -90,14 +78,14 @@ func (f *fileSystem) Create(interrupt <-chan struct{}, in *fuse.CreateIn, child 
 			seen := f.inodes.found(at, &vfs.Found{Info: *log, Ref: vfs.Ref{ID: log.ID}}, wish{}, &out.EntryOut)
 			file := r.newFile(handle, seen.inode, flags)
 			f.inodes.admit(file, r.caller.PID, seen, false)
-			f.answerOpen(file, &out.OpenOut)
+			f.answerOpen(file, in.Unique, &out.OpenOut)
 			return nil
 		})
 	})
 }
 
 func (r *request) newFile(handle vfs.Handle, n *inode, flags vfs.OpenFlags) *file {
-	f := &file{Handle: handle, inode: n, writes: flags.Write}
+	f := &file{Handle: handle, inode: n, log: handle.Opened().ID, writes: flags.Write}
 	if !flags.Write {
 		f.process = r.caller.PID
 	}
@@ -107,8 +95,8 @@ func (r *request) newFile(handle vfs.Handle, n *inode, flags vfs.OpenFlags) *fil
 	return f
 }
 
-func (f *fileSystem) answerOpen(file *file, out *fuse.OpenOut) {
-	out.Fh = f.files.add(file)
+func (f *fileSystem) answerOpen(file *file, request uint64, out *fuse.OpenOut) {
+	out.Fh = f.addFile(file, request)
 	// The page cache would split writes at page edges, and show a reader zeros in the last page of a log that grows elsewhere.
 	out.OpenFlags = fuse.FOPEN_DIRECT_IO
 	if file.inode.isStream() {
@@ -118,13 +106,28 @@ func (f *fileSystem) answerOpen(file *file, out *fuse.OpenOut) {
 
 func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	file := f.files.remove(in.Fh)
+	if file == nil { // The last daemon released it, and died before it answered.
+		return
+	}
 	f.inodes.released(file)
-	if err := file.Close(context.Background()); err != nil {
+	if err := f.close(file, kernel.Retried(&in.InHeader)); err != nil {
 		f.logFailure.Do(func() {
-			f.logger.Warn("a handle was closed with writes that had failed", "log", file.Opened().ID, "error", err)
+			f.logger.Warn("a handle was closed with writes that had failed", "log", file.log, "error", err)
 		})
 	}
 	if file.released != nil {
 		close(file.released)
 	}
+}
+
+func (f *fileSystem) close(file *file, retry bool) error {
+	ctx := vfs.WithAttempt(context.Background(), vfs.Attempt{Retry: retry})
+	err := f.resume(ctx, file)
+	if err == nil {
+		err = file.Close(ctx)
+	}
+	if !f.loop.Frozen() {
+		f.forgetFile(file)
+	}
+	return err
 }

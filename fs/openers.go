@@ -9,6 +9,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // To bounce an open is to answer it with ESTALE. The kernel then looks the name up again, which
@@ -23,18 +24,21 @@ const (
 
 // openers remembers what threads did last, because FUSE does not say that a lookup and an open belong together.
 type openers struct {
+	onBounce func(thread uint32)
+
 	mu      sync.Mutex
 	threads *lru.Cache[uint32, *opener]
 }
 
 type opener struct {
-	seen  sighting
-	retry *retry // set from a bounce until the thread's next open
+	// seen is the last lookup, and before the last of another name.
+	seen, before sighting
+	retry        *retry // set from a bounce until the thread's next open
 }
 
-func newOpeners() *openers {
+func newOpeners(onBounce func(thread uint32)) *openers {
 	threads, _ := lru.New[uint32, *opener](4096) // It fails only for a size below 1.
-	return &openers{threads: threads}
+	return &openers{onBounce: onBounce, threads: threads}
 }
 
 func (o *openers) threadLocked(id uint32) *opener {
@@ -49,7 +53,33 @@ func (o *openers) threadLocked(id uint32) *opener {
 func (o *openers) saw(thread uint32, seen sighting) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.threadLocked(thread).seen = seen
+	state := o.threadLocked(thread)
+	if state.seen.at != seen.at {
+		state.before = state.seen
+	}
+	state.seen = seen
+}
+
+// foundAt returns the file that one of a thread's last two lookups found under a name, or 0.
+func (o *openers) foundAt(thread uint32, at name) tlog.ID {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	state := o.threadLocked(thread)
+	for _, seen := range []sighting{state.seen, state.before} {
+		if seen.at == at {
+			return seen.inode.ref.ID
+		}
+	}
+	return 0
+}
+
+// presumeBounced keeps a thread's next open from being bounced.
+func (o *openers) presumeBounced(thread uint32) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if thread != 0 {
+		o.threadLocked(thread).retry = &retry{expired: true}
+	}
 }
 
 // opening returns and forgets what led a thread to its open.
@@ -69,6 +99,7 @@ func (o *openers) bounce(thread uint32, at name, flags vfs.OpenFlags, private bo
 	defer o.mu.Unlock()
 	if thread != 0 {
 		o.threadLocked(thread).retry = again
+		o.onBounce(thread)
 	}
 	return again
 }

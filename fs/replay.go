@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/fs/internal/holder"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -55,13 +55,12 @@ func (n *notifier) touch(log tlog.ID) {
 	if len(path) == 0 {
 		return
 	}
-	mtimeOnly := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}
 	subject := path[len(path)-1]
 	targets := n.watchable(log, subject.Parent)
 	n.learnSize(log, targets)
 	for _, target := range targets {
 		n.act.Store(&act{path, subject, target})
-		_ = unix.UtimesNanoAt(unix.AT_FDCWD, n.pathTo(path), mtimeOnly, unix.AT_SYMLINK_NOFOLLOW)
+		n.keeper.act(holder.Call{Syscall: holder.Touch, Path: n.pathTo(path)})
 	}
 }
 
@@ -83,7 +82,7 @@ func (n *notifier) learnSize(log tlog.ID, targets []*inode) {
 func (n *notifier) lookUp(dir tlog.ID) {
 	if path, _ := n.tree.Path(dir); len(path) > 0 {
 		n.act.Store(&act{exist: path})
-		_ = unix.Lstat(n.pathTo(path), new(unix.Stat_t))
+		n.keeper.act(holder.Call{Syscall: holder.Lstat, Path: n.pathTo(path)})
 	}
 }
 
@@ -120,30 +119,36 @@ func (n *notifier) replay(change meta.NameChange) {
 	}
 	for _, target := range targets {
 		n.act.Store(&act{exist, subject, target})
-		_ = n.perform(subject, before, after) // An event that cannot be raised harms nothing else.
+		n.keeper.act(n.callFor(subject, before, after))
 	}
+	n.inodes.announce(&change)
 }
 
-func (n *notifier) perform(subject meta.Entry, before, after []meta.Entry) error {
+func (n *notifier) callFor(subject meta.Entry, before, after []meta.Entry) holder.Call {
 	switch {
 	case len(before) > 0 && len(after) > 0:
-		return unix.Rename(n.pathTo(before), n.pathTo(after))
+		return holder.Call{Syscall: holder.Rename, From: n.pathTo(before), Path: n.pathTo(after)}
 	case len(before) > 0 && subject.Kind == meta.Directory:
-		return unix.Rmdir(n.pathTo(before))
+		return holder.Call{Syscall: holder.Rmdir, Path: n.pathTo(before)}
 	case len(before) > 0:
-		return unix.Unlink(n.pathTo(before))
+		return holder.Call{Syscall: holder.Unlink, Path: n.pathTo(before)}
 	case subject.Kind == meta.Directory:
-		return unix.Mkdir(n.pathTo(after), 0)
+		return holder.Call{Syscall: holder.Mkdir, Path: n.pathTo(after)}
 	case subject.Kind == meta.Symlink:
-		return unix.Symlink(subject.Target, n.pathTo(after))
+		return holder.Call{Syscall: holder.Symlink, From: subject.Target, Path: n.pathTo(after)}
 	}
-	return unix.Mknod(n.pathTo(after), unix.S_IFREG, 0)
+	return holder.Call{Syscall: holder.Mknod, Path: n.pathTo(after)}
 }
 
-func (n *notifier) sent(in *fuse.InHeader) bool { return in.Pid != 0 && in.Pid == n.thread.Load() }
+func (n *notifier) sent(in *fuse.InHeader) bool {
+	return in.Pid != 0 && in.Pid == n.keeper.actorThread.Load()
+}
 
 func (n *notifier) lookup(in *fuse.InHeader, child string, out *fuse.EntryOut) fuse.Status {
 	dir, act := n.inodes.get(in.NodeId), n.act.Load()
+	if act == nil { // The last daemon asked for this call.
+		return fuse.EIO
+	}
 	i := slices.IndexFunc(act.exist, func(e meta.Entry) bool { return dir != nil && e.Parent == dir.ref.ID && e.Name == child })
 	if i < 0 {
 		return fuse.ENOENT
@@ -154,6 +159,9 @@ func (n *notifier) lookup(in *fuse.InHeader, child string, out *fuse.EntryOut) f
 
 func (n *notifier) created(out *fuse.EntryOut) fuse.Status {
 	act := n.act.Load()
+	if act == nil {
+		return fuse.EIO
+	}
 	n.inodes.foundByNotifier(act.subject, act.inode, out)
 	return fuse.OK
 }
@@ -166,7 +174,7 @@ func (t *inodes) foundByNotifier(entry meta.Entry, preferred *inode, out *fuse.E
 		n = t.currentLocked(entry.ID)
 	}
 	if n == nil {
-		n = t.addSharedLocked(&vfs.Found{Info: meta.Info{Entry: entry}, Ref: vfs.Ref{ID: entry.ID}})
+		n = t.addLocked(&vfs.Found{Info: meta.Info{Entry: entry}, Ref: vfs.Ref{ID: entry.ID}}, true)
 	}
 	n.answerLocked(out)
 }

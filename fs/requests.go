@@ -9,6 +9,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/accounts"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/fs/internal/kernel"
 	"github.com/tlogfs/tlogfs/fs/internal/proc"
 )
@@ -26,10 +27,21 @@ type request struct {
 	cancel  context.CancelFunc
 }
 
+// alreadyInterrupted stands for an interrupt that another process may have been sent. /proc says whether it matters.
+var alreadyInterrupted = func() <-chan struct{} {
+	interrupt := make(chan struct{})
+	close(interrupt)
+	return interrupt
+}()
+
 // serve runs a handler and turns its error into a status.
 func (f *fileSystem) serve(interrupt <-chan struct{}, in *fuse.InHeader, handle func(*request) error) fuse.Status {
 	r := &request{fs: f, thread: in.Pid, interrupt: interrupt, caller: meta.Caller{UID: in.Uid, GID: in.Gid, Hidden: in.Pid == 0}}
-	r.Context, r.cancel = context.WithCancel(context.Background())
+	attempt := vfs.Attempt{Token: f.ledger.id + in.Unique, Retry: kernel.Retried(in)}
+	r.Context, r.cancel = context.WithCancel(vfs.WithAttempt(context.Background(), attempt))
+	if kernel.Inherited(in) && in.Pid != 0 {
+		r.interrupt = alreadyInterrupted
+	}
 	defer r.cancel()
 	r.flushes = in.Opcode == kernel.OpFlush
 	r.began = time.Now()

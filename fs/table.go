@@ -6,22 +6,19 @@ import (
 	"sync"
 )
 
-// table numbers what the kernel has open. The zero value is ready to use.
+// table is what the kernel has open, by number. The zero value is ready to use.
 type table[T any] struct {
-	mu     sync.RWMutex
-	lastID uint64
-	byID   map[uint64]T
+	mu   sync.RWMutex
+	byID map[uint64]T
 }
 
-func (t *table[T]) add(value T) uint64 {
+func (t *table[T]) add(id uint64, value T) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byID == nil {
 		t.byID = map[uint64]T{}
 	}
-	t.lastID++
-	t.byID[t.lastID] = value
-	return t.lastID
+	t.byID[id] = value
 }
 
 func (t *table[T]) get(id uint64) T {

@@ -119,8 +119,8 @@ func (c *devCommand) runNode(ctx context.Context, name, address string, peers []
 	defer runtime.UnlockOSThread()
 	node.Stderr = os.Stderr
 	// The node has its own process group, so that Ctrl-C does not send it a second signal besides ours.
-	node.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
-	node.Cancel = func() error { return node.Process.Signal(syscall.SIGTERM) }
+	node.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGINT}
+	node.Cancel = func() error { return node.Process.Signal(syscall.SIGINT) } // This ends the mount too.
 	output, err := node.StdoutPipe()
 	if err == nil {
 		err = node.Start()

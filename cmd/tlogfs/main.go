@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/signal"
 	"reflect"
 	"runtime/debug"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -44,6 +42,7 @@ type commands struct {
 	Mirror  mirrorCommand  `cmd:"" group:"Copies" help:"Copy a log or a directory to another cluster as it grows."`
 
 	Version versionCommand `cmd:"" help:"Print the version."`
+	Hold    holdCommand    `cmd:"" hidden:"" help:"Keep a mount alive between daemons."`
 }
 
 // grammar returns the grammar of only the command that args name, because kong takes milliseconds to reflect
@@ -67,8 +66,7 @@ func run(args []string) int {
 		tuneCollector()
 		debug.SetGCPercent(percent)
 	})
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	ctx := untilSignal()
 	parser := kong.Must(grammar(args),
 		kong.Name("tlogfs"), kong.Description("A replicated log service that is used as a directory.\n\n"+exitCodesHelp),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.ConfigureHelp(kong.HelpOptions{Compact: true}),

@@ -53,11 +53,14 @@ func (c *mountCommand) Run(ctx context.Context) (err error) {
 	}
 	logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	tuneRuntime()
-	identity, err := certs.Load(c.Certs, c.Name)
+	mount, err := prepareMount(c.Mount, fs.Options{
+		Source: "tlogfs", Server: "tlogfs mount --name " + c.Name, AllowOther: c.AllowOther, Timeout: time.Duration(c.WriteTimeout), Logger: logger,
+	})
 	if err != nil {
 		return err
 	}
-	if err := fs.Prepare(c.Mount); err != nil {
+	identity, err := certs.Load(c.Certs, c.Name)
+	if err != nil {
 		return err
 	}
 	config := remotefs.Config{
@@ -82,12 +85,11 @@ func (c *mountCommand) Run(ctx context.Context) (err error) {
 	defer tree.Close()
 	monitor.WatchMount(tree)
 
-	source := clientSource{c.Server, tree.Top()}
-	mount, err := fs.New(tree, c.Mount, fs.Options{Source: source.String(), AllowOther: c.AllowOther, Logger: logger})
-	if err != nil {
+	mount.options.Source = clientSource{c.Server, tree.Top()}.String()
+	if err := mount.start(tree, tree.Cluster()); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, mount.Close()) }()
+	defer func() { err = errors.Join(err, mount.finish(ctx, logger)) }()
 	monitor.SetServing(true)
 	defer monitor.SetServing(false)
 	notifySystemd(daemon.SdNotifyReady, logger)
@@ -95,8 +97,7 @@ func (c *mountCommand) Run(ctx context.Context) (err error) {
 	fmt.Println(readyLine)
 	select {
 	case <-ctx.Done():
-	case <-mount.Done():
-		logger.Info("stopping, because the mount was removed")
+	case <-mount.ended():
 	}
 	return nil
 }

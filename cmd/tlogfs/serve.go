@@ -102,11 +102,8 @@ func (c *serveCommand) config(logger *slog.Logger) (engine.Config, error) {
 	return config, nil
 }
 
-// checkMount refuses, before anything is changed, a mount that cannot work or would need itself.
+// checkMount refuses a mount that would need itself.
 func (c *serveCommand) checkMount(archiveRoots []string) error {
-	if err := fs.Prepare(c.Mount); err != nil {
-		return err
-	}
 	roots, err := archive.NewRoots(archiveRoots)
 	if err != nil {
 		return err
@@ -117,7 +114,7 @@ func (c *serveCommand) checkMount(archiveRoots []string) error {
 			return fmt.Errorf("%s is inside the mount point %s; data and archives must be outside it", dir, c.Mount)
 		}
 	}
-	return fs.Try(c.Mount, fs.Options{Source: "tlogfs", AllowOther: c.AllowOther})
+	return nil
 }
 
 func (c *serveCommand) Run(ctx context.Context) (err error) {
@@ -127,8 +124,17 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	if err != nil {
 		return usageError{err}
 	}
+	socketPath := socket.Path(fs.Resolve(c.Data))
+	var mount *mounting
 	if c.Mount != "" {
 		if err := c.checkMount(config.ArchiveRoots); err != nil {
+			return err
+		}
+		mount, err = prepareMount(c.Mount, fs.Options{
+			Source: socketPath, Server: "the node with the data directory " + fs.Resolve(c.Data),
+			AllowOther: c.AllowOther, Timeout: time.Duration(c.WriteTimeout), Logger: logger,
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -164,7 +170,6 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	monitor.Watch(node)
 
 	// The engine has locked the data directory by now, so any socket in it is stale.
-	socketPath := socket.Path(fs.Resolve(c.Data))
 	local, err := socket.Listen(socketPath)
 	if err != nil {
 		return err
@@ -182,14 +187,11 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		go func() { apiFailed <- hosts.Serve(mounts) }()
 	}
 
-	var unmounted <-chan struct{}
-	if c.Mount != "" {
-		mount, failure := fs.New(node.FileSystem(), c.Mount, fs.Options{Source: socketPath, AllowOther: c.AllowOther, Logger: logger})
-		if failure != nil {
-			return failure
+	if mount != nil {
+		if err := mount.start(node.FileSystem(), node.Cluster().ID); err != nil {
+			return err
 		}
-		defer func() { err = errors.Join(err, mount.Close()) }()
-		unmounted = mount.Done()
+		defer func() { err = errors.Join(err, mount.finish(ctx, logger)) }()
 	}
 	go func() {
 		if node.Ready(ctx) == nil {
@@ -202,8 +204,7 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	defer monitor.SetServing(false)
 	select {
 	case <-ctx.Done():
-	case <-unmounted:
-		logger.Info("stopping, because the mount was removed")
+	case <-mount.ended():
 	case err := <-apiFailed:
 		return fmt.Errorf("serve the API: %w", err)
 	case <-node.Done():

@@ -42,6 +42,25 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	return path, buildGroup.run("go", "-C", source, "build", fmt.Sprintf("-race=%t", RaceDetector()), "-o", path, "./cmd/tlogfs")
 })
 
+// OtherBinary returns the path of a second build from this checkout, which has another version and no symbols.
+func OtherBinary() (string, error) { return buildOtherOnce() }
+
+var buildOtherOnce = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("TLOGFS_OTHER_BINARY"); path != "" {
+		return filepath.Abs(path)
+	}
+	first, err := buildOnce()
+	if err != nil {
+		return "", err
+	}
+	source, err := checkout()
+	if err != nil {
+		return "", err
+	}
+	path := first + "-other"
+	return path, buildGroup.run("go", "-C", source, "build", fmt.Sprintf("-race=%t", RaceDetector()), "-buildvcs=false", "-ldflags=-s", "-o", path, "./cmd/tlogfs")
+})
+
 // ErrNoCommit reports that the checkout lacks a commit, as a shallow clone or a source archive does.
 var ErrNoCommit = errors.New("this checkout does not have commit")
 

@@ -149,6 +149,12 @@ func (p *Process) Stop() error {
 	return p.Wait()
 }
 
+// Interrupt sends SIGINT, as Ctrl-C does, and returns the result of Wait.
+func (p *Process) Interrupt() error {
+	p.signalExit(syscall.SIGINT)
+	return p.Wait()
+}
+
 func (p *Process) signalExit(signal syscall.Signal) {
 	// The signal fails if the process has already crashed, and Close must still report that.
 	if p.cmd.Process.Signal(signal) == nil {

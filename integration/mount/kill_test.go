@@ -1,82 +1,184 @@
 package mount
 
 import (
+	"bufio"
+	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
-var killRounds = flag.Int("kill-rounds", 5, "how often TestKillUnderWriters kills the daemon")
+var killRounds = flag.Int("kill-rounds", 9, "how often TestRestartsUnderLoad restarts each kind of daemon")
 
-// TestKillUnderWriters kills the daemon under load, and restarts it while files are still open on the dead mount.
-func TestKillUnderWriters(t *testing.T) {
-	t.Parallel()
-	const writers, logs = 16, 4
-	node := start(t, 1, "--segment-size", "256KiB").Nodes[0]
-	random := rand.New(rand.NewPCG(1, 2))
-	line := func(writer, number int) string {
-		return fmt.Sprintf("%d %d %s\n", writer, number, strings.Repeat("x", (writer*131+number*17)%200))
+// load is writers and followers on one mount. Writer w appends the lines line(w, 0), line(w, 1) and so on to the log w%logs.
+type load struct {
+	t       *testing.T
+	host    *cluster.Node
+	running sync.WaitGroup
+	stop    atomic.Bool
+	written [goWriters + 1]atomic.Int64 // the last is the shell's
+	// followed counts the lines that each follower has seen, all of which were in order.
+	followed [logs]atomic.Int64
+}
+
+const (
+	goWriters, logs = 16, 4
+	shellWriter     = goWriters
+)
+
+func line(writer, number int) string {
+	padding := (writer*131 + number*17) % 200
+	if writer == shellWriter {
+		padding = 0
 	}
-	path := func(log int) string { return node.Path(fmt.Sprint("log", log)) }
-	// next holds, for each writer, the number of its first line that is not known to be in the log.
-	var next [writers]int
-	var checked [logs]string
-	for range *killRounds {
-		var running sync.WaitGroup
+	return fmt.Sprintf("%d %d %s\n", writer, number, strings.Repeat("x", padding))
+}
+
+func (l *load) path(log int) string { return l.host.Path(fmt.Sprint("log", log%logs)) }
+
+func (l *load) write(writer int, file *os.File) {
+	for number := 0; !l.stop.Load(); number++ {
+		if err := write(file, line(writer, number)); err != nil {
+			l.t.Errorf("writer %d, line %d: %v", writer, number, err)
+			return
+		}
+		l.written[writer].Add(1)
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// inOrder checks each line against the next that its writer wrote.
+func (l *load) inOrder(who string, lines *bufio.Reader, seen func()) (next [goWriters + 1]int) {
+	for {
+		text, err := lines.ReadString('\n')
+		if err != nil {
+			if text != "" || !errors.Is(err, io.EOF) {
+				l.t.Errorf("%s: after %q: %v", who, text, err)
+			}
+			return next
+		}
+		var writer int
+		if _, err := fmt.Sscan(text, &writer); err != nil || writer < 0 || writer >= len(next) || text != line(writer, next[writer]) {
+			l.t.Errorf("%s: got %q after %v lines of the writers", who, text, next)
+			return next
+		}
+		next[writer]++
+		seen()
+	}
+}
+
+// progress waits until every writer and follower has got further.
+func (l *load) progress() {
+	for _, counters := range [][]atomic.Int64{l.written[:], l.followed[:]} {
+		before := make([]int64, len(counters))
+		for i := range counters {
+			before[i] = counters[i].Load()
+		}
+		cluster.Eventually(l.t, func() error {
+			for i := range counters {
+				if counters[i].Load() == before[i] && !l.t.Failed() {
+					return fmt.Errorf("writer or follower %d of %d is stuck at line %d", i, len(counters), before[i])
+				}
+			}
+			return nil
+		})
+	}
+}
+
+// TestRestartsUnderLoad restarts a mount's daemon by kill -9, by SIGTERM, and as another build. No caller may notice.
+func TestRestartsUnderLoad(t *testing.T) {
+	t.Parallel()
+	eachKindOfMount(t, []string{"--segment-size", "256KiB"}, func(t *testing.T, c *cluster.Cluster, host *cluster.Node) {
+		other, err := cluster.OtherBinary()
+		cluster.Must(t, err)
+		l := &load{t: t, host: host}
+		defer l.stop.Store(true)
 		var files []*os.File
-		var remaining atomic.Int64
-		remaining.Store(1 + random.Int64N(600))
-		enough := make(chan struct{})
-		acknowledged := next
-		for writer := range writers {
-			files = append(files, open(t, path(writer%logs), appending))
+		for writer := range goWriters {
+			flags := appending
+			if writer >= goWriters-logs { // One writer of each log has no O_APPEND, as after a shell's >.
+				flags = os.O_WRONLY
+			}
+			files = append(files, open(t, l.path(writer), flags))
+		}
+		var following sync.WaitGroup
+		for log := range logs {
+			follower := open(t, l.path(log)+"@follow", os.O_RDONLY)
+			following.Go(func() { l.inOrder(follower.Name(), bufio.NewReader(follower), func() { l.followed[log].Add(1) }) })
 		}
 		for writer, file := range files {
-			running.Go(func() {
-				for write(file, line(writer, acknowledged[writer])) == nil {
-					acknowledged[writer]++
-					if remaining.Add(-1) == 0 {
-						close(enough)
-					}
-				}
-			})
+			l.running.Go(func() { l.write(writer, file) })
 		}
-		<-enough
-		node.Kill()
-		running.Wait()
-		cluster.Must(t, node.Start())
-		for _, file := range files {
-			file.Close()
-		}
+		stopFile := c.Dir + "/stop"
+		shell := c.Group().Command("bash", "-c", `for ((i = 0; ; i++)); do [[ -e $3 ]] && exit; echo "$1 $i " >>"$2" || exit; echo; done`,
+			"bash", fmt.Sprint(shellWriter), l.path(shellWriter), stopFile)
+		var complaints strings.Builder
+		shell.Stderr = &complaints
+		acknowledged, err := shell.StdoutPipe()
+		cluster.Must(t, err)
+		cluster.Must(t, shell.Start())
+		l.running.Go(func() {
+			for lines := bufio.NewScanner(acknowledged); lines.Scan(); {
+				l.written[shellWriter].Add(1)
+			}
+			if err := shell.Wait(); err != nil {
+				t.Errorf("echo: %v: %s", err, &complaints)
+			}
+		})
 
+		random := rand.New(rand.NewPCG(1, 2))
+		for round := 0; round < *killRounds && !t.Failed(); round++ {
+			l.progress()
+			time.Sleep(time.Duration(random.IntN(5000)) * time.Microsecond)
+			if round%2 == 0 {
+				host.Kill()
+			} else {
+				cluster.Must(t, host.Stop())
+			}
+			if round%3 == 2 {
+				host.Binary, other = other, host.Binary
+			}
+			if round%5 == 4 { // This daemon dies as it takes the mount over.
+				cluster.Must(t, host.Spawn())
+				cluster.Must(t, host.WaitOutput("took the mount over"))
+				host.Kill()
+			}
+			cluster.Must(t, host.Start())
+		}
+		l.progress()
+		l.stop.Store(true)
+		cluster.Must(t, os.WriteFile(stopFile, nil, 0o644))
+		l.running.Wait()
+
+		var total int64
 		for log := range logs {
-			all := read(t, path(log))
-			added, ok := strings.CutPrefix(all, checked[log])
-			equal(t, ok, true)
-			for text := range strings.Lines(added) {
-				var writer int
-				_, err := fmt.Sscan(text, &writer)
-				cluster.Must(t, err)
-				equal(t, text, line(writer, next[writer]))
-				next[writer]++
-			}
-			checked[log] = all
+			cluster.Must(t, os.Chmod(l.path(log), 0o444))
 		}
-		for writer, found := range next {
-			// The write that was in flight at the kill may have committed without being acknowledged.
-			if extra := found - acknowledged[writer]; extra != 0 && extra != 1 {
-				t.Fatalf("writer %d had %d lines acknowledged, and the log has %d", writer, acknowledged[writer], found)
+		following.Wait()
+		for log := range logs {
+			var lines int64
+			found := l.inOrder(l.path(log), bufio.NewReader(strings.NewReader(read(t, l.path(log)))), func() { lines++ })
+			for writer := log; writer < len(found); writer += logs {
+				equal(t, int64(found[writer]), l.written[writer].Load())
 			}
+			equal(t, l.followed[log].Load(), lines)
+			total += lines
 		}
-	}
-	t.Logf("%d rounds; lines by writer: %v", *killRounds, next)
+		cluster.Must(t, host.Interrupt())
+		bare, err := os.ReadDir(host.Mount)
+		cluster.Must(t, err)
+		equal(t, len(bare), 0)
+		t.Logf("%d rounds, %d lines", *killRounds, total)
+	})
 }
 
 func TestStoppingCommitsWhatIsBuffered(t *testing.T) {

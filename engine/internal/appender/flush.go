@@ -31,6 +31,7 @@ func (w *Writer) Sync(ctx context.Context) error {
 // own stream goes on waiting for its newline, unless allLines is set. A failure is kept for the next Write or Sync to report.
 func (w *Writer) Drain(ctx context.Context, allLines bool) {
 	w.fail(w.finishLines(ctx, func(line Write) bool { return allLines || line.Stream == 0 }))
+	defer w.saveLines()
 	_ = w.pending.waitFor(ctx, 0) // The writes go on without a caller who gives up.
 }
 

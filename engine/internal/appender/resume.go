@@ -130,10 +130,10 @@ func (w *Writer) retarget(log tlog.ID) {
 // saveLines brings the state up to date after a write or a flush. The lines of a write that is still under way must stay out of it.
 func (w *Writer) saveLines() {
 	w.mu.Lock()
-	unchanged := w.writing > 0 || len(w.framer.unfinished) == 0 && len(w.saved.lines) == 0 && !w.saved.volatile
+	unchanged := w.writing > 0 || len(w.framer.unfinished) == 0 && len(w.saved.lines) == 0 && !w.saved.volatile && w.failed() == nil
 	if !unchanged {
 		w.saved = w.framer.save(w.lastFramed)
-		w.saved.volatile = w.saved.volatile || errors.Is(w.failed(), errLostInMemory)
+		w.saved.volatile = w.saved.volatile || w.failed() != nil
 	}
 	w.mu.Unlock()
 	if !unchanged {

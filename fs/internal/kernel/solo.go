@@ -30,12 +30,12 @@ func (s *solo) note(thread uint32) bool {
 }
 
 // standBy adds a reader if the only one stays busy with a request.
-func (l *loop) standBy() {
+func (l *Loop) standBy() {
 	s := &l.solo
 	if s.standingBy.Swap(true) {
 		return
 	}
-	l.readers.Go(func() {
+	go func() {
 		for seen := uint64(0); seen != s.requests.Load(); time.Sleep(standByInterval) {
 			seen = s.requests.Load()
 		}
@@ -44,5 +44,5 @@ func (l *loop) standBy() {
 		if l.idle.Load() == 0 {
 			l.addReader()
 		}
-	})
+	}()
 }

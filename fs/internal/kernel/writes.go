@@ -9,18 +9,16 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"github.com/tlogfs/tlogfs/fs/internal/proc"
+	"github.com/tlogfs/tlogfs/fs/internal/shm"
 )
 
 // startedWrites are the writes that have been started and not answered. None has a goroutine of its own.
 type startedWrites struct {
-	pending sync.WaitGroup
-
 	mu      sync.Mutex
 	threads map[uint64]uint32 // the caller of each request
 }
 
 func (s *startedWrites) add(id uint64, thread uint32) {
-	s.pending.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.threads == nil {
@@ -45,18 +43,25 @@ func (s *startedWrites) remove(id uint64) bool {
 	return waiting
 }
 
-func (l *loop) startWrite(in *fuse.WriteIn, data []byte, beforeWait func()) {
-	id, size := in.Unique, uint32(len(data))
+func (l *Loop) startWrite(request shm.Cell, beforeWait func()) {
+	in := shm.As[fuse.WriteIn](request)
+	id, data := in.Unique, request.Bytes()[unsafe.Sizeof(*in):]
+	begin(&in.InHeader)
+	l.working.Add(1)
 	l.started.add(id, in.Pid)
-	l.fs.StartWrite(in, bytes.Clone(data), beforeWait, func(status fuse.Status) { l.answerWrite(id, size, status) })
+	l.fs.StartWrite(in, bytes.Clone(data), beforeWait, func(status fuse.Status) {
+		if l.answerWrite(id, uint32(len(data)), status) {
+			l.memory.Free(request)
+		}
+		l.working.Add(-1)
+	})
 }
 
-// answerWrite acknowledges a write to the kernel, or fails it, unless it has been answered already.
-func (l *loop) answerWrite(id uint64, size uint32, status fuse.Status) {
+// answerWrite acknowledges a write to the kernel, or fails it, unless it has been answered already. It returns what send does.
+func (l *Loop) answerWrite(id uint64, size uint32, status fuse.Status) bool {
 	if !l.started.remove(id) {
-		return
+		return true
 	}
-	defer l.started.pending.Done()
 	reply := struct {
 		fuse.OutHeader
 		fuse.WriteOut
@@ -65,11 +70,11 @@ func (l *loop) answerWrite(id uint64, size uint32, status fuse.Status) {
 	if !status.Ok() {
 		reply.Length = uint32(unsafe.Sizeof(reply.OutHeader))
 	}
-	l.send(unsafe.Slice((*byte)(unsafe.Pointer(&reply)), reply.Length))
+	return l.send(shm.BytesOf(&reply)[:reply.Length])
 }
 
 // interruptWrite reports whether a request is a started write. If so, the write is answered as soon as its process is dying.
-func (l *loop) interruptWrite(id uint64) bool {
+func (l *Loop) interruptWrite(id uint64) bool {
 	thread, waiting := l.started.thread(id)
 	if waiting {
 		time.AfterFunc(proc.CheckInterval, func() {

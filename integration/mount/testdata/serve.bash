@@ -25,7 +25,8 @@ example() {
 	wait $daemon || true
 	serve
 	is 'started more' cat mnt/app.log
-	kill $daemon
+	is started head -n 1 <&3
+	kill -INT $daemon
 	wait $daemon
 	is '' ls -A mnt
 }

@@ -1,4 +1,4 @@
-package kernel
+package holder
 
 import (
 	"os"
@@ -10,32 +10,35 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// GoIsolated runs work on a thread that may make system calls on this process's own mount. It returns once the
-// thread is ready. work is given the thread's id, by which its requests can be told from those of other callers.
-func GoIsolated(work func(thread uint32)) error {
-	ready := make(chan error)
+// goIsolated runs work on a thread that may make system calls on a mount whose device this process has open. Of the
+// process's descriptors it can use only keep. It returns the thread's id, by which its requests can be told from those of other callers.
+func goIsolated(keep int, work func()) (thread uint32, err error) {
+	ready := make(chan struct{})
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() {
 			// /proc/self shows the main thread's descriptors, and Go cannot end that thread. Holding it sends the work to another.
 			defer runtime.UnlockOSThread()
-			ready <- GoIsolated(work)
+			defer close(ready)
+			thread, err = goIsolated(keep, work)
 			return
 		}
-		err := isolateThread()
-		ready <- err
-		if err == nil {
-			work(uint32(unix.Gettid()))
+		failure := isolateThread(keep)
+		thread, err = uint32(unix.Gettid()), failure
+		close(ready)
+		if failure == nil {
+			work()
 		}
 	}()
-	return <-ready
+	<-ready
+	return thread, err
 }
 
 // isolateThread gives this thread, which must end with its goroutine, a descriptor table of its
-// own, holding only what the Go runtime needs. A thread that waits for its own
+// own, holding only keep and what the Go runtime needs. A thread that waits for its own
 // mount cannot be killed, and if it shared the FUSE descriptor it would keep
 // that open after kill -9, and so wait for ever.
-func isolateThread() error {
+func isolateThread(keep int) error {
 	if err := unix.Unshare(unix.CLONE_FILES); err != nil {
 		return err
 	}
@@ -59,7 +62,7 @@ func isolateThread() error {
 	}
 	for _, name := range names {
 		target, _ := os.Readlink(filepath.Join(dir, name))
-		if fd, _ := strconv.Atoi(name); fd > 2 && fd != listing && !strings.HasPrefix(target, "anon_inode:[event") {
+		if fd, _ := strconv.Atoi(name); fd > 2 && fd != listing && fd != keep && !strings.HasPrefix(target, "anon_inode:[event") {
 			_ = unix.Close(fd)
 		}
 	}
