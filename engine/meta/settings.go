@@ -44,9 +44,9 @@ type Settings struct {
 	// ProtectFor is how old a record must be before anything may remove it.
 	ProtectFor   time.Duration `cbor:"13,keyasint,omitempty"`
 	RotateEvery  time.Duration `cbor:"14,keyasint,omitempty"`
-	RotateBytes  Limit         `cbor:"15,keyasint,omitzero"`
-	ArchiveAfter Limit         `cbor:"16,keyasint,omitzero"` // nanoseconds
-	ExpireAfter  Limit         `cbor:"17,keyasint,omitzero"` // nanoseconds
+	RotateBytes  SparseLimit   `cbor:"15,keyasint,omitempty"`
+	ArchiveAfter SparseLimit   `cbor:"16,keyasint,omitempty"` // nanoseconds
+	ExpireAfter  SparseLimit   `cbor:"17,keyasint,omitempty"` // nanoseconds
 }
 
 // Limit is a number that may be unset, which is not the same as 0.
@@ -54,6 +54,14 @@ type Limit struct {
 	_     struct{} `cbor:",toarray"`
 	Set   bool
 	Value uint64
+}
+
+// SparseLimit is a Limit that is left out of the encoding while it is unset, as a field must be that older builds do not know.
+// A plain Limit is an array, which the encoder never leaves out.
+type SparseLimit struct {
+	_     struct{} // as in Limit, so that one converts to the other
+	Set   bool     `cbor:"1,keyasint,omitempty"`
+	Value uint64   `cbor:"2,keyasint,omitempty"`
 }
 
 // ReplicaCount is how many replicas the log should have.
@@ -84,9 +92,9 @@ var settings = map[string]setting{
 	"framing":          choice("write", "lines", func(s *Settings) *bool { return &s.Lines }),
 	"protect":          {formatProtect, setProtect},
 	"rotate.every":     duration(minRotateEvery, func(s *Settings) *time.Duration { return &s.RotateEvery }),
-	"rotate.bytes":     limit(parseCap, formatNumber, func(s *Settings) *Limit { return &s.RotateBytes }),
-	"archive.after":    limit(parseAge, formatAge, func(s *Settings) *Limit { return &s.ArchiveAfter }),
-	"expire.after":     limit(parseExpiry, formatAge, func(s *Settings) *Limit { return &s.ExpireAfter }),
+	"rotate.bytes":     limit(parseCap, formatNumber, func(s *Settings) *Limit { return (*Limit)(&s.RotateBytes) }),
+	"archive.after":    limit(parseAge, formatAge, func(s *Settings) *Limit { return (*Limit)(&s.ArchiveAfter) }),
+	"expire.after":     limit(parseExpiry, formatAge, func(s *Settings) *Limit { return (*Limit)(&s.ExpireAfter) }),
 	"retain.bytes":     limit(ParseSize, formatNumber, func(s *Settings) *Limit { return &s.RetainBytes }),
 	"retain.max-bytes": limit(parseCap, formatNumber, func(s *Settings) *Limit { return &s.RetainMaxBytes }),
 	"retain.records":   limit(ParseNumber, formatNumber, func(s *Settings) *Limit { return &s.RetainRecords }),
