@@ -51,6 +51,24 @@ func (s *Session) FindID(ctx context.Context, id ID, options FindOptions) (*File
 	return s.file(s.node.Tree.Reach(ctx, s.caller, id, options.Local))
 }
 
+// FindNewest returns the newest log of a series, which Entry.Series names.
+func (s *Session) FindNewest(ctx context.Context, series ID, options FindOptions) (*File, error) {
+	return s.findPart(ctx, series, nil, options)
+}
+
+// FindAfter returns the first log of a series that is newer than another, or fails with NotFound. After 0 comes the oldest.
+func (s *Session) FindAfter(ctx context.Context, series, log ID, options FindOptions) (*File, error) {
+	return s.findPart(ctx, series, &log, options)
+}
+
+func (s *Session) findPart(ctx context.Context, series ID, after *ID, options FindOptions) (*File, error) {
+	log, err := s.node.Series.Find(ctx, series, after, options.Local)
+	if err != nil {
+		return nil, err
+	}
+	return s.FindID(ctx, log, FindOptions{Local: true})
+}
+
 // Create makes an empty log, with the settings of its directory. It fails with Exists if the name is taken.
 func (s *Session) Create(ctx context.Context, path string, mode uint32) (*File, error) {
 	return s.CreateAt(ctx, path, mode, Position{})

@@ -24,5 +24,7 @@ type (
 	PointerStatus = meta.PointerStatus
 	ReadersStatus = meta.ReadersStatus
 	Holder        = meta.Holder
+	SeriesStatus  = meta.SeriesStatus
+	PartStatus    = meta.PartStatus
 	CopyStatus    = meta.CopyStatus
 )

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -61,8 +62,9 @@ func (p recordPrinter) print(run tlog.Run) {
 type catCommand struct {
 	Paths []string `arg:"" name:"path" help:"The logs to print, one after another."`
 	rangeFlags
-	Pointer string `xor:"start" placeholder:"NAME" help:"Start at this pointer, and do not move it."`
+	Pointer string `xor:"start" placeholder:"NAME" help:"Start at this pointer, in whichever log of the series it is, and do not move it."`
 	End     bool   `xor:"start" help:"Start at the end."`
+	Series  bool   `help:"Read the logs that rotation has put before this one too and, with --follow, those after it."`
 	Follow  bool   `short:"f" help:"Wait for more records, until the log closes."`
 	Local   bool   `help:"Read what the node holds, with no quorum. It may be behind."`
 	remote
@@ -71,7 +73,7 @@ type catCommand struct {
 func (c *catCommand) Run(ctx context.Context) error {
 	view := client.View{
 		Record: c.Record, Offset: c.Offset, Since: time.Time(c.Since), Pointer: c.Pointer, End: c.End,
-		Before: c.Before, Until: time.Time(c.Until), Follow: c.Follow, Local: c.Local,
+		Before: c.Before, Until: time.Time(c.Until), Series: c.Series, Follow: c.Follow, Local: c.Local,
 	}
 	out := c.printer()
 	err := c.withEach(ctx, c.Paths, func(log client.File) error { return printView(ctx, log, view, out) })
@@ -87,6 +89,16 @@ func isView(path string) bool {
 }
 
 func printView(ctx context.Context, log client.File, view client.View, out recordPrinter) error {
+	ownEnd := uint64(math.MaxUint64)
+	if view.Offset != nil && view.Series && view.Follow {
+		info, err := log.Stat(ctx)
+		if err != nil {
+			return err
+		}
+		if *view.Offset >= info.BaseOffset+info.Size {
+			ownEnd = info.Next
+		}
+	}
 	reader, err := log.Read(ctx, view)
 	if err != nil {
 		return err
@@ -96,7 +108,11 @@ func printView(ctx context.Context, log client.File, view client.View, out recor
 		var runs []*client.Run
 		runs, err = reader.NextRuns()
 		for _, run := range runs {
+			if run.First >= ownEnd { // Offsets start again in the next log of a series.
+				out.offset = nil
+			}
 			out.print(api.UnpackRun(run))
+			out.offset = nil // Only the first run can begin before it.
 		}
 		err = cmp.Or(out.Flush(), err)
 	}

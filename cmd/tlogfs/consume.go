@@ -18,8 +18,8 @@ import (
 type consumeCommand struct {
 	Path       string   `arg:"" help:"The log."`
 	Command    []string `arg:"" help:"The command and its arguments, after --."`
-	Pointer    string   `required:"" placeholder:"NAME" help:"The pointer. One that does not exist is made at the start of the log."`
-	Follow     bool     `short:"f" help:"Wait for more records, until the log closes. By default it stops at the end that the log has now."`
+	Pointer    string   `required:"" placeholder:"NAME" help:"The pointer. One that does not exist is made at the start of the log's series."`
+	Follow     bool     `short:"f" help:"Wait for more records, through rotations, until the log closes. By default it stops at the end that the log has now."`
 	Batch      uint64   `default:"100000" placeholder:"N" help:"The most records in one batch (${default})."`
 	BatchBytes size     `default:"16MiB" placeholder:"SIZE" help:"End a batch once it is this large (${default})."`
 	JSON       bool     `help:"Feed one JSON object for each record."`
@@ -43,12 +43,12 @@ func (c *consumeCommand) Run(ctx context.Context) error {
 	if _, err := exec.LookPath(c.Command[0]); err != nil {
 		return usageError{err}
 	}
-	return c.withLog(ctx, c.Path, func(log client.File, info *client.Info) error {
-		at, err := log.Pointer(ctx, c.Pointer)
-		if errors.Is(err, errcode.NoAttribute) {
-			at = info.First
-			err = log.SetPointer(ctx, c.Pointer, info.First)
+	return c.withFile(ctx, c.Path, func(node *client.Client, file client.File) error {
+		log, info, err := c.find(ctx, node, file)
+		if err != nil {
+			return err
 		}
+		at, err := c.start(ctx, log)
 		var input bytes.Buffer
 		end := info.Next
 		for err == nil {
@@ -71,9 +71,36 @@ func (c *consumeCommand) Run(ctx context.Context) error {
 	})
 }
 
-// awaitGrowth waits until the log holds the given record or has closed, and returns the log's end.
+// find returns the log to ask for records and pointers. That is the newest of the series,
+// because any other may be deleted once the pointer has passed it, unless the user has named an older log to stop at.
+func (c *consumeCommand) find(ctx context.Context, node *client.Client, file client.File) (client.File, *client.Info, error) {
+	info, err := file.StatSettled(ctx)
+	switch {
+	case err != nil:
+		return file, nil, err
+	case info.GetKind() != client.Log:
+		return file, nil, errNotLog
+	case info.Rotated && !c.Follow:
+		return node.ID(info.Id), info, nil
+	}
+	return node.Newest(info), info, nil
+}
+
+// start returns where the pointer is, and makes it if there is none.
+func (c *consumeCommand) start(ctx context.Context, log client.File) (uint64, error) {
+	at, err := log.Pointer(ctx, c.Pointer)
+	if !errors.Is(err, errcode.NoAttribute) {
+		return at, err
+	}
+	if err := log.SetPointerToStart(ctx, c.Pointer); err != nil {
+		return 0, err
+	}
+	return log.Pointer(ctx, c.Pointer)
+}
+
+// awaitGrowth waits until the series holds the given record or has closed, and returns the log's end.
 func awaitGrowth(ctx context.Context, log client.File, record uint64) (end uint64, err error) {
-	reader, err := log.Read(ctx, client.View{Record: &record, Before: new(record + 1), Follow: true})
+	reader, err := log.Read(ctx, client.View{Record: &record, Before: new(record + 1), Series: true, Follow: true})
 	if err != nil {
 		return 0, err
 	}
@@ -88,13 +115,16 @@ func awaitGrowth(ctx context.Context, log client.File, record uint64) (end uint6
 // readBatch reads a whole batch into memory before the command starts, so that a read error cannot give the
 // command a truncated batch.
 func (c *consumeCommand) readBatch(ctx context.Context, log client.File, first, before uint64, into *bytes.Buffer) (next uint64, err error) {
-	reader, err := log.Read(ctx, client.View{Record: &first, Before: &before})
+	reader, err := log.Read(ctx, client.View{Record: &first, Before: &before, Series: true})
 	if err != nil {
 		return 0, err
 	}
 	defer reader.Close()
 	for reader.Position() < before && into.Len() < int(c.BatchBytes) {
 		r, err := reader.Next()
+		if errors.Is(err, errcode.Trimmed) && reader.Position() > first { // The next batch meets the gap.
+			break
+		}
 		if err != nil {
 			return 0, err
 		}

@@ -252,6 +252,10 @@ func (c *statusCommand) printLog(r *logReport) error {
 	for _, export := range r.Exports {
 		row("export", describeCopy(export))
 	}
+	row("series", describeSeries(r.Series))
 	row("error", r.Error)
-	return rows.Flush()
+	if err := rows.Flush(); err != nil {
+		return err
+	}
+	return printParts(r.Series)
 }

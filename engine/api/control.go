@@ -68,6 +68,7 @@ func describeStatus(s *engine.Status) *pb.LogStatus {
 		Leader: s.Leader, Nodes: s.Nodes, CloseReason: s.CloseReason, ArchivedTo: pb.Escape(s.ArchivedTo), Error: pb.Escape(s.Error),
 		Digest: s.Digest, Seal: s.Seal,
 		Segments: uint64(s.Segments), DiskBytes: uint64(s.DiskBytes), Settings: s.Settings, Exports: each(s.Exports, describeCopy),
+		Series: describeSeries(s.Series),
 		Replicas: each(s.Replicas, func(r engine.ReplicaStatus) *pb.LogStatus_Replica {
 			return &pb.LogStatus_Replica{Node: r.Node, Role: r.Role, Up: r.Up, Lag: r.Lag}
 		}),

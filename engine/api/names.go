@@ -28,6 +28,8 @@ func find(ctx context.Context, t target, options engine.FindOptions) (*engine.Fi
 		return sessionOf(ctx).Find(ctx, pb.Unescape(t.GetPath()), options)
 	case t.GetPath() != "":
 		return nil, errcode.Invalid.New("give a path or an id, not both")
+	case id&seriesBit != 0:
+		return sessionOf(ctx).FindNewest(ctx, id&^seriesBit, options)
 	default:
 		return sessionOf(ctx).FindID(ctx, id, options)
 	}
@@ -45,7 +47,10 @@ func with(ctx context.Context, t target, use func(*engine.File) error) error {
 var kinds = map[meta.Kind]pb.Kind{meta.Log: pb.Kind_LOG, meta.Directory: pb.Kind_DIRECTORY, meta.Symlink: pb.Kind_SYMLINK}
 
 func describeEntry(e meta.Entry) *pb.File {
-	return &pb.File{Id: uint64(e.ID), Name: pb.Escape(e.Name), Kind: new(kinds[e.Kind]), Target: pb.Escape(e.Target), Lineage: uint64(e.Lineage)}
+	return &pb.File{
+		Id: uint64(e.ID), Name: pb.Escape(e.Name), Kind: new(kinds[e.Kind]), Target: pb.Escape(e.Target),
+		Lineage: uint64(e.Lineage), Series: seriesID(e), Start: e.Start,
+	}
 }
 
 func timestamp(unixNano int64) *timestamppb.Timestamp { return timestamppb.New(time.Unix(0, unixNano)) }
@@ -57,14 +62,14 @@ func describe(info engine.Info, err error) (*pb.File, error) {
 	f := describeEntry(info.Entry)
 	f.Mode, f.Uid, f.Gid = info.Mode, info.UID, info.GID
 	f.Atime, f.Mtime, f.Ctime = timestamp(info.Atime), timestamp(info.Mtime), timestamp(info.Ctime)
-	f.State = string(info.State)
+	f.State, f.Rotated = string(info.State), info.Rotated
 	f.First, f.Next = info.First.Record, info.Next.Record
 	f.BaseOffset, f.Size = info.First.Offset, info.Size()
 	return f, nil
 }
 
 func (s *service) Stat(ctx context.Context, r *pb.StatRequest) (*pb.File, error) {
-	file, err := find(ctx, r, engine.FindOptions{NoFollow: r.NoFollow, Local: r.Local})
+	file, err := findToStat(ctx, r)
 	if err != nil {
 		return nil, err
 	}

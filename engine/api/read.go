@@ -33,7 +33,7 @@ func UnpackRun(r *pb.Run) tlog.Run {
 }
 
 func (s *service) view(r *pb.ReadRequest) (v engine.View, err error) {
-	v = engine.View{End: r.GetEnd(), Before: r.Before, Follow: r.Follow, Local: r.Local}
+	v = engine.View{End: r.GetEnd(), Before: r.Before, Series: r.Series, Follow: r.Follow, Local: r.Local}
 	switch start := r.Start.(type) {
 	case *pb.ReadRequest_Record:
 		v.From = new(tlog.AtRecord(start.Record))
@@ -65,7 +65,7 @@ func (s *service) Read(r *pb.ReadRequest, stream pb.Tlogfs_ReadServer) error {
 		return err
 	}
 	defer reader.Close()
-	err = stream.Send(&pb.ReadResponse{Id: uint64(log.ID), Next: reader.Position().Record})
+	err = stream.Send(&pb.ReadResponse{Id: uint64(log.ID), Series: seriesID(log.Entry), Next: reader.Position().Record})
 	for err == nil {
 		var runs []tlog.Run
 		if runs, err = reader.NextRuns(ctx); err == nil {

@@ -25,6 +25,11 @@ func (f File) SetPointer(ctx context.Context, name string, record uint64) error 
 	return f.SetXattr(ctx, pointerPrefix+name, strconv.FormatUint(record, 10))
 }
 
+// SetPointerToStart is SetPointer for the first record from which the series is unbroken up to this log.
+func (f File) SetPointerToStart(ctx context.Context, name string) error {
+	return f.SetXattr(ctx, pointerPrefix+name, "start")
+}
+
 // MovePointer moves a named pointer only if it is at from, and otherwise fails with Conflict. It retries on
 // other nodes.
 func (f File) MovePointer(ctx context.Context, name string, from, to uint64) error {

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -23,6 +24,8 @@ type View struct {
 	Before *uint64   // stop before this record
 	Until  time.Time // stop before the first record committed at or after this
 
+	// Series reads the log's predecessors first and, with Follow, goes on through its rotations. Pointer implies it.
+	Series bool
 	// Follow waits at the end for more, until the log closes.
 	Follow bool
 	// Local reads one node's replica without a quorum, so it may miss the newest records.
@@ -30,7 +33,7 @@ type View struct {
 }
 
 func (v View) request(f File) (*pb.ReadRequest, error) {
-	r := &pb.ReadRequest{Path: f.path, Id: f.id, Before: v.Before, Follow: v.Follow, Local: v.Local, Packed: true}
+	r := &pb.ReadRequest{Path: f.path, Id: f.id, Before: v.Before, Series: v.Series || v.Pointer != "", Follow: v.Follow, Local: v.Local, Packed: true}
 	if v.Record != nil {
 		r.Start = &pb.ReadRequest_Record{Record: *v.Record}
 	}
@@ -55,7 +58,7 @@ func (v View) request(f File) (*pb.ReadRequest, error) {
 // Record is one record and what the log knows about it.
 type Record struct {
 	Number uint64
-	Offset uint64 // bytes before it since the log began
+	Offset uint64 // bytes before it since its own log began
 	Time   time.Time
 	Node   string
 	UID    uint32
@@ -65,17 +68,18 @@ type Record struct {
 // Run is consecutive records that share a commit time and a writer, packed.
 type Run = pb.Run
 
-// Reader reads one log in order, and resumes on another node if its node fails. While it is connected,
+// Reader reads a log or a series in order, and resumes on another node if its node fails. While it is connected,
 // retention keeps the records that have not been sent to it yet. It is not safe for concurrent use.
 type Reader struct {
-	ctx     context.Context
-	retry   retrier
-	request *pb.ReadRequest // what is left to read
-	stream  pb.Tlogfs_ReadClient
-	cancel  context.CancelFunc
-	runs    []*Run
-	next    uint64
-	err     error
+	ctx         context.Context
+	retry       retrier
+	request     *pb.ReadRequest // what is left to read
+	stream      pb.Tlogfs_ReadClient
+	cancel      context.CancelFunc
+	runs        []*Run
+	next        uint64
+	log, series uint64
+	err         error
 }
 
 // Read opens a view. The reader works until ctx ends or it is closed.
@@ -117,15 +121,31 @@ func (r *Reader) open() error {
 // so that a reconnection reads the same records.
 func (r *Reader) pin(opened *pb.ReadResponse) {
 	r.request.Path, r.request.Id = "", opened.Id
+	r.log, r.series = cmp.Or(r.log, opened.Id), opened.Series
 	r.next = opened.Next
 	switch r.request.Start.(type) {
 	case nil, *pb.ReadRequest_Pointer, *pb.ReadRequest_End:
-		r.request.Start = &pb.ReadRequest_Record{Record: opened.Next}
+		r.resumeAt(opened.Next)
+	case *pb.ReadRequest_Offset: // The offset is one in this log.
+	default:
+		r.followSeries()
 	}
 }
 
-// ID is the id of the log.
-func (r *Reader) ID() uint64 { return r.request.Id }
+func (r *Reader) resumeAt(record uint64) {
+	r.request.Start = &pb.ReadRequest_Record{Record: record}
+	r.followSeries()
+}
+
+// followSeries makes a reader that follows a series reconnect to that, because the log that it opened may be deleted meanwhile.
+func (r *Reader) followSeries() {
+	if r.request.Series && r.request.Follow && r.series != 0 {
+		r.request.Id = r.series
+	}
+}
+
+// ID is the id of the log that was opened.
+func (r *Reader) ID() uint64 { return r.log }
 
 // Position is the number of the next record.
 func (r *Reader) Position() uint64 {
@@ -142,7 +162,7 @@ func (r *Reader) fill() error {
 		switch {
 		case err == nil:
 			r.runs, r.next = response.Runs, response.Next
-			r.request.Start = &pb.ReadRequest_Record{Record: r.next}
+			r.resumeAt(r.next)
 		case errors.Is(err, io.EOF):
 			r.err = io.EOF
 		default:

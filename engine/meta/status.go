@@ -1,6 +1,10 @@
 package meta
 
-import "github.com/tlogfs/tlogfs/tlog"
+import (
+	"time"
+
+	"github.com/tlogfs/tlogfs/tlog"
+)
 
 // Status describes a log in full. As JSON it is the status attribute.
 type Status struct {
@@ -28,8 +32,42 @@ type Status struct {
 	Readers *ReadersStatus `json:"readers,omitempty"`
 	Archive *CopyStatus    `json:"archive,omitempty"`
 	Exports []CopyStatus   `json:"exports"`
-	// Shortened says that pointers and exports were left out to fit in an attribute.
+	// Series is set for a log that has been rotated, or has taken the place of one.
+	Series *SeriesStatus `json:"series,omitempty"`
+	// Shortened says that pointers, exports and parts were left out to fit in an attribute.
 	Shortened bool `json:"shortened,omitempty"`
+}
+
+// A status lists this many of the oldest logs of a series, and of the newest.
+const OldestPartsListed, NewestPartsListed = 3, 9
+
+// SeriesStatus describes the logs that rotation has made of one. All but Newest is set only in the status of that log.
+type SeriesStatus struct {
+	// Newest is the path of the newest log.
+	Newest string `json:"newest"`
+	Logs   int    `json:"logs,omitempty"`
+	// Missing counts the places between them where logs have been deleted.
+	Missing int `json:"missing,omitempty"`
+	// Parts has the oldest logs and the newest, in order. Unlisted counts those in between.
+	Parts    []PartStatus `json:"parts,omitempty"`
+	Unlisted int          `json:"unlisted,omitempty"`
+}
+
+// PartStatus is one log of a series.
+type PartStatus struct {
+	ID   tlog.ID `json:"id"`
+	Path string  `json:"path"`
+	// State is unknown if the log did not answer, or is not the caller's to inspect.
+	State string `json:"state"`
+	First uint64 `json:"first"`
+	Next  uint64 `json:"next"`
+	Size  uint64 `json:"size"`
+	// FirstTime and LastTime enclose the commit times of its records.
+	FirstTime time.Time `json:"first-time,omitzero"`
+	LastTime  time.Time `json:"last-time,omitzero"`
+	// Its records are on Nodes, or in the archive.
+	Nodes      []string `json:"nodes,omitempty"`
+	ArchivedTo string   `json:"archived-to,omitempty"`
 }
 
 // ReplicaStatus is one replica as the leader sees it.

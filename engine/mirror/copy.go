@@ -20,6 +20,9 @@ func (l *link) copy(ctx context.Context, shouldPause func(idle time.Duration) bo
 	defer l.explain(&err)
 	if err = l.catchUp(ctx, shouldPause); errors.Is(err, errcode.Deleted) {
 		// The mirror's pointer blocks deletion until every record is copied, so the target is complete.
+		if err = l.noteSuccessor(ctx); err != nil || l.drained {
+			return err
+		}
 		l.Logger.Info("closing, as the source has been deleted", "target", l.path)
 		err = targetError(l.Target.ID(l.target).CloseLog(ctx))
 		l.finished = err == nil
@@ -34,7 +37,7 @@ func (l *link) catchUp(ctx context.Context, shouldPause func(idle time.Duration)
 	}
 	l.next = target.Next
 	if source.State == "open" || l.next < source.Next {
-		if err := l.Source.ID(l.source).SetPointer(ctx, l.Pointer, l.next); err != nil {
+		if err := l.movePointer(ctx); err != nil {
 			return retryOn(err, errcode.Trimmed)
 		}
 		l.Logger.Info("mirroring", "target", l.path, "from", l.next, "behind", source.Next-l.next)
@@ -51,7 +54,35 @@ func (l *link) catchUp(ctx context.Context, shouldPause func(idle time.Duration)
 			return err
 		}
 	}
+	if source.Rotated {
+		if err := l.noteSuccessor(ctx); err != nil || l.drained {
+			return err
+		}
+	}
 	return l.finish(ctx, source)
+}
+
+// noteSuccessor sets drained if a source that has been copied to its end has a successor to be copied.
+func (l *link) noteSuccessor(ctx context.Context) error {
+	l.drained = false
+	if l.alone {
+		return nil
+	}
+	next, err := l.logAfter(ctx, l.series, l.source)
+	l.drained = next != nil
+	return err
+}
+
+// movePointer sets the pointer to the end of the target. In a log that lies before a trim in its series, no pointer can be set.
+func (l *link) movePointer(ctx context.Context) error {
+	file := l.Source.ID(l.source)
+	err := file.SetPointer(ctx, l.Pointer, l.next)
+	if errors.Is(err, errcode.Trimmed) {
+		if source, failure := file.Stat(ctx); failure == nil && source.Rotated && source.First <= l.next {
+			return nil
+		}
+	}
+	return err
 }
 
 // finish closes the target, now that the source is closed and copied, and releases the source's pointer.
@@ -104,7 +135,7 @@ func (l *link) stream(ctx context.Context, view client.View, shouldPause func(id
 			return targetError(err)
 		}
 		l.next = sent
-		return l.Source.ID(l.source).SetPointer(ctx, l.Pointer, l.next)
+		return l.movePointer(ctx)
 	}
 	ticks := time.Tick(checkpointInterval)
 	for {

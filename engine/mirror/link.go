@@ -13,31 +13,44 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
-// sourceAttr is on each target log, and holds CLUSTER/ID of the log that it is a copy of.
+// sourceAttr is on each target log, and holds CLUSTER/ID/SERIES of the log that it is a copy of.
 const sourceAttr = "user.mirror.source"
 
 // link is a source log and its copy.
 type link struct {
 	*mirror
 	source, target uint64
+	series         uint64 // the source's
 	path           string // the target's
 	// next is where the target ended when it was last seen to match the source.
 	next uint64
 	// finished says that the copy is complete and closed.
 	finished bool
+	// drained says that the copy is complete, and that the source has a successor, for which the pointer is kept.
+	drained bool
+	// alone says that the source's successors are not to be copied.
+	alone bool
 }
 
-// sourceOf returns the id of the source's log that a target log is a copy of, or 0 if it is not marked as a copy.
-func (m *mirror) sourceOf(ctx context.Context, target uint64) (id uint64, foreign bool, err error) {
-	mark, err := m.Target.ID(target).GetXattr(ctx, sourceAttr)
+// sourceMark is what sourceAttr says. It is zero for a log that is not marked as a copy.
+type sourceMark struct {
+	log, series uint64
+	// foreign says that the source is in another cluster.
+	foreign bool
+}
+
+func (m *mirror) markOf(ctx context.Context, target uint64) (mark sourceMark, err error) {
+	text, err := m.Target.ID(target).GetXattr(ctx, sourceAttr)
 	if err != nil {
-		return 0, false, except(err, errcode.NoAttribute)
+		return mark, except(err, errcode.NoAttribute)
 	}
-	number, ours := strings.CutPrefix(mark, m.sourceCluster+"/")
-	if id, err = strconv.ParseUint(number, 10, 64); err != nil || !ours {
-		return 0, true, nil
+	numbers, ours := strings.CutPrefix(text, m.sourceCluster+"/")
+	log, series, _ := strings.Cut(numbers, "/")
+	if mark.log, err = strconv.ParseUint(log, 10, 64); err != nil || !ours {
+		return sourceMark{foreign: true}, nil
 	}
-	return id, false, nil
+	mark.series, _ = strconv.ParseUint(series, 10, 64) // The first release wrote none.
+	return mark, nil
 }
 
 // attach makes the target log, or adopts the one at its path if that is a copy of the source so far.
@@ -54,11 +67,11 @@ func (l *link) attach(ctx context.Context, source *client.Info) (err error) {
 		return errcode.IsDir.New("the target is not a log, and the source is")
 	}
 	l.target = target.Id
-	switch marked, foreign, err := l.sourceOf(ctx, target.Id); {
-	case err != nil || marked == l.source:
+	switch mark, err := l.markOf(ctx, target.Id); {
+	case err != nil || mark.log == l.source:
 		return err
-	case foreign || marked != 0:
-		return fmt.Errorf("%w: the target is a copy of another log; to follow rotations, mirror the directory", ErrDiverged)
+	case mark != sourceMark{}:
+		return fmt.Errorf("%w: the target is a copy of another log; to follow renames, mirror the directory", ErrDiverged)
 	}
 	if _, _, err := l.compare(ctx); err != nil {
 		return err
@@ -71,7 +84,7 @@ func (l *link) attach(ctx context.Context, source *client.Info) (err error) {
 	if err := l.copyOwner(ctx, l.target, source); err != nil {
 		return err
 	}
-	return file.SetXattr(ctx, sourceAttr, fmt.Sprintf("%s/%d", l.sourceCluster, l.source))
+	return file.SetXattr(ctx, sourceAttr, fmt.Sprintf("%s/%d/%d", l.sourceCluster, l.source, l.series))
 }
 
 func (l *link) explain(err *error) {
@@ -83,7 +96,11 @@ func (l *link) explain(err *error) {
 // create pins the source's first record with the pointer, and creates a target that begins at that record.
 func (l *link) create(ctx context.Context) (*client.Info, error) {
 	file := l.Source.ID(l.source)
-	if err := file.SetXattr(ctx, "user.tlog.pointer."+l.Pointer, "start"); err != nil {
+	err := file.SetPointerToStart(ctx, l.Pointer)
+	if errors.Is(err, errcode.Trimmed) && l.series != 0 { // A later log has been trimmed, and a pointer can hold only what follows that.
+		err = l.Source.ID(l.series).SetPointerToStart(ctx, l.Pointer)
+	}
+	if err != nil {
 		return nil, retryOn(err, errcode.Trimmed)
 	}
 	source, err := file.Stat(ctx)

@@ -30,7 +30,7 @@ var (
 type Config struct {
 	Source, Target         *client.Client
 	SourcePath, TargetPath string
-	// Pointer names the pointer on each source log. By default it is made from the target's cluster and path.
+	// Pointer names the pointer on each series of the source. By default it is made from the target's cluster and path.
 	Pointer string
 	// Once copies the present records and returns. By default the mirror follows the source.
 	Once   bool
@@ -44,7 +44,7 @@ type mirror struct {
 
 const retryPause = 500 * time.Millisecond
 
-// Run mirrors until ctx ends, or until a single log has closed and is copied.
+// Run mirrors until ctx ends, or until a single log or its last successor has closed and is copied.
 // It retries while a cluster is unavailable, unless Once is set.
 func Run(ctx context.Context, config Config) error {
 	m := &mirror{Config: config}
@@ -60,13 +60,7 @@ func Run(ctx context.Context, config Config) error {
 	if root.GetKind() == client.Directory {
 		return newTree(m, root).run(ctx)
 	}
-	return m.retry(ctx, func() error {
-		l := &link{mirror: m, source: root.Id, path: m.TargetPath}
-		if err := l.attach(ctx, root); err != nil {
-			return err
-		}
-		return l.copy(ctx, func(time.Duration) bool { return false })
-	})
+	return m.retry(ctx, func() error { return single{m, root}.run(ctx) })
 }
 
 // prepare identifies the two clusters, checks the paths, and returns the file to be mirrored.
@@ -82,7 +76,7 @@ func (m *mirror) prepare(ctx context.Context) (*client.Info, error) {
 	place := sha256.Sum256([]byte(target.Cluster + path.Join("/", m.TargetPath)))
 	m.sourceCluster = source.Cluster
 	m.Pointer = cmp.Or(m.Pointer, fmt.Sprintf("mirror-%x", place[:4]))
-	root, err := m.Source.Path(m.SourcePath).Stat(ctx)
+	root, err := m.Source.Path(m.SourcePath).StatSettled(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("source %q: %w", m.SourcePath, err)
 	}

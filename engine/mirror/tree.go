@@ -1,9 +1,14 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"path"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +34,10 @@ type tree struct {
 	*mirror
 	root *client.Info
 
+	// mu guards the maps, the places of the copies and the queues, and is held while a name on the target changes.
+	mu     sync.Mutex
 	copies map[uint64]*treeCopy // by the source's id
+	queues map[uint64]*queue    // by the source's series
 	byPath map[string]*treeCopy
 	// made maps the path of each directory and symlink on the target to the id of its source.
 	made map[string]uint64
@@ -39,19 +47,20 @@ type tree struct {
 	waiting atomic.Int64
 }
 
-// treeCopy is the link of one log in a tree. A worker owns the link while busy is set, and the scan owns it
+// treeCopy is the link of one log in a tree. A worker owns the link while its queue is busy, and the scan owns it
 // otherwise.
 type treeCopy struct {
 	link
 	at      string // the target's path, which the scan may change at any time
-	busy    atomic.Bool
 	visited bool
+	// done says that the copy needs no more work. Unlike the link, it is guarded by the tree's lock.
+	done bool
 }
 
 func newTree(m *mirror, root *client.Info) *tree {
 	return &tree{
 		mirror: m, root: root, turns: semaphore.NewWeighted(maxCopies),
-		copies: map[uint64]*treeCopy{}, byPath: map[string]*treeCopy{}, made: map[string]uint64{},
+		copies: map[uint64]*treeCopy{}, queues: map[uint64]*queue{}, byPath: map[string]*treeCopy{}, made: map[string]uint64{},
 	}
 }
 
@@ -62,6 +71,8 @@ func (t *tree) run(ctx context.Context) error {
 		for {
 			began := time.Now()
 			err := t.retry(ctx, func() (err error) {
+				t.mu.Lock()
+				defer t.mu.Unlock()
 				if !copiesKnown {
 					err = t.findCopies(ctx, t.TargetPath)
 				}
@@ -89,21 +100,21 @@ func (t *tree) findCopies(ctx context.Context, dir string) error {
 		return fmt.Errorf("target %q: %w", dir, err)
 	}
 	for _, file := range files {
-		var source uint64
+		var mark sourceMark
 		at := path.Join(dir, file.Name)
 		switch file.GetKind() {
 		case client.Directory:
 			err = t.findCopies(ctx, at)
 		case client.Log:
-			source, _, err = t.sourceOf(ctx, file.Id)
+			mark, err = t.markOf(ctx, file.Id)
 		}
 		if err = except(err, errcode.Deleted); err != nil {
 			return err
 		}
-		if source != 0 && t.copies[source] == nil {
-			t.copies[source] = &treeCopy{link: link{mirror: t.mirror, source: source, target: file.Id}}
+		if mark.log != 0 && t.copies[mark.log] == nil {
+			t.copies[mark.log] = &treeCopy{link: link{mirror: t.mirror, source: mark.log, series: mark.series, target: file.Id}}
 		}
-		if c := t.copies[source]; c != nil && c.target == file.Id {
+		if c := t.copies[mark.log]; c != nil && c.target == file.Id {
 			t.place(c, at)
 		}
 	}
@@ -118,26 +129,49 @@ func (t *tree) place(c *treeCopy, at string) {
 	t.byPath[at] = c
 }
 
+// sighting is a log of the source, and the path on the target that corresponds to its own.
+type sighting struct {
+	*client.Info
+	at string
+}
+
 func (t *tree) scan(ctx context.Context) error {
-	seen := map[uint64]bool{}
+	seen := map[uint64]sighting{}
 	if err := t.scanDirectory(ctx, t.root, t.TargetPath, seen); err != nil {
 		return err
 	}
 	// A log that has left the directory is followed to its end, so that its pointer is not left behind.
 	for id, c := range t.copies {
-		if seen[id] || c.busy.Load() || c.finished {
+		if _, found := seen[id]; found || c.done {
 			continue
 		}
 		source, err := t.Source.ID(id).Stat(ctx)
-		if err = except(err, errcode.Deleted); err != nil {
+		if errors.Is(err, errcode.Deleted) {
+			source, err = &client.Info{Id: id, Series: c.series}, nil
+		}
+		if err != nil {
 			return err
 		}
-		t.update(ctx, c, source)
+		seen[id] = sighting{Info: source}
 	}
+	series := map[uint64][]sighting{}
+	for _, id := range slices.Sorted(maps.Keys(seen)) {
+		key := cmp.Or(seen[id].Series, id)
+		series[key] = append(series[key], seen[id])
+	}
+	for _, key := range slices.Sorted(maps.Keys(series)) {
+		if t.queues[key] == nil {
+			t.queues[key] = &queue{tree: t}
+		}
+		if err := except(t.queues[key].update(ctx, series[key]), errcode.Deleted); err != nil {
+			return err
+		}
+	}
+	maps.DeleteFunc(t.queues, func(key uint64, q *queue) bool { return series[key] == nil && !q.busy })
 	return nil
 }
 
-func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, seen map[uint64]bool) error {
+func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, seen map[uint64]sighting) error {
 	if t.made[at] != dir.Id {
 		if err := t.makeDirectory(ctx, at, dir); err != nil {
 			return err
@@ -149,7 +183,6 @@ func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, s
 		return fmt.Errorf("the source of %q: %w", at, err)
 	}
 	for _, file := range files {
-		seen[file.Id] = true
 		if err := except(t.scanFile(ctx, file, path.Join(at, file.Name), seen), errcode.Deleted); err != nil {
 			return err
 		}
@@ -157,25 +190,26 @@ func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, s
 	return nil
 }
 
-func (t *tree) scanFile(ctx context.Context, file *client.Info, at string, seen map[uint64]bool) error {
+func (t *tree) scanFile(ctx context.Context, file *client.Info, at string, seen map[uint64]sighting) error {
 	if file.Error != "" && t.Once {
 		return errcode.Unavailable.New("the source of %q: %s", at, file.Error)
 	} else if file.Error != "" {
 		t.Logger.Warn("passing over a file for now", "target", at, "error", file.Error)
+		if file.GetKind() == client.Log { // The rest of its series must wait for it.
+			seen[file.Id] = sighting{file, at}
+		}
 		return nil
 	}
-	if other := t.byPath[at]; other != nil && other.source != file.Id {
-		// The copy of another log holds this name, so it is renamed aside. If its source still exists under
-		// another name, the scan renames it again when it gets there.
-		if err := t.move(ctx, other, asidePath(at, other.source)); err != nil {
-			return err
-		}
+	if file.GetKind() == client.Log {
+		seen[file.Id] = sighting{file, at}
+		return nil
+	}
+	if err := t.vacate(ctx, at, file.Id); err != nil {
+		return err
 	}
 	switch {
 	case file.GetKind() == client.Directory:
 		return t.scanDirectory(ctx, file, at, seen)
-	case file.GetKind() == client.Log:
-		return t.scanLog(ctx, file, at)
 	case t.made[at] != file.Id:
 		if _, err := t.Target.Path(at).Symlink(ctx, file.Target); except(err, errcode.Exists) != nil {
 			return fmt.Errorf("target %q: %w", at, err)
@@ -185,21 +219,11 @@ func (t *tree) scanFile(ctx context.Context, file *client.Info, at string, seen 
 	return nil
 }
 
-func (t *tree) scanLog(ctx context.Context, source *client.Info, at string) error {
-	c := t.copies[source.Id]
-	if c == nil {
-		c = &treeCopy{link: link{mirror: t.mirror, source: source.Id, path: at}}
-		if err := c.attach(ctx, source); err != nil {
-			return err
-		}
-		t.copies[source.Id] = c
-		t.place(c, at)
-	} else if c.at != at {
-		if err := t.move(ctx, c, at); err != nil {
-			return err
-		}
+// vacate renames aside the copy of any other log that has a path. If its source still exists under another name, it is renamed again later.
+func (t *tree) vacate(ctx context.Context, at string, source uint64) error {
+	if other := t.byPath[at]; other != nil && other.source != source {
+		return t.move(ctx, other, asidePath(at, other.source))
 	}
-	t.update(ctx, c, source)
 	return nil
 }
 
@@ -221,28 +245,4 @@ func (t *tree) move(ctx context.Context, c *treeCopy, to string) error {
 	}
 	t.place(c, to)
 	return nil
-}
-
-// update starts a worker for a copy that may be behind its source. source is nil if the source has been
-// deleted.
-func (t *tree) update(ctx context.Context, c *treeCopy, source *client.Info) {
-	if c.busy.Load() || c.finished || c.visited && source.GetState() == "open" && source.Next == c.next {
-		return
-	}
-	c.path = c.at
-	c.visited = true
-	c.busy.Store(true)
-	t.workers.Go(func() error {
-		defer c.busy.Store(false)
-		return t.retry(ctx, func() error {
-			t.waiting.Add(1)
-			err := t.turns.Acquire(ctx, 1)
-			t.waiting.Add(-1)
-			if err != nil {
-				return err
-			}
-			defer t.turns.Release(1)
-			return c.copy(ctx, func(idle time.Duration) bool { return !t.Once && (idle > maxIdle || t.waiting.Load() > 0) })
-		})
-	})
 }

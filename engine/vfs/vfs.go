@@ -31,6 +31,8 @@ type View struct {
 	At      int64
 	Start   tlog.Position
 	Started bool
+	// Series lets a view that follows a series outlive the log that was named.
+	Series tlog.ID `cbor:",omitempty"`
 }
 
 // Found is the result of a lookup. For a log, unlike a view, it has the attributes that the log began with, and no state.

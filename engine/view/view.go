@@ -21,6 +21,8 @@ type View struct {
 	Before *uint64   // stop before this record
 	Until  time.Time // stop before the first record committed at or after this
 
+	// Series reads the log's predecessors first and, with Follow, goes on through its rotations. Pointer implies it.
+	Series bool
 	// Follow waits at the log's end for more, until the log closes.
 	Follow bool
 	// JSON shows each record as a line of JSON. It matters only where the view is read as bytes.
@@ -32,7 +34,7 @@ type View struct {
 // takesValue says of each option whether it takes a value.
 var takesValue = map[string]bool{
 	"record": true, "offset": true, "since": true, "pointer": true, "before": true, "until": true,
-	"end": false, "follow": false, "json": false, "local": false,
+	"end": false, "series": false, "follow": false, "json": false, "local": false,
 }
 
 // Split splits LOG@option,option. It is not ok if what follows the last @ is no list of options.
@@ -93,6 +95,9 @@ func (v *View) Set(key, value string, now time.Time) (err error) {
 	return start.Check(hasStart, setsStart)
 }
 
+// SpansSeries reports whether the view reads other logs of the series too.
+func (v *View) SpansSeries() bool { return v.Series || v.Pointer != "" }
+
 // Check refuses a view that starts in two places.
 func (v *View) Check() error { return start.Check(v.From != nil, v.Pointer != "", v.End) }
 
@@ -103,6 +108,8 @@ func (v *View) setOther(key, value string, now time.Time) (err error) {
 		*v.Before, err = meta.ParseNumber(value)
 	case "until":
 		v.Until, err = meta.ParseTime(value, now)
+	case "series":
+		v.Series = true
 	case "follow":
 		v.Follow = true
 	case "json":

@@ -45,7 +45,7 @@ func (c *client) work(end time.Time) {
 	// Every client of a run draws from the same choices.
 	actions := append(someOf(c.run.dice("workload"), []weighted{
 		{6, onLog(c.appendBatch)}, {3, onLog(c.writeAtOffsets)}, {5, onLog(c.produce)}, {3, onLog(c.follow)}, {2, onLog(c.readBytes)}, {5, onLog(c.consume)},
-		{1, onLog(c.closeLog)}, {2, onLog(c.rotate)}, {2, onLog(c.retain)}, {1, onLog(c.archive)},
+		{1, onLog(c.closeLog)}, {3, onLog(c.rotate)}, {3, onLog(c.readSeries)}, {2, onLog(c.retain)}, {1, onLog(c.archive)},
 		{3, onLog(c.writeUnderLock)}, {2, onLog(c.appendUnderLock)},
 		{2, onLog(c.raceRemoval)}, {1, onLog(c.rotateByRename)}, {2, onLog(c.readThroughRemoval)},
 		{2, c.rename}, {2, c.remove}, {2, c.lookup}, {1, func() { _, _ = c.list() }},

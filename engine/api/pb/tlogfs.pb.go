@@ -685,7 +685,9 @@ type ReadRequest struct {
 	Follow bool                `protobuf:"varint,10,opt,name=follow,proto3" json:"follow,omitempty"`
 	Local  bool                `protobuf:"varint,11,opt,name=local,proto3" json:"local,omitempty"`
 	// Answer with runs, which cost far less than records.
-	Packed        bool `protobuf:"varint,12,opt,name=packed,proto3" json:"packed,omitempty"`
+	Packed bool `protobuf:"varint,12,opt,name=packed,proto3" json:"packed,omitempty"`
+	// Read the log's predecessors first and, with `follow`, go on through its rotations. `pointer` implies it.
+	Series        bool `protobuf:"varint,13,opt,name=series,proto3" json:"series,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,6 +823,13 @@ func (x *ReadRequest) GetPacked() bool {
 	return false
 }
 
+func (x *ReadRequest) GetSeries() bool {
+	if x != nil {
+		return x.Series
+	}
+	return false
+}
+
 type isReadRequest_Start interface {
 	isReadRequest_Start()
 }
@@ -861,9 +870,11 @@ type ReadResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The number of the record that follows those sent so far.
-	Next          uint64    `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
-	Records       []*Record `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
-	Runs          []*Run    `protobuf:"bytes,4,rep,name=runs,proto3" json:"runs,omitempty"`
+	Next    uint64    `protobuf:"varint,2,opt,name=next,proto3" json:"next,omitempty"`
+	Records []*Record `protobuf:"bytes,3,rep,name=records,proto3" json:"records,omitempty"`
+	Runs    []*Run    `protobuf:"bytes,4,rep,name=runs,proto3" json:"runs,omitempty"`
+	// In the first response: as in File.
+	Series        uint64 `protobuf:"varint,5,opt,name=series,proto3" json:"series,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -924,6 +935,13 @@ func (x *ReadResponse) GetRuns() []*Run {
 		return x.Runs
 	}
 	return nil
+}
+
+func (x *ReadResponse) GetSeries() uint64 {
+	if x != nil {
+		return x.Series
+	}
+	return 0
 }
 
 type Record struct {
@@ -1192,7 +1210,13 @@ type File struct {
 	Next       uint64 `protobuf:"varint,15,opt,name=next,proto3" json:"next,omitempty"`
 	BaseOffset uint64 `protobuf:"varint,16,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
 	// In a listing: why the file could not be described.
-	Error         string `protobuf:"bytes,17,opt,name=error,proto3" json:"error,omitempty"`
+	Error string `protobuf:"bytes,17,opt,name=error,proto3" json:"error,omitempty"`
+	// For a log: shared by the logs that number their records as one. As the `id` of a request it names the newest of them.
+	Series uint64 `protobuf:"varint,18,opt,name=series,proto3" json:"series,omitempty"`
+	// The number of the first record that the log had, or will have.
+	Start uint64 `protobuf:"varint,19,opt,name=start,proto3" json:"start,omitempty"`
+	// The log has a successor in its series. It is left out of a listing that is `names_only`.
+	Rotated       bool `protobuf:"varint,20,opt,name=rotated,proto3" json:"rotated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1346,6 +1370,27 @@ func (x *File) GetError() string {
 	return ""
 }
 
+func (x *File) GetSeries() uint64 {
+	if x != nil {
+		return x.Series
+	}
+	return 0
+}
+
+func (x *File) GetStart() uint64 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *File) GetRotated() bool {
+	if x != nil {
+		return x.Rotated
+	}
+	return false
+}
+
 type StatRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1353,7 +1398,9 @@ type StatRequest struct {
 	// Describe a symlink at the end of the path, and not what it leads to.
 	NoFollow bool `protobuf:"varint,3,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
 	// Answer from what this node last knew, with no quorum.
-	Local         bool `protobuf:"varint,4,opt,name=local,proto3" json:"local,omitempty"`
+	Local bool `protobuf:"varint,4,opt,name=local,proto3" json:"local,omitempty"`
+	// With a series as `id`: describe its first log that is newer than this one. After 0 comes the oldest.
+	After         *uint64 `protobuf:"varint,5,opt,name=after,proto3,oneof" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1414,6 +1461,13 @@ func (x *StatRequest) GetLocal() bool {
 		return x.Local
 	}
 	return false
+}
+
+func (x *StatRequest) GetAfter() uint64 {
+	if x != nil && x.After != nil {
+		return *x.After
+	}
+	return 0
 }
 
 type ListRequest struct {
@@ -2168,6 +2222,7 @@ func (x *ExportResponse) GetExport() uint64 {
 // LogStatus has the fields of the attribute user.tlog.status.
 type LogStatus struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
+	Series      *LogStatus_Series      `protobuf:"bytes,40,opt,name=series,proto3" json:"series,omitempty"`
 	Id          uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	State       string                 `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	First       uint64                 `protobuf:"varint,3,opt,name=first,proto3" json:"first,omitempty"`
@@ -2222,6 +2277,13 @@ func (x *LogStatus) ProtoReflect() protoreflect.Message {
 // Deprecated: Use LogStatus.ProtoReflect.Descriptor instead.
 func (*LogStatus) Descriptor() ([]byte, []int) {
 	return file_tlogfs_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *LogStatus) GetSeries() *LogStatus_Series {
+	if x != nil {
+		return x.Series
+	}
+	return nil
 }
 
 func (x *LogStatus) GetId() uint64 {
@@ -3297,6 +3359,202 @@ func (x *LogStatus_Copy) GetError() string {
 	return ""
 }
 
+type LogStatus_Part struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Path  string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// As in File, or unknown.
+	State         string                 `protobuf:"bytes,3,opt,name=state,proto3" json:"state,omitempty"`
+	First         uint64                 `protobuf:"varint,4,opt,name=first,proto3" json:"first,omitempty"`
+	Next          uint64                 `protobuf:"varint,5,opt,name=next,proto3" json:"next,omitempty"`
+	Size          uint64                 `protobuf:"varint,6,opt,name=size,proto3" json:"size,omitempty"`
+	FirstTime     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=first_time,json=firstTime,proto3" json:"first_time,omitempty"`
+	LastTime      *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=last_time,json=lastTime,proto3" json:"last_time,omitempty"`
+	Nodes         []string               `protobuf:"bytes,9,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	ArchivedTo    string                 `protobuf:"bytes,10,opt,name=archived_to,json=archivedTo,proto3" json:"archived_to,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogStatus_Part) Reset() {
+	*x = LogStatus_Part{}
+	mi := &file_tlogfs_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogStatus_Part) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogStatus_Part) ProtoMessage() {}
+
+func (x *LogStatus_Part) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogStatus_Part.ProtoReflect.Descriptor instead.
+func (*LogStatus_Part) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{25, 5}
+}
+
+func (x *LogStatus_Part) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *LogStatus_Part) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *LogStatus_Part) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *LogStatus_Part) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *LogStatus_Part) GetNext() uint64 {
+	if x != nil {
+		return x.Next
+	}
+	return 0
+}
+
+func (x *LogStatus_Part) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *LogStatus_Part) GetFirstTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.FirstTime
+	}
+	return nil
+}
+
+func (x *LogStatus_Part) GetLastTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.LastTime
+	}
+	return nil
+}
+
+func (x *LogStatus_Part) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *LogStatus_Part) GetArchivedTo() string {
+	if x != nil {
+		return x.ArchivedTo
+	}
+	return ""
+}
+
+// All but `newest` is set only in the status of that log.
+type LogStatus_Series struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Newest string                 `protobuf:"bytes,1,opt,name=newest,proto3" json:"newest,omitempty"`
+	Logs   uint64                 `protobuf:"varint,2,opt,name=logs,proto3" json:"logs,omitempty"`
+	// The places between them where logs have been deleted.
+	Missing uint64 `protobuf:"varint,3,opt,name=missing,proto3" json:"missing,omitempty"`
+	// The oldest logs and the newest, and how many lie between.
+	Parts         []*LogStatus_Part `protobuf:"bytes,4,rep,name=parts,proto3" json:"parts,omitempty"`
+	Unlisted      uint64            `protobuf:"varint,5,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogStatus_Series) Reset() {
+	*x = LogStatus_Series{}
+	mi := &file_tlogfs_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogStatus_Series) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogStatus_Series) ProtoMessage() {}
+
+func (x *LogStatus_Series) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogStatus_Series.ProtoReflect.Descriptor instead.
+func (*LogStatus_Series) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{25, 6}
+}
+
+func (x *LogStatus_Series) GetNewest() string {
+	if x != nil {
+		return x.Newest
+	}
+	return ""
+}
+
+func (x *LogStatus_Series) GetLogs() uint64 {
+	if x != nil {
+		return x.Logs
+	}
+	return 0
+}
+
+func (x *LogStatus_Series) GetMissing() uint64 {
+	if x != nil {
+		return x.Missing
+	}
+	return 0
+}
+
+func (x *LogStatus_Series) GetParts() []*LogStatus_Part {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+func (x *LogStatus_Series) GetUnlisted() uint64 {
+	if x != nil {
+		return x.Unlisted
+	}
+	return 0
+}
+
 type ListRevocationsResponse_Revocation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In lower case. It stands for the name in any case.
@@ -3308,7 +3566,7 @@ type ListRevocationsResponse_Revocation struct {
 
 func (x *ListRevocationsResponse_Revocation) Reset() {
 	*x = ListRevocationsResponse_Revocation{}
-	mi := &file_tlogfs_proto_msgTypes[40]
+	mi := &file_tlogfs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3320,7 +3578,7 @@ func (x *ListRevocationsResponse_Revocation) String() string {
 func (*ListRevocationsResponse_Revocation) ProtoMessage() {}
 
 func (x *ListRevocationsResponse_Revocation) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[40]
+	mi := &file_tlogfs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3394,7 +3652,7 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x19\n" +
 	"\x05first\x18\x02 \x01(\x04H\x00R\x05first\x88\x01\x01\x12\x12\n" +
 	"\x04next\x18\x03 \x01(\x04R\x04nextB\b\n" +
-	"\x06_first\"\xba\x02\n" +
+	"\x06_first\"\xd2\x02\n" +
 	"\vReadRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x18\n" +
@@ -3408,14 +3666,16 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x06follow\x18\n" +
 	" \x01(\bR\x06follow\x12\x14\n" +
 	"\x05local\x18\v \x01(\bR\x05local\x12\x16\n" +
-	"\x06packed\x18\f \x01(\bR\x06packedB\a\n" +
+	"\x06packed\x18\f \x01(\bR\x06packed\x12\x16\n" +
+	"\x06series\x18\r \x01(\bR\x06seriesB\a\n" +
 	"\x05startB\t\n" +
-	"\a_before\"\x83\x01\n" +
+	"\a_before\"\x9b\x01\n" +
 	"\fReadResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04next\x18\x02 \x01(\x04R\x04next\x12+\n" +
 	"\arecords\x18\x03 \x03(\v2\x11.tlogfs.v1.RecordR\arecords\x12\"\n" +
-	"\x04runs\x18\x04 \x03(\v2\x0e.tlogfs.v1.RunR\x04runs\"\xd5\x01\n" +
+	"\x04runs\x18\x04 \x03(\v2\x0e.tlogfs.v1.RunR\x04runs\x12\x16\n" +
+	"\x06series\x18\x05 \x01(\x04R\x06series\"\xd5\x01\n" +
 	"\x06Record\x12\x1b\n" +
 	"\x06record\x18\x01 \x01(\x04H\x01R\x06record\x88\x01\x01\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12.\n" +
@@ -3433,7 +3693,7 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04wait\x18\x04 \x01(\bR\x04wait\"2\n" +
 	"\fLockResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
-	"\x04lock\x18\x02 \x01(\x06R\x04lock\"\xe8\x03\n" +
+	"\x04lock\x18\x02 \x01(\x06R\x04lock\"\xb0\x04\n" +
 	"\x04File\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12(\n" +
@@ -3453,13 +3713,18 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04next\x18\x0f \x01(\x04R\x04next\x12\x1f\n" +
 	"\vbase_offset\x18\x10 \x01(\x04R\n" +
 	"baseOffset\x12\x14\n" +
-	"\x05error\x18\x11 \x01(\tR\x05errorB\a\n" +
-	"\x05_kind\"d\n" +
+	"\x05error\x18\x11 \x01(\tR\x05error\x12\x16\n" +
+	"\x06series\x18\x12 \x01(\x04R\x06series\x12\x14\n" +
+	"\x05start\x18\x13 \x01(\x04R\x05start\x12\x18\n" +
+	"\arotated\x18\x14 \x01(\bR\arotatedB\a\n" +
+	"\x05_kind\"\x89\x01\n" +
 	"\vStatRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1b\n" +
 	"\tno_follow\x18\x03 \x01(\bR\bnoFollow\x12\x14\n" +
-	"\x05local\x18\x04 \x01(\bR\x05local\"P\n" +
+	"\x05local\x18\x04 \x01(\bR\x05local\x12\x19\n" +
+	"\x05after\x18\x05 \x01(\x04H\x00R\x05after\x88\x01\x01B\b\n" +
+	"\x06_after\"P\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x1d\n" +
@@ -3519,8 +3784,9 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04from\x18\x04 \x01(\x04H\x00R\x04from\x88\x01\x01B\a\n" +
 	"\x05_from\"(\n" +
 	"\x0eExportResponse\x12\x16\n" +
-	"\x06export\x18\x01 \x01(\x04R\x06export\"\xa1\v\n" +
-	"\tLogStatus\x12\x0e\n" +
+	"\x06export\x18\x01 \x01(\x04R\x06export\"\xa0\x0f\n" +
+	"\tLogStatus\x123\n" +
+	"\x06series\x18( \x01(\v2\x1b.tlogfs.v1.LogStatus.SeriesR\x06series\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x14\n" +
 	"\x05first\x18\x03 \x01(\x04R\x05first\x12\x12\n" +
@@ -3577,7 +3843,27 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\fcopied_bytes\x18\a \x01(\x04R\vcopiedBytes\x12\x1f\n" +
 	"\vtotal_bytes\x18\b \x01(\x04R\n" +
 	"totalBytes\x12\x14\n" +
-	"\x05error\x18\t \x01(\tR\x05error\x1a;\n" +
+	"\x05error\x18\t \x01(\tR\x05error\x1a\xa9\x02\n" +
+	"\x04Part\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x14\n" +
+	"\x05state\x18\x03 \x01(\tR\x05state\x12\x14\n" +
+	"\x05first\x18\x04 \x01(\x04R\x05first\x12\x12\n" +
+	"\x04next\x18\x05 \x01(\x04R\x04next\x12\x12\n" +
+	"\x04size\x18\x06 \x01(\x04R\x04size\x129\n" +
+	"\n" +
+	"first_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tfirstTime\x127\n" +
+	"\tlast_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\blastTime\x12\x14\n" +
+	"\x05nodes\x18\t \x03(\tR\x05nodes\x12\x1f\n" +
+	"\varchived_to\x18\n" +
+	" \x01(\tR\n" +
+	"archivedTo\x1a\x9b\x01\n" +
+	"\x06Series\x12\x16\n" +
+	"\x06newest\x18\x01 \x01(\tR\x06newest\x12\x12\n" +
+	"\x04logs\x18\x02 \x01(\x04R\x04logs\x12\x18\n" +
+	"\amissing\x18\x03 \x01(\x04R\amissing\x12/\n" +
+	"\x05parts\x18\x04 \x03(\v2\x19.tlogfs.v1.LogStatus.PartR\x05parts\x12\x1a\n" +
+	"\bunlisted\x18\x05 \x01(\x04R\bunlisted\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
@@ -3682,7 +3968,7 @@ func file_tlogfs_proto_rawDescGZIP() []byte {
 }
 
 var file_tlogfs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_tlogfs_proto_goTypes = []any{
 	(Kind)(0),                                  // 0: tlogfs.v1.Kind
 	(Event_Change)(0),                          // 1: tlogfs.v1.Event.Change
@@ -3726,87 +4012,93 @@ var file_tlogfs_proto_goTypes = []any{
 	(*LogStatus_Holder)(nil),                   // 39: tlogfs.v1.LogStatus.Holder
 	(*LogStatus_Readers)(nil),                  // 40: tlogfs.v1.LogStatus.Readers
 	(*LogStatus_Copy)(nil),                     // 41: tlogfs.v1.LogStatus.Copy
-	nil,                                        // 42: tlogfs.v1.LogStatus.SettingsEntry
-	(*ListRevocationsResponse_Revocation)(nil), // 43: tlogfs.v1.ListRevocationsResponse.Revocation
-	(*timestamppb.Timestamp)(nil),              // 44: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),                      // 45: google.protobuf.Empty
+	(*LogStatus_Part)(nil),                     // 42: tlogfs.v1.LogStatus.Part
+	(*LogStatus_Series)(nil),                   // 43: tlogfs.v1.LogStatus.Series
+	nil,                                        // 44: tlogfs.v1.LogStatus.SettingsEntry
+	(*ListRevocationsResponse_Revocation)(nil), // 45: tlogfs.v1.ListRevocationsResponse.Revocation
+	(*timestamppb.Timestamp)(nil),              // 46: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),                      // 47: google.protobuf.Empty
 }
 var file_tlogfs_proto_depIdxs = []int32{
 	5,  // 0: tlogfs.v1.AppendRequest.runs:type_name -> tlogfs.v1.Run
 	7,  // 1: tlogfs.v1.AppendRequest.producer:type_name -> tlogfs.v1.Producer
 	11, // 2: tlogfs.v1.ReadResponse.records:type_name -> tlogfs.v1.Record
 	5,  // 3: tlogfs.v1.ReadResponse.runs:type_name -> tlogfs.v1.Run
-	44, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
+	46, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
 	0,  // 5: tlogfs.v1.File.kind:type_name -> tlogfs.v1.Kind
-	44, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
-	44, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
-	44, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
+	46, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
+	46, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
+	46, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
 	14, // 9: tlogfs.v1.ListResponse.files:type_name -> tlogfs.v1.File
 	0,  // 10: tlogfs.v1.CreateRequest.kind:type_name -> tlogfs.v1.Kind
-	44, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
-	44, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
-	37, // 13: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
-	42, // 14: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
-	38, // 15: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
-	40, // 16: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
-	41, // 17: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
-	41, // 18: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
-	31, // 19: tlogfs.v1.WatchResponse.events:type_name -> tlogfs.v1.Event
-	1,  // 20: tlogfs.v1.Event.change:type_name -> tlogfs.v1.Event.Change
-	14, // 21: tlogfs.v1.Event.file:type_name -> tlogfs.v1.File
-	44, // 22: tlogfs.v1.RevokeRequest.now:type_name -> google.protobuf.Timestamp
-	43, // 23: tlogfs.v1.ListRevocationsResponse.revocations:type_name -> tlogfs.v1.ListRevocationsResponse.Revocation
-	35, // 24: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
-	2,  // 25: tlogfs.v1.ChangeNodeRequest.action:type_name -> tlogfs.v1.ChangeNodeRequest.Action
-	39, // 26: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
-	44, // 27: tlogfs.v1.ListRevocationsResponse.Revocation.until:type_name -> google.protobuf.Timestamp
-	6,  // 28: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
-	6,  // 29: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
-	9,  // 30: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
-	12, // 31: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
-	15, // 32: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
-	16, // 33: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
-	29, // 34: tlogfs.v1.Tlogfs.Watch:input_type -> tlogfs.v1.WatchRequest
-	18, // 35: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
-	19, // 36: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
-	20, // 37: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
-	21, // 38: tlogfs.v1.Tlogfs.SetAttr:input_type -> tlogfs.v1.SetAttrRequest
-	22, // 39: tlogfs.v1.Tlogfs.GetXattr:input_type -> tlogfs.v1.GetXattrRequest
-	4,  // 40: tlogfs.v1.Tlogfs.ListXattrs:input_type -> tlogfs.v1.FileRequest
-	25, // 41: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
-	4,  // 42: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
-	26, // 43: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
-	4,  // 44: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
-	45, // 45: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
-	36, // 46: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
-	32, // 47: tlogfs.v1.Tlogfs.Revoke:input_type -> tlogfs.v1.RevokeRequest
-	45, // 48: tlogfs.v1.Tlogfs.ListRevocations:input_type -> google.protobuf.Empty
-	8,  // 49: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
-	8,  // 50: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
-	10, // 51: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
-	13, // 52: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
-	14, // 53: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
-	17, // 54: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
-	30, // 55: tlogfs.v1.Tlogfs.Watch:output_type -> tlogfs.v1.WatchResponse
-	14, // 56: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
-	45, // 57: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
-	45, // 58: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
-	45, // 59: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
-	23, // 60: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
-	24, // 61: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
-	45, // 62: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
-	45, // 63: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
-	27, // 64: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
-	28, // 65: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
-	34, // 66: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
-	45, // 67: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
-	45, // 68: tlogfs.v1.Tlogfs.Revoke:output_type -> google.protobuf.Empty
-	33, // 69: tlogfs.v1.Tlogfs.ListRevocations:output_type -> tlogfs.v1.ListRevocationsResponse
-	49, // [49:70] is the sub-list for method output_type
-	28, // [28:49] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	46, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
+	46, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
+	43, // 13: tlogfs.v1.LogStatus.series:type_name -> tlogfs.v1.LogStatus.Series
+	37, // 14: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
+	44, // 15: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
+	38, // 16: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
+	40, // 17: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
+	41, // 18: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
+	41, // 19: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
+	31, // 20: tlogfs.v1.WatchResponse.events:type_name -> tlogfs.v1.Event
+	1,  // 21: tlogfs.v1.Event.change:type_name -> tlogfs.v1.Event.Change
+	14, // 22: tlogfs.v1.Event.file:type_name -> tlogfs.v1.File
+	46, // 23: tlogfs.v1.RevokeRequest.now:type_name -> google.protobuf.Timestamp
+	45, // 24: tlogfs.v1.ListRevocationsResponse.revocations:type_name -> tlogfs.v1.ListRevocationsResponse.Revocation
+	35, // 25: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
+	2,  // 26: tlogfs.v1.ChangeNodeRequest.action:type_name -> tlogfs.v1.ChangeNodeRequest.Action
+	39, // 27: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
+	46, // 28: tlogfs.v1.LogStatus.Part.first_time:type_name -> google.protobuf.Timestamp
+	46, // 29: tlogfs.v1.LogStatus.Part.last_time:type_name -> google.protobuf.Timestamp
+	42, // 30: tlogfs.v1.LogStatus.Series.parts:type_name -> tlogfs.v1.LogStatus.Part
+	46, // 31: tlogfs.v1.ListRevocationsResponse.Revocation.until:type_name -> google.protobuf.Timestamp
+	6,  // 32: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
+	6,  // 33: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
+	9,  // 34: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
+	12, // 35: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
+	15, // 36: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
+	16, // 37: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
+	29, // 38: tlogfs.v1.Tlogfs.Watch:input_type -> tlogfs.v1.WatchRequest
+	18, // 39: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
+	19, // 40: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
+	20, // 41: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
+	21, // 42: tlogfs.v1.Tlogfs.SetAttr:input_type -> tlogfs.v1.SetAttrRequest
+	22, // 43: tlogfs.v1.Tlogfs.GetXattr:input_type -> tlogfs.v1.GetXattrRequest
+	4,  // 44: tlogfs.v1.Tlogfs.ListXattrs:input_type -> tlogfs.v1.FileRequest
+	25, // 45: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
+	4,  // 46: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
+	26, // 47: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
+	4,  // 48: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
+	47, // 49: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
+	36, // 50: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
+	32, // 51: tlogfs.v1.Tlogfs.Revoke:input_type -> tlogfs.v1.RevokeRequest
+	47, // 52: tlogfs.v1.Tlogfs.ListRevocations:input_type -> google.protobuf.Empty
+	8,  // 53: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
+	8,  // 54: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
+	10, // 55: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
+	13, // 56: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
+	14, // 57: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
+	17, // 58: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
+	30, // 59: tlogfs.v1.Tlogfs.Watch:output_type -> tlogfs.v1.WatchResponse
+	14, // 60: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
+	47, // 61: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
+	47, // 62: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
+	47, // 63: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
+	23, // 64: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
+	24, // 65: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
+	47, // 66: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
+	47, // 67: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
+	27, // 68: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
+	28, // 69: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
+	34, // 70: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
+	47, // 71: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
+	47, // 72: tlogfs.v1.Tlogfs.Revoke:output_type -> google.protobuf.Empty
+	33, // 73: tlogfs.v1.Tlogfs.ListRevocations:output_type -> tlogfs.v1.ListRevocationsResponse
+	53, // [53:74] is the sub-list for method output_type
+	32, // [32:53] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_tlogfs_proto_init() }
@@ -3828,6 +4120,7 @@ func file_tlogfs_proto_init() {
 		(*Record_Data)(nil),
 	}
 	file_tlogfs_proto_msgTypes[11].OneofWrappers = []any{}
+	file_tlogfs_proto_msgTypes[12].OneofWrappers = []any{}
 	file_tlogfs_proto_msgTypes[15].OneofWrappers = []any{}
 	file_tlogfs_proto_msgTypes[18].OneofWrappers = []any{}
 	file_tlogfs_proto_msgTypes[23].OneofWrappers = []any{}
@@ -3837,7 +4130,7 @@ func file_tlogfs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tlogfs_proto_rawDesc), len(file_tlogfs_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   41,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,11 +27,11 @@ func (s *Service) getPointer(ctx context.Context, c meta.Caller, log tlog.ID, na
 	if err := state.Attrs.AllowInspect(c); err != nil {
 		return "", err
 	}
-	keeper, err := s.Series.Keeper(ctx, series.Part{ID: log, State: state})
+	at, exists, err := s.Series.Pointer(ctx, c, series.Part{ID: log, State: state}, name)
 	if err != nil {
 		return "", err
 	}
-	if at, exists := keeper.State.Pointers[name]; exists {
+	if exists {
 		return strconv.FormatUint(at.Record, 10), nil
 	}
 	return "", checkControlName(pointerPrefix + name)

@@ -96,12 +96,18 @@ func (s *Service) statusFor(ctx context.Context, c meta.Caller, log tlog.ID, nam
 	return s.Reporter.Brief(c, log, state), err
 }
 
-// statusJSON leaves out pointers and exports until the status fits in an attribute.
+// statusJSON leaves out the parts of a series, and then pointers and exports, until the status fits in an attribute.
 func statusJSON(full *meta.Status) string {
 	for s := *full; ; s.Shortened = true {
 		encoded, _ := json.Marshal(s) // A Status always encodes.
-		if len(encoded) <= maxValueBytes || len(s.Pointers)+len(s.Exports) == 0 {
+		listsParts := s.Series != nil && len(s.Series.Parts) > 0
+		if len(encoded) <= maxValueBytes || len(s.Pointers)+len(s.Exports) == 0 && !listsParts {
 			return string(encoded)
+		}
+		if listsParts {
+			s.Series = new(*s.Series)
+			s.Series.Parts, s.Series.Unlisted = nil, s.Series.Logs
+			continue
 		}
 		s.Pointers = s.Pointers[:len(s.Pointers)/2]
 		s.Exports = s.Exports[(len(s.Exports)+1)/2:]

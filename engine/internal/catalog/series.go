@@ -39,6 +39,11 @@ func (e *Entry) TimeBefore() int64 {
 // lastTime is the time of the series' last record up to the end of a rotated log.
 func (e *Entry) lastTime() int64 { return max(e.Ending.LastTime, e.TimeBefore()) }
 
+// Follows reports whether a log begins where an earlier one of its series ended.
+func (e *Entry) Follows(earlier *Entry) bool {
+	return earlier.Ending != nil && earlier.Ending.Next.Record == e.Start.Record
+}
+
 // Genesis returns the state that a log begins with.
 func (e *Entry) Genesis() *logstate.State {
 	state := &logstate.State{Attrs: e.Attrs, First: e.Start, Next: e.Start, Origin: e.Origin}
@@ -114,9 +119,15 @@ func (c *Catalog) PartBefore(series, log tlog.ID) *Entry {
 	return nil
 }
 
-// PartWith returns the first log of a series that does not end before the record sought, by number or by time. It returns nil if all do.
+// PartWith returns the first log of a series that does not end before the record sought. It returns nil if all do.
+// An offset is counted through the whole series.
 func (c *Catalog) PartWith(series tlog.ID, seek tlog.Seek) *Entry {
-	return c.firstPart(series, func(e *Entry) bool { return e.Ending == nil || !seek.Beyond(e.Ending.Next, e.lastTime()) })
+	return c.firstPart(series, func(e *Entry) bool {
+		if e.Ending == nil {
+			return true
+		}
+		return !seek.Beyond(tlog.Position{Record: e.Ending.Next.Record, Offset: e.SeriesOffset(e.Ending.Next.Offset)}, e.lastTime())
+	})
 }
 
 func (c *Catalog) firstPart(series tlog.ID, reached func(*Entry) bool) *Entry {

@@ -21,6 +21,7 @@ const minChunkBytes = 64 << 10
 type Cursor struct {
 	fetcher *Fetcher
 	local   bool // read only this node's replica, with no quorum
+	unheld  bool
 	hold    handles.Reader
 	state   *logstate.State
 
@@ -91,7 +92,29 @@ func (f *Fetcher) Reopen(ctx context.Context, c meta.Caller, log tlog.ID, local 
 
 // OpenUnheld returns a cursor that holds nothing, for a short look or for a copy job, whose range is held by the log's state.
 func (f *Fetcher) OpenUnheld(log tlog.ID, state *logstate.State, local bool) *Cursor {
-	return &Cursor{fetcher: f, local: local, hold: handles.Reader{Log: log}, state: state}
+	return &Cursor{fetcher: f, local: local, unheld: true, hold: handles.Reader{Log: log}, state: state}
+}
+
+// OpenOther returns a cursor on another log, if the caller may read that. It is local if this one is, and holds the log if this one does.
+// It may be called while another goroutine uses this cursor.
+func (c *Cursor) OpenOther(ctx context.Context, caller meta.Caller, log tlog.ID) (_ *Cursor, err error) {
+	f := c.fetcher
+	if !c.unheld {
+		return f.Open(ctx, caller, log, c.local)
+	}
+	var state *logstate.State
+	if c.local {
+		state, err = f.LocalState(log)
+	} else {
+		state, err = f.Router.LogState(ctx, log)
+	}
+	if err == nil {
+		err = state.Attrs.Allow(caller, meta.Read)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f.OpenUnheld(log, state, c.local), nil
 }
 
 // Fork returns another cursor on the same log, which holds it from a record on.
@@ -104,11 +127,19 @@ func (c *Cursor) Fork(record uint64) (*Cursor, error) {
 // Close releases the cursor's hold and its memory.
 func (c *Cursor) Close() {
 	c.FreeChunk()
-	c.fetcher.Handles.RemoveReader(&c.hold)
+	if !c.unheld {
+		c.fetcher.Handles.RemoveReader(&c.hold)
+	}
 }
 
 // Log is the log that the cursor reads.
 func (c *Cursor) Log() tlog.ID { return c.hold.Log }
+
+// Local reports whether the cursor reads only this node's replica.
+func (c *Cursor) Local() bool { return c.local }
+
+// CheckStart returns an error if the record sought has been trimmed.
+func (c *Cursor) CheckStart(_ context.Context, seek tlog.Seek) error { return c.state.CheckStart(seek) }
 
 // State is the latest state that the cursor has learned.
 func (c *Cursor) State() *logstate.State { return c.state }
@@ -221,6 +252,14 @@ func (c *Cursor) Locate(ctx context.Context, seek tlog.Seek) (tlog.Position, err
 		return tlog.Position{}, found.err
 	}
 	return found.Runs[0].Start, nil
+}
+
+// ReadFirstAhead starts to fetch the first chunk at full size, for a reader that comes in order from another log.
+func (c *Cursor) ReadFirstAhead() {
+	if c.state.First != c.state.Next {
+		c.end, c.chunkBytes = c.state.First, rpc.MaxReadBytes
+		c.readAhead()
+	}
 }
 
 func (c *Cursor) readAhead() {

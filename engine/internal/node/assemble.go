@@ -77,7 +77,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	})
 
 	// These serve names, writers and attributes.
-	n.Series = &series.Service{Catalog: n.Catalog, Router: n.Router, Locator: n.Fetcher}
+	n.Series = &series.Service{Life: n.Life, Catalog: n.Catalog, Router: n.Router, Fetcher: n.Fetcher, Refusals: n.Refusals, NodeName: n.Nodes.Name}
 	linker := &seal.Linker{Catalog: n.Catalog, Router: n.Router, NowNanos: owner{n}.NowNanos}
 	n.Archiver = &archiver.Archiver{
 		Self: self, NodeName: name, Cluster: n.Identity.Cluster, Roots: n.roots, DefaultRoot: len(c.ArchiveRoots) == 0, HasPeers: n.HasPeers,
@@ -101,7 +101,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.Admin = &membership.Admin{Operator: c.Operator, Nodes: n.Nodes, Router: n.Router, Logs: n.Catalog, MajorityLive: n.Host.MajorityLive}
 	n.Gate = admission.New(n.Life, admission.Config{Operator: c.Operator, Catalog: n.Catalog, Router: n.Router, Versions: n.Versions, Now: n.Host.Now})
 	n.FileSystem = &posix.FileSystem{
-		Node: mounted{n}, Tree: n.Tree, Attrs: n.Attrs, Appender: n.Appender, Fetcher: n.Fetcher, Locks: n.Locks, Refusals: n.Refusals,
+		Node: mounted{n}, Tree: n.Tree, Attrs: n.Attrs, Appender: n.Appender, Fetcher: n.Fetcher, Series: n.Series, Locks: n.Locks, Refusals: n.Refusals,
 	}
 
 	// These work in the background.

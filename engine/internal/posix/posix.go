@@ -17,6 +17,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/locks"
 	"github.com/tlogfs/tlogfs/engine/internal/names"
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
+	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/engine/view"
@@ -44,6 +45,7 @@ type FileSystem struct {
 	Attrs    *attrs.Service
 	Appender *appender.Appender
 	Fetcher  *fetcher.Fetcher
+	Series   *series.Service
 	Locks    *locks.Manager
 	Refusals *refusals.Book
 

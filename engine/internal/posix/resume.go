@@ -6,10 +6,12 @@ import (
 	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/reader"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -55,6 +57,9 @@ func (h *handle) recheck(ctx context.Context, saved *vfs.HandleState) error {
 		attrs := state.SuccessorAttrs() // Closing a log has taken its write bits away.
 		return attrs.Allow(h.caller, want)
 	}
+	if v, err := parse(saved.Ref.View); saved.Ref.IsView() && err == nil {
+		return allow(h.fs.viewedLog(saved.Ref, &v), meta.Read)
+	}
 	if saved.Writer == nil {
 		return allow(saved.Ref.ID, meta.Read)
 	}
@@ -83,13 +88,32 @@ func (h *handle) resumeReader(ctx context.Context, position *vfs.ViewPosition) e
 	if err != nil {
 		return err
 	}
-	cursor, err := h.fs.Fetcher.Reopen(ctx, h.caller, h.ref.ID, v.Local)
+	cursor, err := h.reopenViewed(ctx, &v)
 	if err != nil {
 		return err
 	}
+	source, err := reader.SourceFor(ctx, h.fs.Series, h.caller, cursor, &v)
+	if err != nil {
+		return err
+	}
+	if position.Origin == nil && position.Seek.By == tlog.ByOffset { // The offset was one in the log that was named, which may have gone.
+		v.From = &position.Seek
+	}
 	h.position = position
-	h.stream, err = reader.ResumeStream(ctx, cursor, v, h.fs.Now, *position)
+	h.stream, err = reader.ResumeStream(ctx, source, v, h.fs.Now, *position)
 	return err
+}
+
+// reopenViewed returns a cursor on the log of a view. If another log stands in for that, the caller must be allowed to open it.
+func (h *handle) reopenViewed(ctx context.Context, v *view.View) (*fetcher.Cursor, error) {
+	log := h.fs.viewedLog(h.ref, v)
+	if log == h.ref.ID {
+		return h.fs.Fetcher.Reopen(ctx, h.caller, log, v.Local)
+	}
+	if _, err := h.fs.Tree.Reach(ctx, h.caller, log, true); err != nil {
+		return nil, err
+	}
+	return h.fs.Fetcher.Open(ctx, h.caller, log, v.Local)
 }
 
 // resumeLocks takes over the locks that have not lapsed. One that has stays attached, so that the log refuses the handle's writes.

@@ -9,7 +9,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/reader"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -38,7 +37,7 @@ func (f *FileSystem) lookupView(ctx context.Context, c meta.Caller, log meta.Nam
 	if err != nil {
 		return vfs.Found{}, err
 	}
-	ref := vfs.Ref{ID: entry.ID, View: vfs.View{Options: options, At: f.Now().UnixNano()}}
+	ref := vfs.Ref{ID: entry.ID, View: vfs.View{Options: options, At: f.Now().UnixNano(), Series: entry.Series()}}
 	v, err := parse(ref.View)
 	if err != nil {
 		return vfs.Found{}, f.Refusals.Note(entry.ID, c.UID, err)
@@ -47,17 +46,22 @@ func (f *FileSystem) lookupView(ctx context.Context, c meta.Caller, log meta.Nam
 	if err != nil {
 		return vfs.Found{}, err
 	}
-	ref.View.Start = state.First
-	if v.End {
-		ref.View.Start = state.Next
+	source, err := reader.SourceFor(ctx, f.Series, c, f.Fetcher.OpenUnheld(entry.ID, state, v.Local), &v)
+	if err != nil {
+		return vfs.Found{}, f.Refusals.Note(entry.ID, c.UID, err)
 	}
-	size := streamSize(&v, ref.View.Start, state)
+	defer source.Close()
+	ref.View.Start = reader.Earliest(source)
+	if v.End {
+		ref.View.Start = source.State().Next
+	}
+	size := streamSize(&v, ref.View.Start, source.State())
 	// The size of a range says something about its records, so it is only for those who may read them.
-	if ends := !v.Follow || state.Phase != logstate.Open; ends && state.Attrs.Allow(c, meta.Read) == nil {
+	if ends := !v.Follow || source.State().Phase != logstate.Open; ends && state.Attrs.Allow(c, meta.Read) == nil {
 		sized := ref.View
 		sized.Sized = true
 		// Whatever keeps the view from being measured is reported by the open or the read that meets it.
-		if measured, err := f.measure(ctx, entry.ID, &sized, &v, state, maxMeasuredJSONBytes); err == nil {
+		if measured, err := f.measure(ctx, source, &sized, &v, maxMeasuredJSONBytes); err == nil {
 			ref.View, size = sized, measured
 		}
 	}
@@ -86,17 +90,34 @@ func (f *FileSystem) statView(ctx context.Context, ref vfs.Ref) (meta.Info, erro
 	if err != nil {
 		return meta.Info{}, err
 	}
-	state, deleted := f.stateFor(ctx, ref.ID, &v)
+	log := f.viewedLog(ref, &v)
+	state, deleted := f.stateFor(ctx, log, &v)
 	if state == nil {
 		return meta.Info{}, deleted
 	}
-	size := streamSize(&v, ref.View.Start, state)
+	// The lookup has decided whether its caller may know the size.
+	source, err := reader.SourceFor(ctx, f.Series, meta.System, f.Fetcher.OpenUnheld(log, state, v.Local), &v)
+	if err != nil {
+		return meta.Info{}, err
+	}
+	defer source.Close()
+	size := streamSize(&v, ref.View.Start, source.State())
 	if ref.View.Sized {
-		if size, err = f.measure(ctx, ref.ID, &ref.View, &v, state, ^uint64(0)); err != nil {
+		if size, err = f.measure(ctx, source, &ref.View, &v, ^uint64(0)); err != nil {
 			return meta.Info{}, err
 		}
 	}
 	return describeView(meta.Entry{ID: ref.ID, Kind: meta.Log}, state, size), deleted
+}
+
+// viewedLog returns the log that a view was looked up on or, if that has been deleted and the view follows its series, the newest.
+func (f *FileSystem) viewedLog(ref vfs.Ref, v *view.View) tlog.ID {
+	if entry, _ := f.Fetcher.Catalog.Get(ref.ID); (entry == nil || entry.Unlinked) && v.Follow && v.SpansSeries() {
+		if newest := f.Tree.Catalog.NewestPart(ref.View.Series); newest != nil && newest.ID > ref.ID {
+			return newest.ID
+		}
+	}
+	return ref.ID
 }
 
 // streamSize is more than a view can hold, given a place that is not after its start.
@@ -114,15 +135,13 @@ func streamSize(v *view.View, from tlog.Position, state *logstate.State) uint64 
 var errTooLargeToMeasure = errors.New("the view is too large to measure")
 
 // measure returns a view's true size. It also fixes the view's start, as soon as the log has reached that.
-func (f *FileSystem) measure(ctx context.Context, log tlog.ID, fixed *vfs.View, v *view.View, state *logstate.State, maxJSONBytes uint64) (uint64, error) {
-	cursor := f.Fetcher.OpenUnheld(log, state, v.Local)
-	defer cursor.FreeChunk()
+func (f *FileSystem) measure(ctx context.Context, cursor reader.Source, fixed *vfs.View, v *view.View, maxJSONBytes uint64) (uint64, error) {
 	if !fixed.Started {
-		seek, err := reader.StartOf(v, state)
+		seek, err := reader.StartOf(ctx, v, cursor)
 		if err != nil {
 			return 0, err
 		}
-		if v.From != nil && !state.Holds(seek) {
+		if v.From != nil && !cursor.State().Holds(seek) {
 			return 0, nil
 		}
 		if fixed.Start, err = cursor.Locate(ctx, seek); err != nil {
@@ -146,7 +165,7 @@ func (f *FileSystem) measure(ctx context.Context, log tlog.ID, fixed *vfs.View, 
 }
 
 // endOf returns where a view ends for now, which may be before its start.
-func endOf(ctx context.Context, cursor *fetcher.Cursor, v *view.View, start tlog.Position) (tlog.Position, error) {
+func endOf(ctx context.Context, cursor reader.Source, v *view.View, start tlog.Position) (tlog.Position, error) {
 	var limits []tlog.Seek
 	if v.Before != nil {
 		limits = append(limits, tlog.AtRecord(max(*v.Before, start.Record)))
@@ -157,7 +176,7 @@ func endOf(ctx context.Context, cursor *fetcher.Cursor, v *view.View, start tlog
 	end := cursor.State().Next
 	for _, limit := range limits {
 		at, err := cursor.Locate(ctx, limit)
-		if errors.Is(err, errcode.Trimmed) && start.Record >= cursor.State().First.Record {
+		if errors.Is(err, errcode.Trimmed) && endsBefore(ctx, cursor, limit, start) {
 			return start, nil
 		}
 		if err != nil {
@@ -168,6 +187,19 @@ func endOf(ctx context.Context, cursor *fetcher.Cursor, v *view.View, start tlog
 		}
 	}
 	return end, nil
+}
+
+// endsBefore reports whether a limit that cannot be found lies before a record that is kept, and not in a gap after it.
+func endsBefore(ctx context.Context, cursor reader.Source, limit tlog.Seek, start tlog.Position) bool {
+	seek := tlog.AtRecord(start.Record)
+	if !cursor.State().Holds(seek) {
+		return true
+	}
+	if cursor.CheckStart(ctx, seek) != nil {
+		return false
+	}
+	runs, err := cursor.Read(ctx, seek)
+	return err == nil && limit.By == tlog.ByTime && runs[0].Time >= int64(limit.Value)
 }
 
 // jsonSizes remembers how long the JSON of some ranges is, because a program asks several
@@ -184,7 +216,7 @@ type rangeStart struct {
 
 type rangeSize struct{ endRecord, bytes uint64 }
 
-func (j *jsonSizes) measure(ctx context.Context, cursor *fetcher.Cursor, first, end uint64) (uint64, error) {
+func (j *jsonSizes) measure(ctx context.Context, cursor reader.Source, first, end uint64) (uint64, error) {
 	j.once.Do(func() { j.ranges, _ = lru.New[rangeStart, rangeSize](1024) }) // It fails only for a size below 1.
 	key := rangeStart{cursor.Log(), first}
 	size, known := j.ranges.Get(key)
@@ -218,20 +250,26 @@ func (f *FileSystem) openView(ctx context.Context, c meta.Caller, ref vfs.Ref, f
 	}
 	startMoves := v.From == nil && ref.View.Started
 	if startMoves {
+		v.Series = v.SpansSeries()
 		v.From, v.Pointer, v.End = new(tlog.AtRecord(ref.View.Start.Record)), "", false
 	}
 	cursor, err := f.Fetcher.Open(ctx, c, ref.ID, v.Local)
 	if err != nil {
 		return nil, err
 	}
-	r, err := reader.New(ctx, cursor, v, f.Now)
+	opened := cursor.State().Describe(meta.Entry{ID: ref.ID, Kind: meta.Log})
+	source, err := reader.SourceFor(ctx, f.Series, c, cursor, &v)
+	if err != nil {
+		return nil, err
+	}
+	r, err := reader.New(ctx, source, v, f.Now)
 	if startMoves && errors.Is(err, errcode.Trimmed) {
 		return nil, errcode.Deleted.New("the log has been trimmed since the view was looked up")
 	}
 	if err != nil {
 		return nil, err
 	}
-	h := &handle{fs: f, caller: c.Resolved(), ref: ref, flags: flags, stream: reader.NewStream(r), opened: r.State().Describe(meta.Entry{ID: ref.ID, Kind: meta.Log})}
+	h := &handle{fs: f, caller: c.Resolved(), ref: ref, flags: flags, stream: reader.NewStream(r), opened: opened}
 	h.savePosition()
 	return h, nil
 }

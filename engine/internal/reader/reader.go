@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -21,7 +20,7 @@ const untilSlack = 2 * time.Second
 
 // Reader reads a log's records in order. Its methods are documented at engine.Reader.
 type Reader struct {
-	cursor *fetcher.Cursor
+	cursor Source
 	view   view.View
 	now    func() time.Time
 	parent *Reader
@@ -34,9 +33,9 @@ type Reader struct {
 }
 
 // New moves a cursor to the start of a view. The reader owns the cursor, and closes it on an error. now is the cluster's clock.
-func New(ctx context.Context, cursor *fetcher.Cursor, v view.View, now func() time.Time) (*Reader, error) {
+func New(ctx context.Context, cursor Source, v view.View, now func() time.Time) (*Reader, error) {
 	r := &Reader{cursor: cursor, view: v, now: now}
-	start, err := StartOf(&v, cursor.State())
+	start, err := StartOf(ctx, &v, cursor)
 	if err == nil {
 		err = r.seek(ctx, start)
 	}
@@ -45,25 +44,6 @@ func New(ctx context.Context, cursor *fetcher.Cursor, v view.View, now func() ti
 		return nil, err
 	}
 	return r, nil
-}
-
-// StartOf returns the record at which a view starts.
-func StartOf(v *view.View, state *logstate.State) (tlog.Seek, error) {
-	switch err := v.Check(); {
-	case err != nil:
-		return tlog.Seek{}, err
-	case v.From != nil:
-		return *v.From, nil
-	case v.End:
-		return tlog.AtRecord(state.Next.Record), nil
-	case v.Pointer == "":
-		return tlog.AtRecord(state.First.Record), nil
-	}
-	at, exists := state.Pointers[v.Pointer]
-	if !exists {
-		return tlog.Seek{}, errcode.Invalid.New("there is no pointer %s", v.Pointer)
-	}
-	return tlog.AtRecord(at.Record), nil
 }
 
 // Close releases the reader's hold on the log.
@@ -94,7 +74,10 @@ func (r *Reader) Seek(ctx context.Context, seek tlog.Seek) error {
 
 func (r *Reader) seek(ctx context.Context, seek tlog.Seek) error {
 	state := r.State()
-	if err := state.CheckStart(seek); err != nil {
+	if r.Series() != nil {
+		r.runs = nil // The check may close the log that they are from.
+	}
+	if err := r.cursor.CheckStart(ctx, seek); err != nil {
 		return err
 	}
 	r.runs, r.ended = nil, false
@@ -237,7 +220,7 @@ func (r *Reader) AwaitIfFollowing(ctx context.Context) error {
 
 // Child returns a tentative reader at the same position.
 func (r *Reader) Child() (*Reader, error) {
-	cursor, err := r.cursor.Fork(r.position.Record)
+	cursor, err := fork(r.cursor, r.position.Record)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/engine/view"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -30,7 +29,7 @@ func (s *Stream) Position() vfs.ViewPosition {
 }
 
 // ResumeStream is New and NewStream for a view that another stream has read up to a position.
-func ResumeStream(ctx context.Context, cursor *fetcher.Cursor, v view.View, now func() time.Time, at vfs.ViewPosition) (*Stream, error) {
+func ResumeStream(ctx context.Context, cursor Source, v view.View, now func() time.Time, at vfs.ViewPosition) (*Stream, error) {
 	from := v.From
 	v.From, v.Pointer, v.End = &at.Seek, "", false
 	r, err := New(ctx, cursor, v, now)

@@ -20,7 +20,11 @@ func (s *Service) ChangePointer(ctx context.Context, c meta.Caller, p Part, chan
 	if err := meta.CheckPointerName(change.Name); err != nil {
 		return err
 	}
+	v := s.visit(c, p.ID)
 	return s.changeKeeper(ctx, p, func(ctx context.Context, keeper Part) (*logstate.Op, error) {
+		if err := v.reach(keeper.ID); err != nil {
+			return nil, err
+		}
 		if err := keeper.State.Attrs.RequireOwner(c); err != nil {
 			return nil, err
 		}
@@ -32,13 +36,27 @@ func (s *Service) ChangePointer(ctx context.Context, c meta.Caller, p Part, chan
 		if move.Release {
 			return op, nil
 		}
-		return op, (&planner{Service: s, named: p, keeper: keeper}).plan(ctx, change.Value, move)
+		return op, (&planner{Service: s, visitor: v, named: p, keeper: keeper}).plan(ctx, change.Value, move)
 	})
+}
+
+// Pointer returns a pointer of a log's series, to a caller who may inspect the log.
+func (s *Service) Pointer(ctx context.Context, c meta.Caller, p Part, name string) (at tlog.Position, exists bool, err error) {
+	keeper, err := s.Keeper(ctx, p)
+	if err != nil {
+		return at, false, err
+	}
+	if err := s.visit(c, p.ID).reach(keeper.ID); err != nil {
+		return at, false, err
+	}
+	at, exists = keeper.State.Pointers[name]
+	return at, exists, nil
 }
 
 // planner turns the text of one move into records.
 type planner struct {
 	*Service
+	visitor       visitor
 	named, keeper Part
 	settled       bool
 }
@@ -93,15 +111,7 @@ func (p *planner) settle(ctx context.Context) error {
 	if err := p.Router.Ready(ctx); err != nil {
 		return err
 	}
-	for _, intent := range p.Catalog.PendingIntents() {
-		if entry, _ := p.Catalog.Get(intent.Log); intent.Rotate || entry == nil || entry.Series() != p.keeper.Series() {
-			continue
-		}
-		if err := p.Router.AwaitCatalog(ctx, func() bool { return !slices.Contains(p.Catalog.PendingIntents(), intent) }); err != nil {
-			return err
-		}
-	}
-	return nil
+	return p.awaitIntents(ctx, p.keeper.Series())
 }
 
 // start returns the first record from which nothing is missing up to the named log.
@@ -115,7 +125,7 @@ func (p *planner) start(ctx context.Context) (uint64, error) {
 	}
 	parts := slices.DeleteFunc(p.Catalog.Parts(p.named.Series()), func(e *catalog.Entry) bool { return e.ID > p.named.ID })
 	for i, part := range parts {
-		if i == 0 || parts[i-1].Ending == nil || parts[i-1].Ending.Next.Record != part.Start.Record {
+		if i == 0 || !part.Follows(parts[i-1]) || p.visitor.reach(parts[i-1].ID) != nil {
 			start = max(start, part.Start.Record)
 		}
 	}
@@ -148,6 +158,9 @@ func (p *planner) partWith(ctx context.Context, record uint64) (Part, error) {
 	if entry == nil || entry.ID >= p.keeper.ID {
 		return p.keeper, nil
 	}
+	if err := p.visitor.reach(entry.ID); err != nil {
+		return Part{}, err
+	}
 	state, err := p.Router.LogState(ctx, entry.ID)
 	return Part{entry.ID, state}, err
 }
@@ -167,7 +180,7 @@ func (p *planner) locate(ctx context.Context, record uint64) (tlog.Position, err
 	if err := part.State.CheckRecord(record); err != nil {
 		return tlog.Position{}, err
 	}
-	return p.Locator.Locate(ctx, part.ID, part.State, tlog.AtRecord(record))
+	return p.Fetcher.Locate(ctx, part.ID, part.State, tlog.AtRecord(record))
 }
 
 // Pointers describes the pointers that a log keeps, in order of name.

@@ -1,4 +1,4 @@
-// Package series finds the logs of a series, and keeps its one set of pointers.
+// Package series finds, reads and describes the logs of a series, and keeps its one set of pointers.
 //
 // The pointers are in the state of the series' newest log, which is called their keeper. The step that rotates a log
 // fixes them, and its successor begins with them. So moving a pointer is one commit, as it is in a log that is never rotated.
@@ -14,10 +14,14 @@ package series
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/refusals"
+	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -30,16 +34,15 @@ type Router interface {
 	ChangeLog(ctx context.Context, log tlog.ID, op *logstate.Op) (uint64, error)
 }
 
-// Locator finds records.
-type Locator interface {
-	Locate(ctx context.Context, log tlog.ID, state *logstate.State, seek tlog.Seek) (tlog.Position, error)
-}
-
 // Service answers for all series.
 type Service struct {
-	Catalog *catalog.Catalog
-	Router  Router
-	Locator Locator
+	// Life ends when the node stops.
+	Life     context.Context
+	Catalog  *catalog.Catalog
+	Router   Router
+	Fetcher  *fetcher.Fetcher
+	Refusals *refusals.Book
+	NodeName func(raftnode.NodeID) string
 }
 
 // Part is a log and its state at one moment.
@@ -63,10 +66,43 @@ func (s *Service) Sync(ctx context.Context, p Part) error {
 	if err := s.Router.Ready(ctx); err != nil {
 		return err
 	}
+	return s.awaitResolved(ctx, p)
+}
+
+// awaitResolved waits until this node's catalogue shows the end of the last intent that a part has carried out.
+func (s *Service) awaitResolved(ctx context.Context, p Part) error {
+	ctx, cancel := s.Router.Timed(ctx)
+	defer cancel()
 	return s.Router.AwaitCatalog(ctx, func() bool {
+		if !s.Catalog.HasSeen(p.State.Intent) {
+			return false
+		}
 		entry, _ := s.Catalog.Get(p.ID)
-		return entry == nil || entry.Intent == 0 || entry.Intent != p.State.Intent || !p.State.IntentDone
+		return entry == nil || entry.Intent != p.State.Intent || !p.State.IntentDone
 	})
+}
+
+// awaitGone waits until this node's catalogue shows that a log has been deleted.
+func (s *Service) awaitGone(ctx context.Context, log tlog.ID) error {
+	ctx, cancel := s.Router.Timed(ctx)
+	defer cancel()
+	return s.Router.AwaitCatalog(ctx, func() bool {
+		entry, _ := s.Catalog.Get(log)
+		return entry == nil || entry.Unlinked
+	})
+}
+
+// awaitIntents waits for the rotations and deletions in a series that this node's catalogue shows to be under way.
+func (s *Service) awaitIntents(ctx context.Context, series tlog.ID) error {
+	for _, intent := range s.Catalog.PendingIntents() {
+		if entry, _ := s.Catalog.Get(intent.Log); entry == nil || entry.Series() != series {
+			continue
+		}
+		if err := s.Router.AwaitCatalog(ctx, func() bool { return !slices.Contains(s.Catalog.PendingIntents(), intent) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Keeper returns the log that keeps the pointers of a part's series. That is the part itself unless it has been rotated.

@@ -87,11 +87,9 @@ func (r *Reporter) Status(ctx context.Context, c meta.Caller, log tlog.ID) (*met
 	}
 	s := r.Brief(c, log, state)
 	r.addDetail(s, reply.Detail)
-	keeper, err := r.Series.Keeper(ctx, series.Part{ID: log, State: state})
-	if err != nil {
+	if err := r.Series.Describe(ctx, c, series.Part{ID: log, State: state}, s); err != nil {
 		return nil, err
 	}
-	s.Pointers = r.Series.Pointers(keeper)
 	if state.Attrs.Settings.Retains() { // Only then do readers hold anything back.
 		ctx, cancel := r.Router.Timed(ctx)
 		defer cancel()

@@ -28,7 +28,11 @@ is 3 "$WORK/consume" "$N3/jobs.log" cat
 is '' "$WORK/consume" "$N1/jobs.log" cat
 append jobs.log 4
 is 4 "$WORK/consume" "$N1/jobs.log" sh -c 'cat && setfattr -n user.tlog.rotate -v jobs.old jobs.log && for i in 5 6 7 8 9; do echo $i >>jobs.log; done'
-is '5 6 7 8 9' "$WORK/consume" "$N2/jobs.log" cat
+put rotate jobs.older jobs.log
+append jobs.log 10
+fails EBUSY rm jobs.older
+is '5 6 7 8 9 10' "$WORK/consume" "$N2/jobs.log" cat
+rm jobs.old jobs.older
 
 exec 3>>"$N2/app.log"
 echo old >&3
