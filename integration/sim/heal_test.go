@@ -187,6 +187,11 @@ func (c *client) checkGarbage() error {
 		}
 		holders[entry.ID] = status.Nodes
 	}
+	return c.checkSegments(holders)
+}
+
+// checkSegments requires that the only segments are those of some logs, on the nodes given for each.
+func (c *client) checkSegments(holders map[engine.ID][]string) error {
 	for _, n := range c.nodes {
 		var files []string
 		n.change(func() { files, _ = n.disk.Mount().List() })

@@ -23,16 +23,24 @@ var (
 )
 
 func TestSimulation(t *testing.T) {
+	forSeeds(t, 400, func(r *run) {
+		r.storm()
+		r.heal()
+	})
+}
+
+// forSeeds runs a scenario on the cluster of each seed. usual is how many there are unless a flag says otherwise.
+func forSeeds(t *testing.T, usual uint64, scenario func(*run)) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	count := *seedCount
 	if count == 0 {
-		count = 400
+		count = usual
 		if testing.Short() {
-			count = 24
+			count = usual / 16
 		}
 	}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
-		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed) }) {
+		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed, scenario) }) {
 			return // A long run reports its first failure at once.
 		}
 	}
@@ -100,6 +108,8 @@ type run struct {
 	history     *history
 	began       time.Time
 	background  sync.WaitGroup
+	// onlyMinorityClocks keeps the clocks of a majority right, for a scenario that depends on the time.
+	onlyMinorityClocks bool
 
 	mu       sync.Mutex
 	trace    []traceLine
@@ -112,7 +122,7 @@ type traceLine struct {
 	args   []any
 }
 
-func simulate(t *testing.T, seed uint64) {
+func simulate(t *testing.T, seed uint64, scenario func(*run)) {
 	// Virtual time stands still while a goroutine spins or waits for a mutex.
 	defer time.AfterFunc(2*time.Minute, func() {
 		debug.SetTraceback("all")
@@ -133,8 +143,7 @@ func simulate(t *testing.T, seed uint64) {
 		r.network = newNetwork(r.dice("network"))
 		defer r.stopNodes()
 		if r.startNodes() {
-			r.storm()
-			r.heal()
+			scenario(r)
 		}
 	})
 	r.history.check(r.fail)
