@@ -45,10 +45,14 @@ mutant "no fencing of a lost lock" engine/internal/logstate/ops.go \
 mutant "no count of writers after the intent" engine/internal/names/delete.go \
 	'usage.Writers > 0 && state.Phase == logstate.Open {' 'false {' 'uncounted'
 mutant "a deleted log is freed under its readers" engine/internal/names/delete.go \
-	'step, usage.Readers > 0 || t.Census.Incomplete())' 'step, false)' 'overtaken'
+	'step.IfDue || usage.Readers > 0 || t.Census.Incomplete())' 'step.IfDue)' 'overtaken'
 mutant "a deleted log is purged under its readers" engine/internal/names/delete.go \
 	'err != nil || usage.Readers > 0 ||' 'err != nil || usage.Readers < 0 ||' 'overtaken'
 mutant "no newline after an unfinished line" engine/internal/logstate/lines.go \
 	'return s.OpenLine != 0 &&' 'return false &&' 'joined'
+mutant "expiry comes early" engine/internal/logstate/policy.go \
+	'return max(after(s.endTime(), time.Duration(settings.ExpireAfter.Value)), s.ProtectedUntil())' 'return s.endTime()' 'early'
+mutant "expiry ignores the pointers of a series" engine/internal/logstate/pointers.go \
+	'at.Record < record {' 'at.Record < 0 {' 'gap'
 
 ((survivors == 0))

@@ -81,6 +81,15 @@ func segmentName(log ID, firstIndex uint64) string {
 	return fmt.Sprintf("%016x-%016x.tlog", uint64(log), firstIndex)
 }
 
+// SegmentNames returns the names of the log's files, oldest first.
+func (l *Log) SegmentNames() (names []string) {
+	sealed, live := l.Segments()
+	for _, segment := range sealed {
+		names = append(names, segmentName(l.id, segment.Start.Index))
+	}
+	return append(names, segmentName(l.id, live.Start.Index))
+}
+
 func (l *Log) liveName() string { return segmentName(l.id, l.points[0].Index) }
 
 // blank reports whether the log has no entries yet.

@@ -263,7 +263,8 @@ func (s *policySeries) checkNothingDue(c *client) error {
 			return err
 		}
 	}
-	if left, err := os.ReadDir(strings.TrimPrefix(s.archiveRoot, "file://")); err != nil || len(left) > 0 {
+	// The receipts for the last expiries stay until the next, and are plain files.
+	if left, err := os.ReadDir(strings.TrimPrefix(s.archiveRoot, "file://")); err != nil || slices.ContainsFunc(left, os.DirEntry.IsDir) {
 		return errors.Join(fmt.Errorf("the archive root has %v", left), err)
 	}
 	return nil

@@ -19,6 +19,9 @@ var ErrInUse = errors.New("in use by another tlogfs process")
 // TableFile is the name of the bbolt file in a data directory.
 const TableFile = "state.db"
 
+// FilesDir is the name of the directory that has the segments and the journal.
+const FilesDir = "logs"
+
 var bucket = []byte("tlogfs")
 
 type osFS struct {
@@ -28,7 +31,7 @@ type osFS struct {
 
 // OpenDir opens a data directory, creating it if need be, and locks it.
 func OpenDir(path string) (FS, error) {
-	files := filepath.Join(path, "logs")
+	files := filepath.Join(path, FilesDir)
 	// Only the data directory is private. A mount point may share the directories above it.
 	if err := os.MkdirAll(filepath.Dir(filepath.Clean(path)), 0o755); err != nil {
 		return nil, err

@@ -26,7 +26,7 @@ const copyChunkBytes = 1 << 20
 // what is lost or uncertain, and changes nothing unless commit is set.
 // If it is interrupted it can be run again.
 func Recover(ctx context.Context, dir string, others []string, commit bool) (findings []meta.Finding, err error) {
-	r := recovery{commit: commit}
+	r := recovery{dir: dir, commit: commit}
 	defer func() {
 		for _, store := range r.stores {
 			err = errors.Join(err, store.Close())
@@ -88,6 +88,7 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 }
 
 type recovery struct {
+	dir      string
 	commit   bool
 	identity identity.Identity
 	stores   []*tlog.Store // the first is being recovered
@@ -176,7 +177,7 @@ func (noNode) Changed(tlog.ID) {}
 func (noNode) Grew(tlog.ID)    {}
 
 func (r *recovery) recoverLog(ctx context.Context, entry *catalog.Entry, path string) (salvaged catalog.Salvaged, err error) {
-	var machine *logstate.Machine
+	machine := logstate.NewMachine(entry.ID, noNode{}, 0)
 	var shared bool
 	source := r.choose(ctx, entry.ID, path, func(log *tlog.Log) (err error) {
 		machine = logstate.NewMachine(entry.ID, noNode{}, 0)
@@ -188,7 +189,7 @@ func (r *recovery) recoverLog(ctx context.Context, entry *catalog.Entry, path st
 	}
 	if source == nil {
 		r.note(path, "lost: no survivor has a replica that can be used, and the name is removed")
-		return salvaged, nil
+		return salvaged, r.keepIfProtected(entry, path, machine.State())
 	}
 	state := *machine.State()
 	if state.Phase == logstate.Deleted {

@@ -171,6 +171,10 @@ func TestAnOldMemberHoldsBackANewSettingUntilItIsRemoved(t *testing.T) {
 		log := n.Create("log", "a")
 		change := meta.XattrChange{Name: meta.ControlPrefix + "retain.idle-reader", Value: "1h"}
 		wantRefusal(t, n.Attrs.ChangeXattr(t.Context(), meta.System, log, change), "n3 runs one that knows version 1")
+		for _, name := range []string{"rotate.every", "rotate.bytes", "archive.after", "expire.after", "protect"} {
+			policy := meta.XattrChange{Name: meta.ControlPrefix + name, Value: "1d"}
+			wantRefusal(t, n.Attrs.ChangeXattr(t.Context(), meta.System, meta.Root, policy), "n3 runs one that knows version 1")
+		}
 		nodetest.Must(t, n.Admin.SetState(t.Context(), meta.System, "n3", catalog.Removing))
 		time.Sleep(10 * time.Second)
 		nodetest.Must(t, n.Attrs.ChangeXattr(t.Context(), meta.System, log, change))
