@@ -87,6 +87,9 @@ func (h *Host) MeasureSpace() { h.transport.MeasureSpace() }
 // Now is this node's clock, unless that is more than a second from the median of the members' clocks that it has heard.
 func (h *Host) Now() time.Time { return h.transport.Now() }
 
+// NotePassed tells Now of a Unix time that has passed. It decides between two clocks that disagree, where there is no third.
+func (h *Host) NotePassed(unixNano int64) { h.transport.NotePassed(unixNano) }
+
 // AgreedNanos is the Unix time that the clocks of a majority of so many members have reached, or 0 if too few have been heard.
 func (h *Host) AgreedNanos(members int) int64 { return h.transport.AgreedNanos(members) }
 

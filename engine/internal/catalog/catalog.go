@@ -82,7 +82,8 @@ type Catalog struct {
 	series   seriesIndex
 	load     map[raftnode.NodeID]int
 	unlinked map[tlog.ID]*Entry
-	bytes    int // roughly, of the entries when encoded
+	bytes    int   // roughly, of the entries when encoded
+	latest   int64 // of the entries' change times
 }
 
 // stored is the part of the catalogue that is saved as it is.
@@ -203,6 +204,7 @@ func (c *Catalog) put(e *Entry) {
 	c.drop(e.ID)
 	c.entries[e.ID] = e
 	c.bytes += e.bytes()
+	c.latest = max(c.latest, e.Attrs.Ctime)
 	for _, replica := range e.Placement.Replicas {
 		c.load[replica.Node()]++
 	}
@@ -298,6 +300,13 @@ func (c *Catalog) UnlinkedLogs() []*Entry {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return slices.Collect(maps.Values(c.unlinked))
+}
+
+// LatestChange is the latest time at which a name was made or changed, in Unix nanoseconds.
+func (c *Catalog) LatestChange() int64 {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.latest
 }
 
 // Count returns the number of names.

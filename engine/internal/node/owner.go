@@ -55,6 +55,7 @@ func (o owner) PeerChanged(raftnode.NodeID) {
 }
 
 func (o owner) catalogChanged() {
+	o.node.Host.NotePassed(o.node.Catalog.LatestChange())
 	o.node.Host.PlacementChanged()
 	o.node.controller.CatalogChanged()
 }

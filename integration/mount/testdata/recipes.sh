@@ -36,10 +36,11 @@ rm jobs.old jobs.older
 
 exec 3>>"$N2/app.log"
 echo old >&3
-eval "$(recipe sh user.tlog.rotate)"
+eval "$(recipe sh rotate.every)"
+eval "$(recipe sh before-upgrade)"
 echo new >&3
 exec 3>&-
-eventually is archived get state app.log.*
+eventually is archived get state app.log.before-upgrade
 is 'old new' cat app.log.* app.log
 
 # logrotate runs repeatedly under a writer on another node. What logrotate is about to drop is saved first.

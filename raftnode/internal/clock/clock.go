@@ -17,11 +17,16 @@ type Reading struct {
 
 // Choose returns own, unless that is more than a second from the median of all the clocks.
 // Of two middle clocks the earlier is the median, because a clock that runs ahead would
-// expire records, and commit times could never come back from it.
-func Choose(own time.Time, others []Reading) time.Time {
+// expire records, and commit times could never come back from it. But the later is the
+// median if only that has reached passed, a time in Unix nanoseconds that is known to have passed.
+func Choose(own time.Time, others []Reading, passed int64) time.Time {
 	var memory [8]int64
 	clocks := sorted(memory[:0], own, others)
-	if median := time.Unix(0, clocks[(len(clocks)-1)/2]); median.Sub(own).Abs() > tolerance {
+	middle := clocks[(len(clocks)-1)/2]
+	if later := clocks[len(clocks)/2]; middle < passed-int64(tolerance) && later >= passed-int64(tolerance) {
+		middle = later
+	}
+	if median := time.Unix(0, middle); median.Sub(own).Abs() > tolerance {
 		return median
 	}
 	return own

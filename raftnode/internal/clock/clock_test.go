@@ -31,11 +31,25 @@ func TestChoose(t *testing.T) {
 				readings = append(readings, Reading{time.Now().Add(offset).UnixNano(), time.Now()})
 			}
 			time.Sleep(time.Minute) // Readings age with the node's own clock.
-			if got := time.Until(Choose(time.Now(), readings)); got != c.want {
+			if got := time.Until(Choose(time.Now(), readings, 0)); got != c.want {
 				t.Errorf("%s: got %v, want %v", c.name, got, c.want)
 			}
 		})
 	}
+}
+
+func TestOfTwoClocksOneThatIsBehindWhatHasHappenedLoses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		now := time.Now()
+		reset := now.Add(-1000 * time.Hour)
+		for passed, want := range map[time.Time]time.Time{now.Add(-time.Hour): now, reset: reset, now.Add(time.Hour): reset} {
+			for own, other := range map[time.Time]time.Time{now: reset, reset: now} {
+				if got := Choose(own, []Reading{{other.UnixNano(), now}}, passed.UnixNano()); !got.Equal(want) {
+					t.Errorf("with %v passed, a node at %v chose %v", passed, own, got)
+				}
+			}
+		}
+	})
 }
 
 func TestAgreed(t *testing.T) {

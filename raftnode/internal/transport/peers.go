@@ -64,8 +64,11 @@ func (t *Transport) LivePeers() (nodes []cluster.NodeID) {
 // Now is this node's clock, checked against the clocks that heartbeats have brought.
 func (t *Transport) Now() time.Time {
 	var memory [8]clock.Reading
-	return clock.Choose(t.config.Clock(), t.appendClocks(memory[:0]))
+	return clock.Choose(t.config.Clock(), t.appendClocks(memory[:0]), t.passed.Load())
 }
+
+// NotePassed tells Now of a time, in Unix nanoseconds, that has passed.
+func (t *Transport) NotePassed(unixNano int64) { t.passed.Store(unixNano) }
 
 // AgreedNanos is the time that the clocks of a majority of so many members have reached, or 0 if too few have been heard.
 func (t *Transport) AgreedNanos(members int) int64 {

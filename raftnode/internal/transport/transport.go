@@ -49,6 +49,7 @@ type Transport struct {
 	workers sync.WaitGroup
 	full    atomic.Bool
 	leaving atomic.Bool
+	passed  atomic.Int64 // see NotePassed
 	due     dueConnections
 
 	mu    sync.Mutex                               // orders the changes to peers, and closing
