@@ -50,6 +50,7 @@ type Catalog interface {
 	Child(dir tlog.ID, name string) *catalog.Entry
 	ClusterVersion() uint32
 	Head(lineage tlog.ID) tlog.ID
+	PartAfter(series, log tlog.ID) *catalog.Entry
 	Await(ctx context.Context, met func() bool) bool
 }
 

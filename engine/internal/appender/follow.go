@@ -1,6 +1,7 @@
 package appender
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -46,15 +47,22 @@ func (a *Appender) successor(ctx context.Context, log, lineage tlog.ID) (success
 	return successor, nil
 }
 
-// nextInLineage is like successor, but it skips no log.
+// nextInLineage is like successor, but it skips no log that has records. It fails with Deleted if it would have to.
 func (a *Appender) nextInLineage(ctx context.Context, log, lineage tlog.ID) (tlog.ID, error) {
-	next, err := a.successor(ctx, log, lineage)
-	for id := log + 1; id < next; id++ {
-		if entry, _ := a.Catalog.Get(id); entry != nil && entry.Lineage == lineage {
-			return id, err
-		}
+	newest, err := a.successor(ctx, log, lineage)
+	if newest == 0 {
+		return 0, err
 	}
-	return next, err
+	entry, _ := a.Catalog.Get(log)
+	head, _ := a.Catalog.Get(newest)
+	if entry == nil || head == nil {
+		return 0, logstate.ErrDeleted
+	}
+	next := cmp.Or(a.Catalog.PartAfter(head.Series(), log), head)
+	if next.Origin != nil && (entry.Ending == nil || entry.Ending.Next.Record != next.Origin.Record) {
+		return 0, logstate.ErrDeleted
+	}
+	return next.ID, nil
 }
 
 var errDisbanded = errors.New("the batch's writes have been failed or queued again")

@@ -100,6 +100,9 @@ func TestARetryIsRecognisedAfterRotations(t *testing.T) {
 		nodetest.Must(t, second.try(2, "b", false))
 		n.WantRecords(n.Lookup("log.2"), "a")
 		n.WantRecords(n.Lookup("log"), "b")
+
+		nodetest.Must(t, n.Remove("log.2"))
+		nodetest.MustFail(t, resume(t, n, before).try(3, "c", true), errcode.Unavailable)
 	})
 }
 
