@@ -60,6 +60,11 @@ func prepareLookups(s *stage, c *cluster.Cluster) (turn, error) {
 			probes[byTimeTime[i]] = append(probes[byTimeTime[i]], byTime)
 		}
 	}
+	return lookupTurn(node, probes, byRecordTime, byTimeTime), nil
+}
+
+// lookupTurn times each set of probes, and compares the second of each pair with the first.
+func lookupTurn(node *cluster.Node, probes map[metric][]probe, byRecord, byTime [2]metric) turn {
 	return func() (sample, error) {
 		values := map[metric]float64{}
 		for m, each := range probes {
@@ -70,10 +75,10 @@ func prepareLookups(s *stage, c *cluster.Cluster) (turn, error) {
 			values[m] = median
 			values[lookupSegments] = max(values[lookupSegments], float64(touched))
 		}
-		values[recordSlowdown] = values[byRecordTime[1]] / values[byRecordTime[0]]
-		values[timeSlowdown] = values[byTimeTime[1]] / values[byTimeTime[0]]
+		values[recordSlowdown] = values[byRecord[1]] / values[byRecord[0]]
+		values[timeSlowdown] = values[byTime[1]] / values[byTime[0]]
 		return sample{Values: values}, nil
-	}, nil
+	}
 }
 
 // timeProbe seeks to a record's time. Records share times, so it checks that the

@@ -25,6 +25,7 @@ func groups() []group {
 		{"speed", "Beside other systems", speedRows()},
 		{"everyday", "Everyday work", everydayRows()},
 		{"scale", "Pipelining, failover and archives", []row{pipelinedRow(), failoverRow(), minioRow()}},
+		{"series", "Series", seriesRows()},
 		{"long", "Scale", []row{idleRow(), segmentsRow(), lookupRow(), bigLogRow()}},
 	}
 }

@@ -58,6 +58,7 @@ type upgrade struct {
 
 func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	u := startOldCluster(t)
+	u.rotateWithOldBuild()
 	u.fill()
 	u.load = newLoad(t, u.Nodes[0])
 	u.locks = newLocks(t, u.Cluster)
@@ -85,6 +86,7 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 	u.finishStuckArchive()
 	u.checkTree()
 	u.checkOldLogsRepair()
+	u.checkSeriesBeginsAtTheUpgrade()
 	u.checkOldLogsStillWork()
 	u.awaitVersionRise()
 	u.checkOldBuildCannotJoin()
