@@ -54,5 +54,9 @@ mutant "expiry comes early" engine/internal/logstate/policy.go \
 	'return max(after(s.endTime(), time.Duration(settings.ExpireAfter.Value)), s.ProtectedUntil())' 'return s.endTime()' 'early'
 mutant "expiry ignores the pointers of a series" engine/internal/logstate/pointers.go \
 	'at.Record < record {' 'at.Record < 0 {' 'gap'
+mutant "a successor skips a record number" engine/internal/catalog/series.go \
+	'tlog.Position{Record: h.Ending.Next.Record}' 'tlog.Position{Record: h.Ending.Next.Record + 1}' 'numbering'
+mutant "a rotation drops the pointers" engine/internal/logstate/series.go \
+	'Inheritance{Pointers: s.Pointers, ' 'Inheritance{' 'not linearizable'
 
 ((survivors == 0))

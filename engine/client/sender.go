@@ -20,7 +20,7 @@ type sender struct {
 	file   File
 	lock   *Lock
 
-	log, lineage       uint64
+	log, lineage, series uint64
 	producer, sequence uint64
 	stream             *stream // nil while there is none
 
@@ -61,7 +61,7 @@ func (p *sender) open(create bool) error {
 
 // startProducer takes a new producer id for a log, and prefers the node of the log's leader.
 func (p *sender) startProducer(log *Info) {
-	p.log, p.lineage = log.Id, log.Lineage
+	p.log, p.lineage, p.series = log.Id, log.Lineage, log.Series
 	p.producer = rand.Uint64() | 1
 	p.sequence = 0
 	c := p.file.client
@@ -166,6 +166,7 @@ func (p *sender) followRotation(err error) bool {
 	if err != nil || info.Lineage != p.lineage || info.Id <= p.log {
 		return false
 	}
+	sameNumbers := info.Series != 0 && info.Series == p.series
 	p.startProducer(info)
 	w := p.writer
 	w.mu.Lock()
@@ -175,7 +176,7 @@ func (p *sender) followRotation(err error) bool {
 		b.request.Producer = nil
 		conditional = conditional || b.request.IfNext != nil
 	}
-	return !conditional // a record number means nothing in another log
+	return sameNumbers || !conditional // a record number means nothing in another series
 }
 
 func (p *sender) failAll(err error) {

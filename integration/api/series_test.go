@@ -64,7 +64,7 @@ func TestFollowersOfASeriesMissNothing(t *testing.T) {
 			single, tree = mirror("dir/log", "copy", "single"), mirror("dir", "dir", "tree")
 		}
 	}
-	wantEqual(t, get(w.Append(ctx, []byte("last")))(t), rotations*each)
+	must(t, w.AppendIf(ctx, rotations*each, []byte("last")))
 	must(t, w.Close(ctx))
 	must(t, log.CloseLog(ctx))
 	must(t, following.Wait())

@@ -19,6 +19,8 @@ func (u *upgrade) rotateWithOldBuild() {
 	cluster.SetAttrs(u.t, path, "pointer.left=1", "rotate="+oldRotation+".0")
 	cluster.Must(u.t, cluster.AppendTo(path, "c\n"))
 	cluster.SetAttrs(u.t, path, "pointer.carried=start")
+	u.expect(oldRotation)
+	u.expect(oldRotation + ".0")
 }
 
 // checkSeriesBeginsAtTheUpgrade checks that those logs keep their numbers and pointers, and that the newest begins a series.
