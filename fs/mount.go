@@ -49,11 +49,18 @@ type Options struct {
 	// Cluster is the id of the tree's cluster.
 	Cluster    string
 	AllowOther bool
+	NoExec     bool
+	// MayHideFiles admits a mount point that is not empty. Mount.Bare leads to its files.
+	MayHideFiles bool
 	// Timeout is how long a caller waits while the mount has no daemon, before it gets EIO. 0 waits for ever.
 	Timeout time.Duration
 	// HoldCommand is the arguments that make this program call Hold. The mount point is added to them.
 	HoldCommand []string
 	Logger      *slog.Logger
+}
+
+func (o *Options) kernelOptions() kernel.Options {
+	return kernel.Options{Source: o.Source, AllowOther: o.AllowOther, NoExec: o.NoExec}
 }
 
 func (o *Options) holderConfig(dir string, device uint64) *holder.Config {
@@ -65,6 +72,7 @@ func (o *Options) holderConfig(dir string, device uint64) *holder.Config {
 type Mount struct {
 	dir     string
 	device  uint64
+	bare    *os.File
 	fs      *fileSystem
 	stop    context.CancelFunc
 	unwatch func()
@@ -95,9 +103,8 @@ type fileSystem struct {
 // connection is a mount's device and shared memory. link is nil if the mount is new, and so has no holder yet.
 type connection struct {
 	config *holder.Config
-	fd     int
-	memory *os.File
-	link   *holder.Link
+	holder.Held
+	link *holder.Link
 }
 
 func connect(tree vfs.FileSystem, dir string, options Options) (c connection, err error) {
@@ -105,17 +112,17 @@ func connect(tree vfs.FileSystem, dir string, options Options) (c connection, er
 	c.config = options.holderConfig(dir, device)
 	c.config.Terms.Root = uint64(tree.Root())
 	if mounted {
-		if c.link, c.fd, c.memory, err = holder.TakeOver(c.config); err == nil {
+		if c.link, c.Held, err = holder.TakeOver(c.config); err == nil {
 			return c, nil
 		}
 		if !errors.Is(err, holder.ErrNoHolder) || !isDead(dir) {
 			return c, takeoverError(dir, err)
 		}
 	}
-	if c.memory, err = shm.Create(); err != nil {
+	if c.Memory, err = shm.Create(); err != nil {
 		return c, err
 	}
-	c.fd, err = mountAfresh(dir, options)
+	c.Device, c.Bare, err = mountAfresh(dir, options)
 	c.config.Device, _ = deviceAt(dir)
 	return c, err
 }
@@ -130,15 +137,15 @@ func New(tree vfs.FileSystem, dir string, options Options) (_ *Mount, err error)
 	takesOver := c.link != nil
 	defer func() {
 		if err != nil && !takesOver {
-			err = errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), unix.Close(c.fd), kernel.Detach(dir))
+			err = errors.Join(fmt.Errorf("cannot mount %s: %w", dir, err), unix.Close(c.Device), kernel.Detach(dir))
 		}
 	}()
-	memory, left, err := shm.Open(c.memory)
+	memory, left, err := shm.Open(c.Memory)
 	if err != nil {
 		return nil, err
 	}
 	f := newFileSystem(tree, c, newLedger(memory, left[shm.Mount]), options.Logger)
-	backlog := kernel.Inherit(c.fd, memory, left[shm.Request])
+	backlog := kernel.Inherit(c.Device, memory, left[shm.Request])
 	files, err := f.restore(left, backlog)
 	if err != nil {
 		return nil, err
@@ -153,7 +160,7 @@ func New(tree vfs.FileSystem, dir string, options Options) (_ *Mount, err error)
 	f.keeper.adopt(c.link)
 
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Mount{dir: dir, device: c.config.Device, fs: f, stop: stop, unwatch: tree.Watch(f.notifier)}
+	m := &Mount{dir: dir, device: c.config.Device, bare: c.Bare, fs: f, stop: stop, unwatch: tree.Watch(f.notifier)}
 	if takesOver {
 		options.Logger.Info("took the mount over", "dir", dir, "open_files", len(files))
 		go f.resumeAll(ctx, files)
@@ -172,9 +179,9 @@ func newFileSystem(tree vfs.FileSystem, c connection, ledger *ledger, logger *sl
 		ledger: ledger, inodes: newInodes(ledger), openers: newOpeners(ledger.noteBounce),
 	}
 	f.measured, _ = lru.New[measurement, string](256) // It fails only for a size below 1.
-	f.keeper = &keeper{start: func() (*holder.Link, error) { return holder.Start(c.config, c.fd, c.memory) }, logger: logger, gone: make(chan struct{})}
+	f.keeper = &keeper{start: func() (*holder.Link, error) { return holder.Start(c.config, c.Held) }, logger: logger, gone: make(chan struct{})}
 	f.notifier = newNotifier(c.config.Dir, tree, f.inodes, f.keeper)
-	f.loop = kernel.NewLoop(c.fd, ledger.Memory, f, fuseOptions(logger))
+	f.loop = kernel.NewLoop(c.Device, ledger.Memory, f, fuseOptions(logger))
 	return f
 }
 
@@ -193,6 +200,9 @@ func fuseOptions(logger *slog.Logger) *fuse.MountOptions {
 
 // Done is closed when the kernel has let go of the mount, as after umount(8).
 func (m *Mount) Done() <-chan struct{} { return m.fs.loop.Ended() }
+
+// Bare returns the directory that the mount hides. It must not be closed.
+func (m *Mount) Bare() *os.File { return m.bare }
 
 // IsAttached reports whether the mount is at its mount point. After Done it says that the mount was aborted, and not removed.
 func (m *Mount) IsAttached() bool {

@@ -39,7 +39,7 @@ func Prepare(dir string, options Options) error {
 	if isDead(dir) { // It stays until New, so that nobody writes to the bare directory meanwhile.
 		return nil
 	}
-	if err := checkEmpty(dir); err != nil {
+	if err := checkEmpty(dir, options); err != nil {
 		return err
 	}
 	return try(dir, options)
@@ -69,12 +69,12 @@ func isDead(dir string) bool {
 	return errors.Is(err, syscall.ENOTCONN) || errors.Is(err, syscall.ECONNABORTED)
 }
 
-func checkEmpty(dir string) error {
+func checkEmpty(dir string, options Options) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("mount point: %w", err)
 	}
-	if len(entries) > 0 {
+	if len(entries) > 0 && !options.MayHideFiles {
 		return fmt.Errorf("mount point %s holds files, which the mount would hide", dir)
 	}
 	return nil
@@ -113,24 +113,31 @@ func try(dir string, options Options) error {
 			_ = os.Remove(made)
 		}
 	}()
-	fd, err := kernel.Attach(dir, options.Source, options.AllowOther)
+	fd, err := kernel.Attach(dir, options.kernelOptions())
 	if err != nil {
 		return err
 	}
 	return errors.Join(unix.Close(fd), kernel.Detach(dir))
 }
 
-// mountAfresh mounts dir, in the place of any dead mount, and returns the device.
-func mountAfresh(dir string, options Options) (fd int, err error) {
+// mountAfresh mounts dir, in the place of any dead mount, and returns the device and the directory that it hides.
+func mountAfresh(dir string, options Options) (fd int, bare *os.File, err error) {
 	for isDead(dir) {
 		if err := kernel.Detach(dir); err != nil {
-			return 0, fmt.Errorf("cannot detach the dead mount at %s: %w", dir, err)
+			return 0, nil, fmt.Errorf("cannot detach the dead mount at %s: %w", dir, err)
 		}
 	}
-	if err := checkEmpty(dir); err != nil {
-		return 0, err
+	if err := checkEmpty(dir, options); err != nil {
+		return 0, nil, err
 	}
-	return kernel.Attach(dir, options.Source, options.AllowOther)
+	if err = os.MkdirAll(dir, 0o755); err == nil {
+		bare, err = os.Open(dir)
+	}
+	if err != nil {
+		return 0, nil, fmt.Errorf("cannot mount %s: %w", dir, err)
+	}
+	fd, err = kernel.Attach(dir, options.kernelOptions())
+	return fd, bare, err
 }
 
 // Resolve returns a path as an absolute one without symlinks, even if its end does not exist yet.

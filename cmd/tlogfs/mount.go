@@ -30,8 +30,10 @@ type mountCommand struct {
 	Path         string   `env:"TLOGFS_PATH" placeholder:"DIR" help:"The directory of the cluster to mount. By default it is the certificate's."`
 	ReadOnly     bool     `env:"TLOGFS_READ_ONLY" help:"Have the nodes refuse every change."`
 	AllowOther   bool     `env:"TLOGFS_ALLOW_OTHER" help:"Let other users into the mount."`
+	NoExec       bool     `env:"TLOGFS_NO_EXEC" help:"Let no file in the mount be run."`
 	WriteTimeout duration `env:"TLOGFS_WRITE_TIMEOUT" default:"30s" help:"How long to wait for a node and a quorum before EIO; 0 waits for ever."`
 	Metrics      string   `env:"TLOGFS_METRICS" placeholder:"HOST:PORT" help:"Serve Prometheus metrics, health checks and profiles."`
+	protection
 }
 
 func (c *mountCommand) Validate() error {
@@ -54,6 +56,8 @@ func (c *mountCommand) Run(ctx context.Context) (err error) {
 	logger := slog.New(slog.NewTextHandler(os.Stderr, nil))
 	tuneRuntime()
 	mount, err := prepareMount(c.Mount, fs.Options{
+		// Whether files there are strays depends on the cluster, which is not known yet.
+		MayHideFiles: true, NoExec: c.NoExec,
 		Source: "tlogfs", Server: "tlogfs mount --name " + c.Name, AllowOther: c.AllowOther, Timeout: time.Duration(c.WriteTimeout), Logger: logger,
 	})
 	if err != nil {
@@ -86,10 +90,14 @@ func (c *mountCommand) Run(ctx context.Context) (err error) {
 	monitor.WatchMount(tree)
 
 	mount.options.Source = clientSource{c.Server, tree.Top()}.String()
+	care := hostStrays(c, tree.Cluster(), tree.Top(), logger)
+	mount.options.MayHideFiles = care.served
 	if err := mount.start(tree, tree.Cluster()); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, mount.finish(ctx, logger)) }()
+	defer care.start(tree, mount.mount.Bare())()
+	care.awaitFirstPass(ctx)
 	monitor.SetServing(true)
 	defer monitor.SetServing(false)
 	notifySystemd(daemon.SdNotifyReady, logger)

@@ -31,6 +31,7 @@ type serveCommand struct {
 	Data       string `required:"" env:"TLOGFS_DATA" placeholder:"DIR" help:"Where the node keeps its data."`
 	Mount      string `env:"TLOGFS_MOUNT" placeholder:"DIR" help:"Where to mount. Without it the node only stores."`
 	AllowOther bool   `env:"TLOGFS_ALLOW_OTHER" help:"Let other users into the mount."`
+	protection
 
 	Name      string   `env:"TLOGFS_NAME" group:"Cluster" help:"This node's name, which is also its certificate's."`
 	Listen    string   `env:"TLOGFS_LISTEN" group:"Cluster" placeholder:"HOST:PORT" help:"Where to listen for nodes and clients."`
@@ -125,6 +126,10 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		return usageError{err}
 	}
 	socketPath := socket.Path(fs.Resolve(c.Data))
+	care, err := nodeStrays(c, socketPath, logger)
+	if err != nil {
+		return err
+	}
 	var mount *mounting
 	if c.Mount != "" {
 		if err := c.checkMount(config.ArchiveRoots); err != nil {
@@ -132,11 +137,18 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		}
 		mount, err = prepareMount(c.Mount, fs.Options{
 			Source: socketPath, Server: "the node with the data directory " + fs.Resolve(c.Data),
-			AllowOther: c.AllowOther, Timeout: time.Duration(c.WriteTimeout), Logger: logger,
+			AllowOther: c.AllowOther, Timeout: time.Duration(c.WriteTimeout), Logger: logger, MayHideFiles: care.served,
 		})
 		if err != nil {
 			return err
 		}
+	}
+	if care.served { // Opening the engine destroys the evidence by which a first release's mount point is known.
+		care.takeNote()
+	}
+	startup := &startup{logger: logger}
+	if !care.served && (c.Join != "" || len(c.Peers) > 1) { // A new member mounts nothing until the others are there.
+		startup.limitWait()
 	}
 	monitor := metrics.New(&config, engine.BuildName())
 	if c.Metrics != "" {
@@ -192,11 +204,16 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 			return err
 		}
 		defer func() { err = errors.Join(err, mount.finish(ctx, logger)) }()
+		defer care.start(node.FileSystem(), mount.mount.Bare())()
+	} else {
+		care.takeNote()
 	}
+	startup.limitWait()
 	go func() {
 		if node.Ready(ctx) == nil {
+			care.awaitFirstPass(ctx)
 			monitor.SetServing(true)
-			notifySystemd(daemon.SdNotifyReady, logger)
+			startup.ready()
 			fmt.Println(readyLine)
 		}
 	}()
@@ -211,11 +228,4 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		return node.Err()
 	}
 	return nil
-}
-
-// notifySystemd does nothing unless systemd started the process.
-func notifySystemd(state string, logger *slog.Logger) {
-	if _, err := daemon.SdNotify(false, state); err != nil {
-		logger.Warn("cannot notify systemd", "error", err)
-	}
 }

@@ -154,3 +154,8 @@ func (s *stray) admitWriters() error {
 	_, err := unix.FcntlInt(s.file.Fd(), unix.F_SETLEASE, unix.F_UNLCK)
 	return os.NewSyscallError("release the lease", err)
 }
+
+// Exist reports whether a bare directory holds anything.
+func Exist(bare *os.File) bool {
+	return errors.Is(eachName(bare, func(string) error { return os.ErrExist }), os.ErrExist)
+}

@@ -18,7 +18,7 @@ func (c *Cluster) AddClient(terms certs.Terms) (*Node, error) {
 	dir := filepath.Join(c.Dir, name)
 	n := &Node{
 		Name: name, Binary: c.binary, Dir: dir, Mount: filepath.Join(dir, "mnt"), Certs: c.Certs, Host: loopback,
-		Servers: slices.Clone(c.Nodes), Args: slices.Clone(c.config.ClientArgs), Env: slices.Clone(c.config.Env),
+		Servers: slices.Clone(c.Nodes), Args: slices.Clone(c.config.ClientArgs), Env: append([]string{"XDG_STATE_HOME=" + dir}, c.config.Env...),
 		cluster: c,
 	}
 	var err error

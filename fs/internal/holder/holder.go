@@ -56,7 +56,7 @@ func Run(answerer Answerer) error {
 
 // attend grants the mount to a daemon, and turns others away until that one has gone.
 func (h *holder) attend(link socket) error {
-	if link.send(grant{h.actor.thread}, deviceFD, memoryFD, int(h.actor.calls)) != nil {
+	if link.send(grant{h.actor.thread}, deviceFD, memoryFD, bareFD, int(h.actor.calls)) != nil {
 		link.close()
 		return nil
 	}

@@ -45,8 +45,16 @@ type Link struct {
 	link, actor socket
 }
 
+// Held is what a holder keeps for the next daemon.
+type Held struct {
+	Device int
+	Memory *os.File
+	// Bare is the directory that the mount hides, to which no path leads any more.
+	Bare *os.File
+}
+
 // Start starts a holder for a mount that this process serves.
-func Start(c *Config, device int, memory *os.File) (_ *Link, err error) {
+func Start(c *Config, held Held) (_ *Link, err error) {
 	listener, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -56,7 +64,7 @@ func Start(c *Config, device int, memory *os.File) (_ *Link, err error) {
 	if err := cmp.Or(unix.Bind(listener, &unix.SockaddrUnix{Name: c.socketPrefix() + rand.Text()}), unix.Listen(listener, 16)); err != nil {
 		return nil, err
 	}
-	copied, err := unix.FcntlInt(uintptr(device), unix.F_DUPFD_CLOEXEC, 0)
+	copied, err := unix.FcntlInt(uintptr(held.Device), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +77,7 @@ func Start(c *Config, device int, memory *os.File) (_ *Link, err error) {
 	theirFile := os.NewFile(uintptr(theirs), "link")
 	process := &exec.Cmd{
 		Path: "/proc/self/exe", Args: append([]string{os.Args[0]}, append(c.Command, c.Dir)...), Dir: "/",
-		ExtraFiles: []*os.File{deviceFile, memory, listenerFile, theirFile}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		ExtraFiles: []*os.File{deviceFile, held.Memory, listenerFile, theirFile, held.Bare}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	// The holder must not keep open a pipe or a file that this process has inherited. Linux has had this call since 5.11.
 	_ = unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC)
@@ -96,30 +104,31 @@ func Check(c *Config) error {
 	return err
 }
 
-// TakeOver takes a mount from its holder, and returns the device and the shared memory too.
-func TakeOver(c *Config) (_ *Link, device int, memory *os.File, _ error) {
+// TakeOver takes a mount from its holder.
+func TakeOver(c *Config) (*Link, Held, error) {
 	s, err := c.connect()
 	if err != nil {
-		return nil, 0, nil, err
+		return nil, Held{}, err
 	}
 	link, fds, err := c.claim(s)
 	if err != nil {
-		return nil, 0, nil, err
+		return nil, Held{}, err
 	}
-	return link, fds[0], os.NewFile(uintptr(fds[1]), "shared memory"), unix.SetNonblock(fds[0], false)
+	held := Held{fds[0], os.NewFile(uintptr(fds[1]), "shared memory"), os.NewFile(uintptr(fds[2]), c.Dir)}
+	return link, held, unix.SetNonblock(fds[0], false)
 }
 
-func (c *Config) claim(s socket) (_ *Link, deviceAndMemory []int, err error) {
+func (c *Config) claim(s socket) (_ *Link, held []int, err error) {
 	var g grant
 	var fds []int
 	if err = s.send(claim{c.Terms, os.Getpid(), c.Timeout}); err == nil {
 		fds, err = s.receive(&g, 0)
 	}
-	if err != nil || len(fds) != 3 {
+	if err != nil || len(fds) != grantedFDs {
 		s.close()
 		return nil, nil, fmt.Errorf("its holder did not hand it over: %w", cmp.Or(err, errors.New("there are too few free descriptors")))
 	}
-	return &Link{ActorThread: g.ActorThread, link: s, actor: socket(fds[2])}, fds[:2], nil
+	return &Link{ActorThread: g.ActorThread, link: s, actor: socket(fds[3])}, fds[:3], nil
 }
 
 // connect returns a link to a holder that has no daemon, and whose terms are ours.

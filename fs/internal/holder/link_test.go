@@ -27,7 +27,7 @@ func TestABuildRefusesAMountOfALaterVersion(t *testing.T) {
 		_, err := socket(fd).receive(new(claim), 0)
 		claimed <- err
 	}()
-	if _, _, _, err := TakeOver(config); err == nil || !strings.Contains(err.Error(), "too old") {
+	if _, _, err := TakeOver(config); err == nil || !strings.Contains(err.Error(), "too old") {
 		t.Errorf("got %v", err)
 	}
 	if <-claimed == nil {

@@ -31,6 +31,7 @@ const (
 	memoryFD
 	listenerFD
 	linkFD
+	bareFD
 )
 
 // Terms are what must stay the same for as long as a mount lasts.
@@ -63,8 +64,10 @@ type claim struct {
 	Timeout time.Duration
 }
 
-// grant answers a claim. It comes with the device, the memory and the actor's socket.
+// grant answers a claim. It comes with the device, the memory, the bare directory and the actor's socket.
 type grant struct{ ActorThread uint32 }
+
+const grantedFDs = 4
 
 // end is the only message after a grant. It ends the holder, and so the mount.
 type end struct{}
@@ -105,7 +108,7 @@ func (s socket) receive(message any, timeout time.Duration) (fds []int, err erro
 	case err != nil, size == 0, size > maxMessageBytes:
 		return nil, errClosed
 	}
-	data, control := make([]byte, size), make([]byte, unix.CmsgSpace(3*4))
+	data, control := make([]byte, size), make([]byte, unix.CmsgSpace(4*grantedFDs))
 	_, controlBytes, _, _, err := unix.Recvmsg(int(s), data, control, unix.MSG_CMSG_CLOEXEC)
 	if err != nil {
 		return nil, err

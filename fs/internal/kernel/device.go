@@ -15,8 +15,14 @@ import (
 // Type is the mount's type in /proc/mounts.
 const Type = "fuse.tlogfs"
 
+// Options are those of a mount that can be chosen.
+type Options struct {
+	Source             string
+	AllowOther, NoExec bool
+}
+
 // Attach makes and mounts dir, and returns the descriptor on which the kernel sends its requests.
-func Attach(dir, source string, allowOther bool) (fd int, err error) {
+func Attach(dir string, options Options) (fd int, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("cannot mount %s: %w", dir, err)
@@ -26,18 +32,23 @@ func Attach(dir, source string, allowOther bool) (fd int, err error) {
 		return 0, err
 	}
 	settings := fmt.Sprintf("max_read=%d", IOBytes)
-	if allowOther {
+	if options.AllowOther {
 		settings += ",allow_other"
 	}
+	flags, userFlags := uintptr(unix.MS_NOSUID|unix.MS_NODEV), ""
+	if options.NoExec {
+		flags |= unix.MS_NOEXEC
+		userFlags = ",noexec"
+	}
 	if os.Geteuid() != 0 {
-		escaped := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(source)
-		return attachAsUser(dir, settings+",subtype=tlogfs,fsname="+escaped)
+		escaped := strings.NewReplacer(`\`, `\\`, `,`, `\,`).Replace(options.Source)
+		return attachAsUser(dir, settings+userFlags+",subtype=tlogfs,fsname="+escaped)
 	}
 	if fd, err = unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return 0, os.NewSyscallError("open /dev/fuse", err)
 	}
 	settings += fmt.Sprintf(",fd=%d,rootmode=%o,user_id=%d,group_id=%d", fd, unix.S_IFDIR, os.Geteuid(), os.Getegid())
-	if err := unix.Mount(source, dir, Type, unix.MS_NOSUID|unix.MS_NODEV, settings); err != nil {
+	if err := unix.Mount(options.Source, dir, Type, flags, settings); err != nil {
 		return 0, errors.Join(err, unix.Close(fd))
 	}
 	return fd, nil
