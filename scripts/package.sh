@@ -22,12 +22,16 @@ for arch; do
 
 	root=$stage/$arch
 	install -D "$program" "$root/usr/bin/tlogfs"
-	install -D -m 644 scripts/debian/tlogfs.service "$root/usr/lib/systemd/system/tlogfs.service"
+	install -d "$root/usr/sbin"
+	ln -s ../bin/tlogfs "$root/usr/sbin/mount.tlogfs"
+	install -D -t "$root/usr/lib/tlogfs" scripts/debian/mounts
+	install -D -t "$root/usr/lib/systemd/system-generators" scripts/debian/tlogfs-generator
+	install -D -m 644 -t "$root/usr/lib/systemd/system" scripts/debian/{tlogfs.service,tlogfs-mount@.service,tlogfs.target}
 	install -D -m 640 scripts/debian/tlogfs.env "$root/etc/default/tlogfs"
 	install -D -m 644 LICENSE "$root/usr/share/doc/tlogfs/copyright"
 	install -m 644 docs/*.md docs/alerts.yml "$root/usr/share/doc/tlogfs"
 	size=$(du -sk "$root" | cut -f1)
-	install -D -t "$root/DEBIAN" scripts/debian/{postinst,prerm}
+	install -D -t "$root/DEBIAN" scripts/debian/{postinst,prerm,postrm}
 	echo /etc/default/tlogfs >"$root/DEBIAN/conffiles"
 	sed "s/@VERSION@/$version/; s/@ARCH@/$arch/; s/@SIZE@/$size/" scripts/debian/control >"$root/DEBIAN/control"
 	dpkg-deb --root-owner-group -Zgzip --build "$root" "$dist/tlogfs_${version}_$arch.deb"
