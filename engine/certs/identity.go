@@ -121,7 +121,7 @@ func (id *Identity) ExplainRefusal(err error) error {
 	if id.role == Host || id.role == Service {
 		causes += ", or it runs the first release, which knows no " + id.role.String() + " certificates"
 	}
-	return fmt.Errorf("the node refused the certificate for %q: %s (%w)", id.name, causes, err)
+	return fmt.Errorf("the node refused the certificate for %q: %s", id.name, causes)
 }
 
 // UntrustedError reports that a handshake refused the peer's certificate.

@@ -354,3 +354,35 @@ func TestAWatcherHearsOnlyOfTheSubtree(t *testing.T) {
 		host(" > sub/in", "sub/in > up", "up > ", "sub/log > ", " > sub/log")
 	})
 }
+
+func TestASeriesLeadsToNoLogOutside(t *testing.T) {
+	run(t, func(t *testing.T, s *site) {
+		f := s.mount(webHost)
+		s.Append(s.webLog, "old")
+		must(t, s.Tree.Rotate(t.Context(), root, s.webLog, "log.1"))
+		s.Append(s.find("apps/web/log"), "new")
+		read := func() (string, error) {
+			found, err := f.Lookup(t.Context(), root, s.web, "log@series")
+			if err != nil {
+				return "", err
+			}
+			h, err := f.Open(t.Context(), root, found.Ref, meta.Name{}, reading)
+			if err != nil {
+				return "", err
+			}
+			defer h.Close(t.Context())
+			text := make([]byte, 3)
+			n, err := h.ReadAt(t.Context(), t.Context(), text, 0)
+			return string(text[:n]), err
+		}
+		if text, err := read(); text != "old" {
+			t.Fatalf("the series begins with %q: %v", text, err)
+		}
+		s.move(at(s.web, "log.1"), at(s.db, "hidden"))
+		mustFail(t, failure(read()), errcode.Denied)
+		status, err := f.GetXattr(t.Context(), root, vfs.Ref{ID: s.find("apps/web/log")}, "user.tlog.status")
+		if err != nil || strings.Contains(status, "hidden") {
+			t.Errorf("the status is %s: %v", status, err)
+		}
+	})
+}
