@@ -38,8 +38,8 @@ type commands struct {
 	Rm      rmCommand      `cmd:"" group:"Logs" help:"Delete logs."`
 
 	Archive archiveCommand `cmd:"" group:"Copies" help:"Archive a closed log; or list, print, verify and delete archives."`
-	Export  exportCommand  `cmd:"" group:"Copies" help:"Copy a log's present records to an archive, and keep the log."`
-	Restore restoreCommand `cmd:"" group:"Copies" help:"Make a closed log from an archive."`
+	Export  exportCommand  `cmd:"" group:"Copies" help:"Copy a log's present records to an archive, or a directory to a backup."`
+	Restore restoreCommand `cmd:"" group:"Copies" help:"Make a closed log from an archive, or a tree from a backup."`
 	Mirror  mirrorCommand  `cmd:"" group:"Copies" help:"Copy a log or a directory to another cluster as it grows."`
 
 	Version versionCommand `cmd:"" help:"Print the version."`

@@ -116,6 +116,9 @@ func (p *progress) set(done, total uint64) {
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
 	}
 	if p.bar != nil {
+		if p.bar.GetMax64() != int64(total) {
+			p.bar.ChangeMax64(int64(total))
+		}
 		_ = p.bar.Set64(int64(min(done, total))) // a failure to draw the bar must not fail the command
 	}
 }

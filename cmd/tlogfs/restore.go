@@ -1,95 +1,100 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"path"
-	"strings"
+	"os"
+	"sync"
 
-	"github.com/tlogfs/tlogfs/engine/api"
 	"github.com/tlogfs/tlogfs/engine/archive"
+	"github.com/tlogfs/tlogfs/engine/backup"
 	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/meta"
-	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/engine/restore"
 )
 
 type restoreCommand struct {
-	URL  string `arg:"" help:"An archive, or a place with exactly one below it. It is read by this command, with your credentials."`
-	Path string `arg:"" help:"The log to make."`
+	URL        string `arg:"" help:"A backup or an archive, or a place with exactly one below it. It is read by this command, with your credentials."`
+	Path       string `arg:"" help:"The directory to restore a backup into, or the log to make from an archive."`
+	Snapshot   uint64 `placeholder:"N" help:"Restore the tree as the Nth export found it, and not the last."`
+	NoSettings bool   `help:"Leave a tree's settings at their defaults, so that nothing expires or is trimmed or archived."`
 	remote
 }
 
 func (c *restoreCommand) Help() string {
-	return "The records keep their numbers, times and writers, and the log ends closed. " +
-		"It is filled under a name that begins with .restoring- and gets its own only when it is whole."
+	return "The records keep their numbers, times and writers. A log that is made from an archive ends closed. " +
+		"Nothing that exists is replaced. If the restore of a tree is interrupted, the same command carries on with it."
 }
 
 func (c *restoreCommand) Run(ctx context.Context) error {
-	return withArchive(ctx, c.URL, func(reader *archive.Reader) error {
-		typed := c.Path
-		return c.with(ctx, func(node *client.Client) error { return about(typed, restore(ctx, reader, node, c.Path)) }, &c.Path)
+	return withLocation(c.URL, func(at archive.Location) error {
+		backups, err := backup.Find(ctx, at)
+		switch {
+		case err != nil:
+			return err
+		case len(backups) > 1:
+			err = errcode.Invalid.New("there are %d backups below %v; choose one:", len(backups), at)
+			for _, b := range backups {
+				err = fmt.Errorf("%w\n%v", err, b)
+			}
+			return err
+		case len(backups) == 1:
+			return c.restoreTree(ctx, backups[0])
+		case c.Snapshot != 0 || c.NoSettings:
+			return errcode.NotFound.New("there is no backup of a tree at or directly below %v", at)
+		}
+		return withArchive(ctx, c.URL, func(reader *archive.Reader) error {
+			return c.into(ctx, reader.Description().Bytes(), func(node *client.Client, progress restore.Progress) error {
+				return restore.Log(ctx, reader, node, c.Path, progress)
+			})
+		})
 	})
 }
 
-func restore(ctx context.Context, from *archive.Reader, node *client.Client, to string) error {
-	if _, err := node.Path(to).Lstat(ctx); !errors.Is(err, errcode.NotFound) {
-		return cmp.Or(err, errcode.Exists.New("it exists already"))
-	}
-	dir, _ := path.Split(strings.TrimRight(to, "/"))
-	d := from.Description()
-	partialPath := dir + ".restoring-" + rand.Text()
-	partial := node.Path(partialPath)
-	info, err := partial.CreateAt(ctx, 0o600, d.First.Record, d.First.Offset)
-	if err != nil {
-		return err
-	}
-	if err = fill(ctx, from, node.ID(info.Id)); err == nil {
-		err = partial.Rename(ctx, to, false)
-	}
-	if err == nil {
-		// Only now is it closed, so that archive-on-close records the log's own name.
-		return seal(context.WithoutCancel(ctx), node.ID(info.Id), d.Mode)
-	}
-	if failure := partial.Remove(context.WithoutCancel(ctx)); failure != nil && !errors.Is(failure, errcode.NotFound) {
-		return fmt.Errorf("%w\n%s is left behind: %s", err, shown(partialPath), failure.Error())
-	}
-	return err
-}
-
-func fill(ctx context.Context, from *archive.Reader, log client.File) error {
-	writer, err := log.OpenWriter(ctx, client.WriterOptions{})
-	if err != nil {
-		return err
-	}
-	d := from.Description()
+// into connects, and shows the progress of a restore.
+func (c *restoreCommand) into(ctx context.Context, total uint64, do func(*client.Client, restore.Progress) error) error {
 	bar := progress{description: "restoring", bytes: true}
 	defer bar.clear()
-	err = readArchive(ctx, from, tlog.AtRecord(d.First.Record), func(runs []tlog.Run) (bool, error) {
-		bar.set(runs[0].Start.Offset-d.First.Offset, d.Bytes())
-		return true, writer.SendCopy(ctx, api.PackRuns(runs))
-	})
-	// The writer must be gone, even after an interrupt, for the log to be deleted.
-	if err = cmp.Or(err, writer.Close(context.WithoutCancel(ctx))); err != nil {
-		return err
+	var mu sync.Mutex
+	var done uint64
+	count := func(more uint64) {
+		mu.Lock()
+		defer mu.Unlock()
+		done += more
+		bar.set(done, total)
 	}
-	if info, err := log.Stat(ctx); err != nil || info.Next != d.End.Record {
-		return cmp.Or(err, errcode.NotAtEnd.New("the log ends at record %d, and the archive at %d", info.GetNext(), d.End.Record))
-	}
-	// As with tar, only a user who may give files away restores the owner.
-	if err := log.SetAttr(ctx, client.Attrs{UID: &d.UID, GID: &d.GID}); !errors.Is(err, errcode.NotPermitted) {
-		return err
-	}
-	return nil
+	typed := c.Path
+	return c.with(ctx, func(node *client.Client) error { return about(typed, do(node, count)) }, &c.Path)
 }
 
-// seal closes the log by giving it a mode with no write bit.
-func seal(ctx context.Context, log client.File, mode uint32) error {
-	if err := log.SetAttr(ctx, client.Attrs{Mode: new(mode & 0o777 &^ meta.WriteBits)}); err != nil {
-		return fmt.Errorf("it is whole, but could not be closed: %w", err)
+func (c *restoreCommand) restoreTree(ctx context.Context, from backup.Backup) error {
+	snapshot, err := from.Read(ctx, c.Snapshot)
+	if err != nil {
+		return err
 	}
-	return nil
+	var total uint64
+	for _, f := range snapshot.Files {
+		if f.Log != nil {
+			total += f.Log.Bytes()
+		}
+	}
+	var report restore.Report
+	err = c.into(ctx, total, func(node *client.Client, progress restore.Progress) (err error) {
+		report, err = restore.Tree(ctx, from, snapshot, node, c.Path, restore.TreeOptions{NoSettings: c.NoSettings, Progress: progress})
+		return err
+	})
+	for _, note := range report.Notes {
+		fmt.Fprintln(os.Stderr, "tlogfs: note:", shown(note))
+	}
+	if err != nil {
+		return errors.Join(append(report.Refusals, err)...)
+	}
+	for _, why := range snapshot.Omitted {
+		report.Refusals = append(report.Refusals, fmt.Errorf("the export left out %s", why))
+	}
+	if len(report.Refusals) == 0 {
+		return nil
+	}
+	return errors.Join(append(report.Refusals, errors.New("all the rest has been restored"))...)
 }

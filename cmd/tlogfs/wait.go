@@ -17,14 +17,19 @@ type deadline struct {
 	Timeout duration `placeholder:"T" help:"Give up waiting after this long, with exit code 7. By default it waits for ever."`
 }
 
+// limit returns a context that ends with errTimedOut after the timeout, if there is one.
+func (d deadline) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if d.Timeout > 0 {
+		return context.WithTimeoutCause(ctx, time.Duration(d.Timeout), errTimedOut)
+	}
+	return context.WithCancel(ctx)
+}
+
 // poll calls check until it returns an empty pending, which otherwise describes what is still awaited. It
 // retries while the cluster is unavailable.
 func (d deadline) poll(ctx context.Context, check func(context.Context) (pending string, err error)) error {
-	if d.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, time.Duration(d.Timeout), errTimedOut)
-		defer cancel()
-	}
+	ctx, cancel := d.limit(ctx)
+	defer cancel()
 	last := "no node has answered"
 	delay := backoff.Backoff{Min: 5 * time.Millisecond, Max: 200 * time.Millisecond}
 	for {

@@ -136,7 +136,7 @@ func (x Event_Change) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Event_Change.Descriptor instead.
 func (Event_Change) EnumDescriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{28, 0}
+	return file_tlogfs_proto_rawDescGZIP(), []int{31, 0}
 }
 
 type ChangeNodeRequest_Action int32
@@ -188,7 +188,7 @@ func (x ChangeNodeRequest_Action) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeNodeRequest_Action.Descriptor instead.
 func (ChangeNodeRequest_Action) EnumDescriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{33, 0}
+	return file_tlogfs_proto_rawDescGZIP(), []int{36, 0}
 }
 
 // Error is a detail of every status that tlogfs itself gives.
@@ -2219,6 +2219,238 @@ func (x *ExportResponse) GetExport() uint64 {
 	return 0
 }
 
+type ExportTreeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Id            uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	Url           string                 `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportTreeRequest) Reset() {
+	*x = ExportTreeRequest{}
+	mi := &file_tlogfs_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportTreeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportTreeRequest) ProtoMessage() {}
+
+func (x *ExportTreeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportTreeRequest.ProtoReflect.Descriptor instead.
+func (*ExportTreeRequest) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ExportTreeRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ExportTreeRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *ExportTreeRequest) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+type ExportTreeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the records that the backup lacked.
+	CopiedBytes uint64 `protobuf:"varint,1,opt,name=copied_bytes,json=copiedBytes,proto3" json:"copied_bytes,omitempty"`
+	TotalBytes  uint64 `protobuf:"varint,2,opt,name=total_bytes,json=totalBytes,proto3" json:"total_bytes,omitempty"`
+	// The backup, the number of its latest snapshot, and how many logs that has.
+	Url      string `protobuf:"bytes,3,opt,name=url,proto3" json:"url,omitempty"`
+	Snapshot uint64 `protobuf:"varint,4,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Logs     uint64 `protobuf:"varint,5,opt,name=logs,proto3" json:"logs,omitempty"`
+	// How many files are left out, and why the first 100 are.
+	Omitted       uint64   `protobuf:"varint,6,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	Omissions     []string `protobuf:"bytes,7,rep,name=omissions,proto3" json:"omissions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExportTreeResponse) Reset() {
+	*x = ExportTreeResponse{}
+	mi := &file_tlogfs_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExportTreeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExportTreeResponse) ProtoMessage() {}
+
+func (x *ExportTreeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExportTreeResponse.ProtoReflect.Descriptor instead.
+func (*ExportTreeResponse) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ExportTreeResponse) GetCopiedBytes() uint64 {
+	if x != nil {
+		return x.CopiedBytes
+	}
+	return 0
+}
+
+func (x *ExportTreeResponse) GetTotalBytes() uint64 {
+	if x != nil {
+		return x.TotalBytes
+	}
+	return 0
+}
+
+func (x *ExportTreeResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *ExportTreeResponse) GetSnapshot() uint64 {
+	if x != nil {
+		return x.Snapshot
+	}
+	return 0
+}
+
+func (x *ExportTreeResponse) GetLogs() uint64 {
+	if x != nil {
+		return x.Logs
+	}
+	return 0
+}
+
+func (x *ExportTreeResponse) GetOmitted() uint64 {
+	if x != nil {
+		return x.Omitted
+	}
+	return 0
+}
+
+func (x *ExportTreeResponse) GetOmissions() []string {
+	if x != nil {
+		return x.Omissions
+	}
+	return nil
+}
+
+type RotateRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Path    string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Id      uint64                 `protobuf:"varint,2,opt,name=id,proto3" json:"id,omitempty"`
+	NewName string                 `protobuf:"bytes,3,opt,name=new_name,json=newName,proto3" json:"new_name,omitempty"`
+	// Where the successor begins, if that is not before the log's end.
+	First         uint64 `protobuf:"varint,4,opt,name=first,proto3" json:"first,omitempty"`
+	BaseOffset    uint64 `protobuf:"varint,5,opt,name=base_offset,json=baseOffset,proto3" json:"base_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateRequest) Reset() {
+	*x = RotateRequest{}
+	mi := &file_tlogfs_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateRequest) ProtoMessage() {}
+
+func (x *RotateRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tlogfs_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateRequest.ProtoReflect.Descriptor instead.
+func (*RotateRequest) Descriptor() ([]byte, []int) {
+	return file_tlogfs_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *RotateRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *RotateRequest) GetNewName() string {
+	if x != nil {
+		return x.NewName
+	}
+	return ""
+}
+
+func (x *RotateRequest) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *RotateRequest) GetBaseOffset() uint64 {
+	if x != nil {
+		return x.BaseOffset
+	}
+	return 0
+}
+
 // LogStatus has the fields of the attribute user.tlog.status.
 type LogStatus struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -2251,7 +2483,7 @@ type LogStatus struct {
 
 func (x *LogStatus) Reset() {
 	*x = LogStatus{}
-	mi := &file_tlogfs_proto_msgTypes[25]
+	mi := &file_tlogfs_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2263,7 +2495,7 @@ func (x *LogStatus) String() string {
 func (*LogStatus) ProtoMessage() {}
 
 func (x *LogStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[25]
+	mi := &file_tlogfs_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2276,7 +2508,7 @@ func (x *LogStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus.ProtoReflect.Descriptor instead.
 func (*LogStatus) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LogStatus) GetSeries() *LogStatus_Series {
@@ -2445,7 +2677,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_tlogfs_proto_msgTypes[26]
+	mi := &file_tlogfs_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2457,7 +2689,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[26]
+	mi := &file_tlogfs_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2470,7 +2702,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{26}
+	return file_tlogfs_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchRequest) GetPath() string {
@@ -2505,7 +2737,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_tlogfs_proto_msgTypes[27]
+	mi := &file_tlogfs_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2749,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[27]
+	mi := &file_tlogfs_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2762,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{27}
+	return file_tlogfs_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchResponse) GetId() uint64 {
@@ -2561,7 +2793,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_tlogfs_proto_msgTypes[28]
+	mi := &file_tlogfs_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2805,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[28]
+	mi := &file_tlogfs_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2818,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{28}
+	return file_tlogfs_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Event) GetChange() Event_Change {
@@ -2628,7 +2860,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_tlogfs_proto_msgTypes[29]
+	mi := &file_tlogfs_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2640,7 +2872,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[29]
+	mi := &file_tlogfs_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2653,7 +2885,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{29}
+	return file_tlogfs_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RevokeRequest) GetName() string {
@@ -2679,7 +2911,7 @@ type ListRevocationsResponse struct {
 
 func (x *ListRevocationsResponse) Reset() {
 	*x = ListRevocationsResponse{}
-	mi := &file_tlogfs_proto_msgTypes[30]
+	mi := &file_tlogfs_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +2923,7 @@ func (x *ListRevocationsResponse) String() string {
 func (*ListRevocationsResponse) ProtoMessage() {}
 
 func (x *ListRevocationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[30]
+	mi := &file_tlogfs_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +2936,7 @@ func (x *ListRevocationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevocationsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevocationsResponse) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{30}
+	return file_tlogfs_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListRevocationsResponse) GetRevocations() []*ListRevocationsResponse_Revocation {
@@ -2734,7 +2966,7 @@ type ClusterStatus struct {
 
 func (x *ClusterStatus) Reset() {
 	*x = ClusterStatus{}
-	mi := &file_tlogfs_proto_msgTypes[31]
+	mi := &file_tlogfs_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2746,7 +2978,7 @@ func (x *ClusterStatus) String() string {
 func (*ClusterStatus) ProtoMessage() {}
 
 func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[31]
+	mi := &file_tlogfs_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2759,7 +2991,7 @@ func (x *ClusterStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterStatus.ProtoReflect.Descriptor instead.
 func (*ClusterStatus) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{31}
+	return file_tlogfs_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ClusterStatus) GetCluster() string {
@@ -2838,7 +3070,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_tlogfs_proto_msgTypes[32]
+	mi := &file_tlogfs_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2850,7 +3082,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[32]
+	mi := &file_tlogfs_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2863,7 +3095,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{32}
+	return file_tlogfs_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Node) GetName() string {
@@ -2932,7 +3164,7 @@ type ChangeNodeRequest struct {
 
 func (x *ChangeNodeRequest) Reset() {
 	*x = ChangeNodeRequest{}
-	mi := &file_tlogfs_proto_msgTypes[33]
+	mi := &file_tlogfs_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2944,7 +3176,7 @@ func (x *ChangeNodeRequest) String() string {
 func (*ChangeNodeRequest) ProtoMessage() {}
 
 func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[33]
+	mi := &file_tlogfs_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2957,7 +3189,7 @@ func (x *ChangeNodeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeNodeRequest.ProtoReflect.Descriptor instead.
 func (*ChangeNodeRequest) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{33}
+	return file_tlogfs_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ChangeNodeRequest) GetName() string {
@@ -2988,7 +3220,7 @@ type LogStatus_Replica struct {
 
 func (x *LogStatus_Replica) Reset() {
 	*x = LogStatus_Replica{}
-	mi := &file_tlogfs_proto_msgTypes[34]
+	mi := &file_tlogfs_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3000,7 +3232,7 @@ func (x *LogStatus_Replica) String() string {
 func (*LogStatus_Replica) ProtoMessage() {}
 
 func (x *LogStatus_Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[34]
+	mi := &file_tlogfs_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3013,7 +3245,7 @@ func (x *LogStatus_Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Replica.ProtoReflect.Descriptor instead.
 func (*LogStatus_Replica) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 0}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *LogStatus_Replica) GetNode() string {
@@ -3057,7 +3289,7 @@ type LogStatus_Pointer struct {
 
 func (x *LogStatus_Pointer) Reset() {
 	*x = LogStatus_Pointer{}
-	mi := &file_tlogfs_proto_msgTypes[35]
+	mi := &file_tlogfs_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3069,7 +3301,7 @@ func (x *LogStatus_Pointer) String() string {
 func (*LogStatus_Pointer) ProtoMessage() {}
 
 func (x *LogStatus_Pointer) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[35]
+	mi := &file_tlogfs_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3082,7 +3314,7 @@ func (x *LogStatus_Pointer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Pointer.ProtoReflect.Descriptor instead.
 func (*LogStatus_Pointer) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 1}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 1}
 }
 
 func (x *LogStatus_Pointer) GetName() string {
@@ -3133,7 +3365,7 @@ type LogStatus_Holder struct {
 
 func (x *LogStatus_Holder) Reset() {
 	*x = LogStatus_Holder{}
-	mi := &file_tlogfs_proto_msgTypes[36]
+	mi := &file_tlogfs_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3145,7 +3377,7 @@ func (x *LogStatus_Holder) String() string {
 func (*LogStatus_Holder) ProtoMessage() {}
 
 func (x *LogStatus_Holder) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[36]
+	mi := &file_tlogfs_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3158,7 +3390,7 @@ func (x *LogStatus_Holder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Holder.ProtoReflect.Descriptor instead.
 func (*LogStatus_Holder) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 2}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 2}
 }
 
 func (x *LogStatus_Holder) GetHost() string {
@@ -3201,7 +3433,7 @@ type LogStatus_Readers struct {
 
 func (x *LogStatus_Readers) Reset() {
 	*x = LogStatus_Readers{}
-	mi := &file_tlogfs_proto_msgTypes[37]
+	mi := &file_tlogfs_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3213,7 +3445,7 @@ func (x *LogStatus_Readers) String() string {
 func (*LogStatus_Readers) ProtoMessage() {}
 
 func (x *LogStatus_Readers) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[37]
+	mi := &file_tlogfs_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3226,7 +3458,7 @@ func (x *LogStatus_Readers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Readers.ProtoReflect.Descriptor instead.
 func (*LogStatus_Readers) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 3}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 3}
 }
 
 func (x *LogStatus_Readers) GetCount() uint64 {
@@ -3268,7 +3500,7 @@ type LogStatus_Copy struct {
 
 func (x *LogStatus_Copy) Reset() {
 	*x = LogStatus_Copy{}
-	mi := &file_tlogfs_proto_msgTypes[38]
+	mi := &file_tlogfs_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3280,7 +3512,7 @@ func (x *LogStatus_Copy) String() string {
 func (*LogStatus_Copy) ProtoMessage() {}
 
 func (x *LogStatus_Copy) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[38]
+	mi := &file_tlogfs_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3293,7 +3525,7 @@ func (x *LogStatus_Copy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Copy.ProtoReflect.Descriptor instead.
 func (*LogStatus_Copy) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 4}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 4}
 }
 
 func (x *LogStatus_Copy) GetId() uint64 {
@@ -3378,7 +3610,7 @@ type LogStatus_Part struct {
 
 func (x *LogStatus_Part) Reset() {
 	*x = LogStatus_Part{}
-	mi := &file_tlogfs_proto_msgTypes[39]
+	mi := &file_tlogfs_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3390,7 +3622,7 @@ func (x *LogStatus_Part) String() string {
 func (*LogStatus_Part) ProtoMessage() {}
 
 func (x *LogStatus_Part) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[39]
+	mi := &file_tlogfs_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3403,7 +3635,7 @@ func (x *LogStatus_Part) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Part.ProtoReflect.Descriptor instead.
 func (*LogStatus_Part) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 5}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 5}
 }
 
 func (x *LogStatus_Part) GetId() uint64 {
@@ -3492,7 +3724,7 @@ type LogStatus_Series struct {
 
 func (x *LogStatus_Series) Reset() {
 	*x = LogStatus_Series{}
-	mi := &file_tlogfs_proto_msgTypes[40]
+	mi := &file_tlogfs_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3504,7 +3736,7 @@ func (x *LogStatus_Series) String() string {
 func (*LogStatus_Series) ProtoMessage() {}
 
 func (x *LogStatus_Series) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[40]
+	mi := &file_tlogfs_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3517,7 +3749,7 @@ func (x *LogStatus_Series) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogStatus_Series.ProtoReflect.Descriptor instead.
 func (*LogStatus_Series) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{25, 6}
+	return file_tlogfs_proto_rawDescGZIP(), []int{28, 6}
 }
 
 func (x *LogStatus_Series) GetNewest() string {
@@ -3566,7 +3798,7 @@ type ListRevocationsResponse_Revocation struct {
 
 func (x *ListRevocationsResponse_Revocation) Reset() {
 	*x = ListRevocationsResponse_Revocation{}
-	mi := &file_tlogfs_proto_msgTypes[42]
+	mi := &file_tlogfs_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3578,7 +3810,7 @@ func (x *ListRevocationsResponse_Revocation) String() string {
 func (*ListRevocationsResponse_Revocation) ProtoMessage() {}
 
 func (x *ListRevocationsResponse_Revocation) ProtoReflect() protoreflect.Message {
-	mi := &file_tlogfs_proto_msgTypes[42]
+	mi := &file_tlogfs_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3591,7 +3823,7 @@ func (x *ListRevocationsResponse_Revocation) ProtoReflect() protoreflect.Message
 
 // Deprecated: Use ListRevocationsResponse_Revocation.ProtoReflect.Descriptor instead.
 func (*ListRevocationsResponse_Revocation) Descriptor() ([]byte, []int) {
-	return file_tlogfs_proto_rawDescGZIP(), []int{30, 0}
+	return file_tlogfs_proto_rawDescGZIP(), []int{33, 0}
 }
 
 func (x *ListRevocationsResponse_Revocation) GetName() string {
@@ -3784,7 +4016,27 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04from\x18\x04 \x01(\x04H\x00R\x04from\x88\x01\x01B\a\n" +
 	"\x05_from\"(\n" +
 	"\x0eExportResponse\x12\x16\n" +
-	"\x06export\x18\x01 \x01(\x04R\x06export\"\xa0\x0f\n" +
+	"\x06export\x18\x01 \x01(\x04R\x06export\"I\n" +
+	"\x11ExportTreeRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x10\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url\"\xd2\x01\n" +
+	"\x12ExportTreeResponse\x12!\n" +
+	"\fcopied_bytes\x18\x01 \x01(\x04R\vcopiedBytes\x12\x1f\n" +
+	"\vtotal_bytes\x18\x02 \x01(\x04R\n" +
+	"totalBytes\x12\x10\n" +
+	"\x03url\x18\x03 \x01(\tR\x03url\x12\x1a\n" +
+	"\bsnapshot\x18\x04 \x01(\x04R\bsnapshot\x12\x12\n" +
+	"\x04logs\x18\x05 \x01(\x04R\x04logs\x12\x18\n" +
+	"\aomitted\x18\x06 \x01(\x04R\aomitted\x12\x1c\n" +
+	"\tomissions\x18\a \x03(\tR\tomissions\"\x85\x01\n" +
+	"\rRotateRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\x04R\x02id\x12\x19\n" +
+	"\bnew_name\x18\x03 \x01(\tR\anewName\x12\x14\n" +
+	"\x05first\x18\x04 \x01(\x04R\x05first\x12\x1f\n" +
+	"\vbase_offset\x18\x05 \x01(\x04R\n" +
+	"baseOffset\"\xa0\x0f\n" +
 	"\tLogStatus\x123\n" +
 	"\x06series\x18( \x01(\v2\x1b.tlogfs.v1.LogStatus.SeriesR\x06series\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x14\n" +
@@ -3928,8 +4180,7 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x04Kind\x12\a\n" +
 	"\x03LOG\x10\x00\x12\r\n" +
 	"\tDIRECTORY\x10\x01\x12\v\n" +
-	"\aSYMLINK\x10\x022\x9c\n" +
-	"\n" +
+	"\aSYMLINK\x10\x022\xa5\v\n" +
 	"\x06Tlogfs\x12=\n" +
 	"\x06Append\x12\x18.tlogfs.v1.AppendRequest\x1a\x19.tlogfs.v1.AppendResponse\x12B\n" +
 	"\aProduce\x12\x18.tlogfs.v1.AppendRequest\x1a\x19.tlogfs.v1.AppendResponse(\x010\x01\x129\n" +
@@ -3947,7 +4198,10 @@ const file_tlogfs_proto_rawDesc = "" +
 	"ListXattrs\x12\x16.tlogfs.v1.FileRequest\x1a\x1d.tlogfs.v1.ListXattrsResponse\x12>\n" +
 	"\bSetXattr\x12\x1a.tlogfs.v1.SetXattrRequest\x1a\x16.google.protobuf.Empty\x127\n" +
 	"\x05Close\x12\x16.tlogfs.v1.FileRequest\x1a\x16.google.protobuf.Empty\x12=\n" +
-	"\x06Export\x12\x18.tlogfs.v1.ExportRequest\x1a\x19.tlogfs.v1.ExportResponse\x126\n" +
+	"\x06Export\x12\x18.tlogfs.v1.ExportRequest\x1a\x19.tlogfs.v1.ExportResponse\x12K\n" +
+	"\n" +
+	"ExportTree\x12\x1c.tlogfs.v1.ExportTreeRequest\x1a\x1d.tlogfs.v1.ExportTreeResponse0\x01\x12:\n" +
+	"\x06Rotate\x12\x18.tlogfs.v1.RotateRequest\x1a\x16.google.protobuf.Empty\x126\n" +
 	"\x06Status\x12\x16.tlogfs.v1.FileRequest\x1a\x14.tlogfs.v1.LogStatus\x12;\n" +
 	"\aCluster\x12\x16.google.protobuf.Empty\x1a\x18.tlogfs.v1.ClusterStatus\x12B\n" +
 	"\n" +
@@ -3968,7 +4222,7 @@ func file_tlogfs_proto_rawDescGZIP() []byte {
 }
 
 var file_tlogfs_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_tlogfs_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_tlogfs_proto_goTypes = []any{
 	(Kind)(0),                                  // 0: tlogfs.v1.Kind
 	(Event_Change)(0),                          // 1: tlogfs.v1.Event.Change
@@ -3998,67 +4252,70 @@ var file_tlogfs_proto_goTypes = []any{
 	(*SetXattrRequest)(nil),                    // 25: tlogfs.v1.SetXattrRequest
 	(*ExportRequest)(nil),                      // 26: tlogfs.v1.ExportRequest
 	(*ExportResponse)(nil),                     // 27: tlogfs.v1.ExportResponse
-	(*LogStatus)(nil),                          // 28: tlogfs.v1.LogStatus
-	(*WatchRequest)(nil),                       // 29: tlogfs.v1.WatchRequest
-	(*WatchResponse)(nil),                      // 30: tlogfs.v1.WatchResponse
-	(*Event)(nil),                              // 31: tlogfs.v1.Event
-	(*RevokeRequest)(nil),                      // 32: tlogfs.v1.RevokeRequest
-	(*ListRevocationsResponse)(nil),            // 33: tlogfs.v1.ListRevocationsResponse
-	(*ClusterStatus)(nil),                      // 34: tlogfs.v1.ClusterStatus
-	(*Node)(nil),                               // 35: tlogfs.v1.Node
-	(*ChangeNodeRequest)(nil),                  // 36: tlogfs.v1.ChangeNodeRequest
-	(*LogStatus_Replica)(nil),                  // 37: tlogfs.v1.LogStatus.Replica
-	(*LogStatus_Pointer)(nil),                  // 38: tlogfs.v1.LogStatus.Pointer
-	(*LogStatus_Holder)(nil),                   // 39: tlogfs.v1.LogStatus.Holder
-	(*LogStatus_Readers)(nil),                  // 40: tlogfs.v1.LogStatus.Readers
-	(*LogStatus_Copy)(nil),                     // 41: tlogfs.v1.LogStatus.Copy
-	(*LogStatus_Part)(nil),                     // 42: tlogfs.v1.LogStatus.Part
-	(*LogStatus_Series)(nil),                   // 43: tlogfs.v1.LogStatus.Series
-	nil,                                        // 44: tlogfs.v1.LogStatus.SettingsEntry
-	(*ListRevocationsResponse_Revocation)(nil), // 45: tlogfs.v1.ListRevocationsResponse.Revocation
-	(*timestamppb.Timestamp)(nil),              // 46: google.protobuf.Timestamp
-	(*emptypb.Empty)(nil),                      // 47: google.protobuf.Empty
+	(*ExportTreeRequest)(nil),                  // 28: tlogfs.v1.ExportTreeRequest
+	(*ExportTreeResponse)(nil),                 // 29: tlogfs.v1.ExportTreeResponse
+	(*RotateRequest)(nil),                      // 30: tlogfs.v1.RotateRequest
+	(*LogStatus)(nil),                          // 31: tlogfs.v1.LogStatus
+	(*WatchRequest)(nil),                       // 32: tlogfs.v1.WatchRequest
+	(*WatchResponse)(nil),                      // 33: tlogfs.v1.WatchResponse
+	(*Event)(nil),                              // 34: tlogfs.v1.Event
+	(*RevokeRequest)(nil),                      // 35: tlogfs.v1.RevokeRequest
+	(*ListRevocationsResponse)(nil),            // 36: tlogfs.v1.ListRevocationsResponse
+	(*ClusterStatus)(nil),                      // 37: tlogfs.v1.ClusterStatus
+	(*Node)(nil),                               // 38: tlogfs.v1.Node
+	(*ChangeNodeRequest)(nil),                  // 39: tlogfs.v1.ChangeNodeRequest
+	(*LogStatus_Replica)(nil),                  // 40: tlogfs.v1.LogStatus.Replica
+	(*LogStatus_Pointer)(nil),                  // 41: tlogfs.v1.LogStatus.Pointer
+	(*LogStatus_Holder)(nil),                   // 42: tlogfs.v1.LogStatus.Holder
+	(*LogStatus_Readers)(nil),                  // 43: tlogfs.v1.LogStatus.Readers
+	(*LogStatus_Copy)(nil),                     // 44: tlogfs.v1.LogStatus.Copy
+	(*LogStatus_Part)(nil),                     // 45: tlogfs.v1.LogStatus.Part
+	(*LogStatus_Series)(nil),                   // 46: tlogfs.v1.LogStatus.Series
+	nil,                                        // 47: tlogfs.v1.LogStatus.SettingsEntry
+	(*ListRevocationsResponse_Revocation)(nil), // 48: tlogfs.v1.ListRevocationsResponse.Revocation
+	(*timestamppb.Timestamp)(nil),              // 49: google.protobuf.Timestamp
+	(*emptypb.Empty)(nil),                      // 50: google.protobuf.Empty
 }
 var file_tlogfs_proto_depIdxs = []int32{
 	5,  // 0: tlogfs.v1.AppendRequest.runs:type_name -> tlogfs.v1.Run
 	7,  // 1: tlogfs.v1.AppendRequest.producer:type_name -> tlogfs.v1.Producer
 	11, // 2: tlogfs.v1.ReadResponse.records:type_name -> tlogfs.v1.Record
 	5,  // 3: tlogfs.v1.ReadResponse.runs:type_name -> tlogfs.v1.Run
-	46, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
+	49, // 4: tlogfs.v1.Record.time:type_name -> google.protobuf.Timestamp
 	0,  // 5: tlogfs.v1.File.kind:type_name -> tlogfs.v1.Kind
-	46, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
-	46, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
-	46, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
+	49, // 6: tlogfs.v1.File.atime:type_name -> google.protobuf.Timestamp
+	49, // 7: tlogfs.v1.File.mtime:type_name -> google.protobuf.Timestamp
+	49, // 8: tlogfs.v1.File.ctime:type_name -> google.protobuf.Timestamp
 	14, // 9: tlogfs.v1.ListResponse.files:type_name -> tlogfs.v1.File
 	0,  // 10: tlogfs.v1.CreateRequest.kind:type_name -> tlogfs.v1.Kind
-	46, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
-	46, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
-	43, // 13: tlogfs.v1.LogStatus.series:type_name -> tlogfs.v1.LogStatus.Series
-	37, // 14: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
-	44, // 15: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
-	38, // 16: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
-	40, // 17: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
-	41, // 18: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
-	41, // 19: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
-	31, // 20: tlogfs.v1.WatchResponse.events:type_name -> tlogfs.v1.Event
+	49, // 11: tlogfs.v1.SetAttrRequest.atime:type_name -> google.protobuf.Timestamp
+	49, // 12: tlogfs.v1.SetAttrRequest.mtime:type_name -> google.protobuf.Timestamp
+	46, // 13: tlogfs.v1.LogStatus.series:type_name -> tlogfs.v1.LogStatus.Series
+	40, // 14: tlogfs.v1.LogStatus.replicas:type_name -> tlogfs.v1.LogStatus.Replica
+	47, // 15: tlogfs.v1.LogStatus.settings:type_name -> tlogfs.v1.LogStatus.SettingsEntry
+	41, // 16: tlogfs.v1.LogStatus.pointers:type_name -> tlogfs.v1.LogStatus.Pointer
+	43, // 17: tlogfs.v1.LogStatus.readers:type_name -> tlogfs.v1.LogStatus.Readers
+	44, // 18: tlogfs.v1.LogStatus.archive:type_name -> tlogfs.v1.LogStatus.Copy
+	44, // 19: tlogfs.v1.LogStatus.exports:type_name -> tlogfs.v1.LogStatus.Copy
+	34, // 20: tlogfs.v1.WatchResponse.events:type_name -> tlogfs.v1.Event
 	1,  // 21: tlogfs.v1.Event.change:type_name -> tlogfs.v1.Event.Change
 	14, // 22: tlogfs.v1.Event.file:type_name -> tlogfs.v1.File
-	46, // 23: tlogfs.v1.RevokeRequest.now:type_name -> google.protobuf.Timestamp
-	45, // 24: tlogfs.v1.ListRevocationsResponse.revocations:type_name -> tlogfs.v1.ListRevocationsResponse.Revocation
-	35, // 25: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
+	49, // 23: tlogfs.v1.RevokeRequest.now:type_name -> google.protobuf.Timestamp
+	48, // 24: tlogfs.v1.ListRevocationsResponse.revocations:type_name -> tlogfs.v1.ListRevocationsResponse.Revocation
+	38, // 25: tlogfs.v1.ClusterStatus.nodes:type_name -> tlogfs.v1.Node
 	2,  // 26: tlogfs.v1.ChangeNodeRequest.action:type_name -> tlogfs.v1.ChangeNodeRequest.Action
-	39, // 27: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
-	46, // 28: tlogfs.v1.LogStatus.Part.first_time:type_name -> google.protobuf.Timestamp
-	46, // 29: tlogfs.v1.LogStatus.Part.last_time:type_name -> google.protobuf.Timestamp
-	42, // 30: tlogfs.v1.LogStatus.Series.parts:type_name -> tlogfs.v1.LogStatus.Part
-	46, // 31: tlogfs.v1.ListRevocationsResponse.Revocation.until:type_name -> google.protobuf.Timestamp
+	42, // 27: tlogfs.v1.LogStatus.Readers.holding:type_name -> tlogfs.v1.LogStatus.Holder
+	49, // 28: tlogfs.v1.LogStatus.Part.first_time:type_name -> google.protobuf.Timestamp
+	49, // 29: tlogfs.v1.LogStatus.Part.last_time:type_name -> google.protobuf.Timestamp
+	45, // 30: tlogfs.v1.LogStatus.Series.parts:type_name -> tlogfs.v1.LogStatus.Part
+	49, // 31: tlogfs.v1.ListRevocationsResponse.Revocation.until:type_name -> google.protobuf.Timestamp
 	6,  // 32: tlogfs.v1.Tlogfs.Append:input_type -> tlogfs.v1.AppendRequest
 	6,  // 33: tlogfs.v1.Tlogfs.Produce:input_type -> tlogfs.v1.AppendRequest
 	9,  // 34: tlogfs.v1.Tlogfs.Read:input_type -> tlogfs.v1.ReadRequest
 	12, // 35: tlogfs.v1.Tlogfs.Lock:input_type -> tlogfs.v1.LockRequest
 	15, // 36: tlogfs.v1.Tlogfs.Stat:input_type -> tlogfs.v1.StatRequest
 	16, // 37: tlogfs.v1.Tlogfs.List:input_type -> tlogfs.v1.ListRequest
-	29, // 38: tlogfs.v1.Tlogfs.Watch:input_type -> tlogfs.v1.WatchRequest
+	32, // 38: tlogfs.v1.Tlogfs.Watch:input_type -> tlogfs.v1.WatchRequest
 	18, // 39: tlogfs.v1.Tlogfs.Create:input_type -> tlogfs.v1.CreateRequest
 	19, // 40: tlogfs.v1.Tlogfs.Remove:input_type -> tlogfs.v1.RemoveRequest
 	20, // 41: tlogfs.v1.Tlogfs.Rename:input_type -> tlogfs.v1.RenameRequest
@@ -4068,34 +4325,38 @@ var file_tlogfs_proto_depIdxs = []int32{
 	25, // 45: tlogfs.v1.Tlogfs.SetXattr:input_type -> tlogfs.v1.SetXattrRequest
 	4,  // 46: tlogfs.v1.Tlogfs.Close:input_type -> tlogfs.v1.FileRequest
 	26, // 47: tlogfs.v1.Tlogfs.Export:input_type -> tlogfs.v1.ExportRequest
-	4,  // 48: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
-	47, // 49: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
-	36, // 50: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
-	32, // 51: tlogfs.v1.Tlogfs.Revoke:input_type -> tlogfs.v1.RevokeRequest
-	47, // 52: tlogfs.v1.Tlogfs.ListRevocations:input_type -> google.protobuf.Empty
-	8,  // 53: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
-	8,  // 54: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
-	10, // 55: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
-	13, // 56: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
-	14, // 57: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
-	17, // 58: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
-	30, // 59: tlogfs.v1.Tlogfs.Watch:output_type -> tlogfs.v1.WatchResponse
-	14, // 60: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
-	47, // 61: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
-	47, // 62: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
-	47, // 63: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
-	23, // 64: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
-	24, // 65: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
-	47, // 66: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
-	47, // 67: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
-	27, // 68: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
-	28, // 69: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
-	34, // 70: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
-	47, // 71: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
-	47, // 72: tlogfs.v1.Tlogfs.Revoke:output_type -> google.protobuf.Empty
-	33, // 73: tlogfs.v1.Tlogfs.ListRevocations:output_type -> tlogfs.v1.ListRevocationsResponse
-	53, // [53:74] is the sub-list for method output_type
-	32, // [32:53] is the sub-list for method input_type
+	28, // 48: tlogfs.v1.Tlogfs.ExportTree:input_type -> tlogfs.v1.ExportTreeRequest
+	30, // 49: tlogfs.v1.Tlogfs.Rotate:input_type -> tlogfs.v1.RotateRequest
+	4,  // 50: tlogfs.v1.Tlogfs.Status:input_type -> tlogfs.v1.FileRequest
+	50, // 51: tlogfs.v1.Tlogfs.Cluster:input_type -> google.protobuf.Empty
+	39, // 52: tlogfs.v1.Tlogfs.ChangeNode:input_type -> tlogfs.v1.ChangeNodeRequest
+	35, // 53: tlogfs.v1.Tlogfs.Revoke:input_type -> tlogfs.v1.RevokeRequest
+	50, // 54: tlogfs.v1.Tlogfs.ListRevocations:input_type -> google.protobuf.Empty
+	8,  // 55: tlogfs.v1.Tlogfs.Append:output_type -> tlogfs.v1.AppendResponse
+	8,  // 56: tlogfs.v1.Tlogfs.Produce:output_type -> tlogfs.v1.AppendResponse
+	10, // 57: tlogfs.v1.Tlogfs.Read:output_type -> tlogfs.v1.ReadResponse
+	13, // 58: tlogfs.v1.Tlogfs.Lock:output_type -> tlogfs.v1.LockResponse
+	14, // 59: tlogfs.v1.Tlogfs.Stat:output_type -> tlogfs.v1.File
+	17, // 60: tlogfs.v1.Tlogfs.List:output_type -> tlogfs.v1.ListResponse
+	33, // 61: tlogfs.v1.Tlogfs.Watch:output_type -> tlogfs.v1.WatchResponse
+	14, // 62: tlogfs.v1.Tlogfs.Create:output_type -> tlogfs.v1.File
+	50, // 63: tlogfs.v1.Tlogfs.Remove:output_type -> google.protobuf.Empty
+	50, // 64: tlogfs.v1.Tlogfs.Rename:output_type -> google.protobuf.Empty
+	50, // 65: tlogfs.v1.Tlogfs.SetAttr:output_type -> google.protobuf.Empty
+	23, // 66: tlogfs.v1.Tlogfs.GetXattr:output_type -> tlogfs.v1.GetXattrResponse
+	24, // 67: tlogfs.v1.Tlogfs.ListXattrs:output_type -> tlogfs.v1.ListXattrsResponse
+	50, // 68: tlogfs.v1.Tlogfs.SetXattr:output_type -> google.protobuf.Empty
+	50, // 69: tlogfs.v1.Tlogfs.Close:output_type -> google.protobuf.Empty
+	27, // 70: tlogfs.v1.Tlogfs.Export:output_type -> tlogfs.v1.ExportResponse
+	29, // 71: tlogfs.v1.Tlogfs.ExportTree:output_type -> tlogfs.v1.ExportTreeResponse
+	50, // 72: tlogfs.v1.Tlogfs.Rotate:output_type -> google.protobuf.Empty
+	31, // 73: tlogfs.v1.Tlogfs.Status:output_type -> tlogfs.v1.LogStatus
+	37, // 74: tlogfs.v1.Tlogfs.Cluster:output_type -> tlogfs.v1.ClusterStatus
+	50, // 75: tlogfs.v1.Tlogfs.ChangeNode:output_type -> google.protobuf.Empty
+	50, // 76: tlogfs.v1.Tlogfs.Revoke:output_type -> google.protobuf.Empty
+	36, // 77: tlogfs.v1.Tlogfs.ListRevocations:output_type -> tlogfs.v1.ListRevocationsResponse
+	55, // [55:78] is the sub-list for method output_type
+	32, // [32:55] is the sub-list for method input_type
 	32, // [32:32] is the sub-list for extension type_name
 	32, // [32:32] is the sub-list for extension extendee
 	0,  // [0:32] is the sub-list for field type_name
@@ -4130,7 +4391,7 @@ func file_tlogfs_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tlogfs_proto_rawDesc), len(file_tlogfs_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   43,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

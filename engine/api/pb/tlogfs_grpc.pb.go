@@ -46,6 +46,8 @@ const (
 	Tlogfs_SetXattr_FullMethodName        = "/tlogfs.v1.Tlogfs/SetXattr"
 	Tlogfs_Close_FullMethodName           = "/tlogfs.v1.Tlogfs/Close"
 	Tlogfs_Export_FullMethodName          = "/tlogfs.v1.Tlogfs/Export"
+	Tlogfs_ExportTree_FullMethodName      = "/tlogfs.v1.Tlogfs/ExportTree"
+	Tlogfs_Rotate_FullMethodName          = "/tlogfs.v1.Tlogfs/Rotate"
 	Tlogfs_Status_FullMethodName          = "/tlogfs.v1.Tlogfs/Status"
 	Tlogfs_Cluster_FullMethodName         = "/tlogfs.v1.Tlogfs/Cluster"
 	Tlogfs_ChangeNode_FullMethodName      = "/tlogfs.v1.Tlogfs/ChangeNode"
@@ -87,6 +89,11 @@ type TlogfsClient interface {
 	Close(ctx context.Context, in *FileRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// Export starts a copy of the records that a log has now.
 	Export(ctx context.Context, in *ExportRequest, opts ...grpc.CallOption) (*ExportResponse, error)
+	// ExportTree copies a directory and all below it to a backup, or what is new since it last did.
+	// It reports its progress, and its last response has a `url`. Cancelling the call stops it.
+	ExportTree(ctx context.Context, in *ExportTreeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportTreeResponse], error)
+	// Rotate is `user.tlog.rotate`, and can also leave a gap before the successor.
+	Rotate(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	Status(ctx context.Context, in *FileRequest, opts ...grpc.CallOption) (*LogStatus, error)
 	// Cluster describes the nodes as this one sees them. It needs no quorum.
 	Cluster(ctx context.Context, in *emptypb.Empty, opts ...grpc.CallOption) (*ClusterStatus, error)
@@ -304,6 +311,35 @@ func (c *tlogfsClient) Export(ctx context.Context, in *ExportRequest, opts ...gr
 	return out, nil
 }
 
+func (c *tlogfsClient) ExportTree(ctx context.Context, in *ExportTreeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportTreeResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Tlogfs_ServiceDesc.Streams[5], Tlogfs_ExportTree_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExportTreeRequest, ExportTreeResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Tlogfs_ExportTreeClient = grpc.ServerStreamingClient[ExportTreeResponse]
+
+func (c *tlogfsClient) Rotate(ctx context.Context, in *RotateRequest, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, Tlogfs_Rotate_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *tlogfsClient) Status(ctx context.Context, in *FileRequest, opts ...grpc.CallOption) (*LogStatus, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(LogStatus)
@@ -388,6 +424,11 @@ type TlogfsServer interface {
 	Close(context.Context, *FileRequest) (*emptypb.Empty, error)
 	// Export starts a copy of the records that a log has now.
 	Export(context.Context, *ExportRequest) (*ExportResponse, error)
+	// ExportTree copies a directory and all below it to a backup, or what is new since it last did.
+	// It reports its progress, and its last response has a `url`. Cancelling the call stops it.
+	ExportTree(*ExportTreeRequest, grpc.ServerStreamingServer[ExportTreeResponse]) error
+	// Rotate is `user.tlog.rotate`, and can also leave a gap before the successor.
+	Rotate(context.Context, *RotateRequest) (*emptypb.Empty, error)
 	Status(context.Context, *FileRequest) (*LogStatus, error)
 	// Cluster describes the nodes as this one sees them. It needs no quorum.
 	Cluster(context.Context, *emptypb.Empty) (*ClusterStatus, error)
@@ -453,6 +494,12 @@ func (UnimplementedTlogfsServer) Close(context.Context, *FileRequest) (*emptypb.
 }
 func (UnimplementedTlogfsServer) Export(context.Context, *ExportRequest) (*ExportResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Export not implemented")
+}
+func (UnimplementedTlogfsServer) ExportTree(*ExportTreeRequest, grpc.ServerStreamingServer[ExportTreeResponse]) error {
+	return status.Error(codes.Unimplemented, "method ExportTree not implemented")
+}
+func (UnimplementedTlogfsServer) Rotate(context.Context, *RotateRequest) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rotate not implemented")
 }
 func (UnimplementedTlogfsServer) Status(context.Context, *FileRequest) (*LogStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
@@ -739,6 +786,35 @@ func _Tlogfs_Export_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Tlogfs_ExportTree_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExportTreeRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(TlogfsServer).ExportTree(m, &grpc.GenericServerStream[ExportTreeRequest, ExportTreeResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Tlogfs_ExportTreeServer = grpc.ServerStreamingServer[ExportTreeResponse]
+
+func _Tlogfs_Rotate_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RotateRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TlogfsServer).Rotate(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Tlogfs_Rotate_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TlogfsServer).Rotate(ctx, req.(*RotateRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Tlogfs_Status_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FileRequest)
 	if err := dec(in); err != nil {
@@ -881,6 +957,10 @@ var Tlogfs_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Tlogfs_Export_Handler,
 		},
 		{
+			MethodName: "Rotate",
+			Handler:    _Tlogfs_Rotate_Handler,
+		},
+		{
 			MethodName: "Status",
 			Handler:    _Tlogfs_Status_Handler,
 		},
@@ -926,6 +1006,11 @@ var Tlogfs_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Watch",
 			Handler:       _Tlogfs_Watch_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ExportTree",
+			Handler:       _Tlogfs_ExportTree_Handler,
 			ServerStreams: true,
 		},
 	},

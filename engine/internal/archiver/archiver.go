@@ -121,7 +121,7 @@ func (a *Archiver) begin(ctx context.Context, p series.Part, job *logstate.Job, 
 }
 
 func (a *Archiver) copy(ctx context.Context, log tlog.ID, state *logstate.State, job *logstate.Job) error {
-	root, err := a.destination(job.Destination)
+	root, err := a.resolve(job.Destination)
 	if err != nil {
 		return err
 	}

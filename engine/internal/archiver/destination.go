@@ -18,36 +18,46 @@ const (
 	checkTimeout = 10 * time.Second
 )
 
-// destination finds the place for a new copy. In a cluster a node's own data directory is no such
+// resolve finds the place for a new copy. In a cluster a node's own data directory is no such
 // place: a rebuilt replica gets no records of an archived log, so that one disk would be the last copy.
-func (a *Archiver) destination(url string) (archive.Location, error) {
+func (a *Archiver) resolve(url string) (archive.Location, error) {
 	if a.DefaultRoot && a.HasPeers() {
 		return archive.Location{}, fmt.Errorf("%w: %s is in a cluster, and was started without --archive-root", archive.ErrOutsideRoots, a.NodeName)
 	}
 	return a.Roots.Resolve(url)
 }
 
-// CheckDestination proves that a copy could be written to a URL, and returns the URL in a form that is safe to replicate.
-func (a *Archiver) CheckDestination(ctx context.Context, url string) (string, error) {
+// Destination proves that a copy could be written to a URL, and returns that place.
+func (a *Archiver) Destination(ctx context.Context, url string) (archive.Location, error) {
 	if len(url) > MaxURLBytes {
-		return "", errcode.Invalid.New("a URL may have %d bytes", MaxURLBytes)
+		return archive.Location{}, errcode.Invalid.New("a URL may have %d bytes", MaxURLBytes)
 	}
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	at, err := a.destination(url)
+	at, err := a.resolve(url)
 	if err == nil {
 		err = at.Check(ctx)
 	}
-	switch {
-	case err != nil:
-		return "", withCode(err)
-	case url == "" || strings.EqualFold(url, "default"):
-		return "default", nil // Whichever node runs the job uses its own first root.
+	if err != nil {
+		return archive.Location{}, WithCode(err)
 	}
-	return at.String(), nil
+	return at, nil
 }
 
-func withCode(err error) error {
+// CheckDestination is Destination, and returns the URL in a form that is safe to replicate.
+func (a *Archiver) CheckDestination(ctx context.Context, url string) (string, error) {
+	switch at, err := a.Destination(ctx, url); {
+	case err != nil:
+		return "", err
+	case url == "" || strings.EqualFold(url, "default"):
+		return "default", nil // Whichever node runs the job uses its own first root.
+	default:
+		return at.String(), nil
+	}
+}
+
+// WithCode gives an error of package archive the code that users are to see.
+func WithCode(err error) error {
 	code := errcode.Unavailable
 	switch {
 	case errors.Is(err, archive.ErrDamaged):

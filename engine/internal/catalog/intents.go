@@ -26,6 +26,8 @@ type Rotation struct {
 	NewName string
 	Attrs   meta.Attrs // the log's current ones
 	Nodes   Candidates
+	// Start is where the successor begins, unless the log ends after that record. It needs cluster version 2.
+	Start tlog.Position `cbor:",omitzero"`
 }
 
 // Resolution ends an intent.
@@ -106,7 +108,7 @@ func (c *Catalog) rotate(caller meta.Caller, r *Rotation, now int64) (uint64, er
 	if old.Rotated {
 		return 0, errRotated
 	}
-	successor, err := c.prepare(caller, &Creation{Parent: old.Parent, Name: r.NewName, Kind: meta.Log}, now)
+	successor, err := c.prepare(caller, &Creation{Parent: old.Parent, Name: r.NewName, Kind: meta.Log, Start: r.Start}, now)
 	if err != nil {
 		return 0, err
 	}

@@ -58,7 +58,9 @@ func (c *Catalog) link(log, successor tlog.ID, h *logstate.Handover) {
 	c.update(log, func(e *Entry) { e.Ending = new(h.Ending) })
 	old := c.entries[log]
 	c.update(successor, func(e *Entry) {
-		e.Start = tlog.Position{Record: h.Ending.Next.Record}
+		if e.Start.Record < h.Ending.Next.Record { // Otherwise the rotation has asked for its start, and may leave a gap.
+			e.Start = tlog.Position{Record: h.Ending.Next.Record}
+		}
 		e.Origin = &logstate.Origin{Series: old.Series(), Record: e.Start.Record, Offset: old.SeriesOffset(h.Ending.Next.Offset), Time: old.lastTime()}
 		e.Inheritance = new(h.Inheritance)
 	})

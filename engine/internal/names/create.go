@@ -15,10 +15,17 @@ import (
 // A log's first record and offset must be below this, so that neither can overflow.
 const maxStart = 1 << 62
 
+func checkStart(start tlog.Position) error {
+	if start.Record >= maxStart || start.Offset >= maxStart {
+		return errcode.Invalid.New("a log cannot begin that far on")
+	}
+	return nil
+}
+
 // Create makes an empty log that begins at start. It fails if the name exists.
 func (t *Tree) Create(ctx context.Context, c meta.Caller, dir tlog.ID, name string, mode uint32, start tlog.Position) (*catalog.Entry, error) {
-	if start.Record >= maxStart || start.Offset >= maxStart {
-		return nil, errcode.Invalid.New("a log cannot begin that far on")
+	if err := checkStart(start); err != nil {
+		return nil, err
 	}
 	return t.create(ctx, c, &catalog.Creation{Parent: dir, Name: name, Kind: meta.Log, Mode: mode, Start: start})
 }

@@ -25,7 +25,7 @@ func (t *Tree) RotateDue(ctx context.Context, log tlog.ID, name func(*catalog.En
 		if err := state.CheckCut(t.Clock.NowNanos()); err != nil {
 			return err
 		}
-		err = t.rotate(ctx, meta.System, entry, state, name(entry, state), logstate.IntentStep{IfDue: true})
+		err = t.rotate(ctx, meta.System, entry, state, catalog.Rotation{NewName: name(entry, state)}, logstate.IntentStep{IfDue: true})
 		if errors.Is(err, errcode.Exists) { // The name has just been taken, and the next try chooses another.
 			return catalog.ErrChanged
 		}

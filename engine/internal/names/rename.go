@@ -55,6 +55,19 @@ func (t *Tree) rename(ctx context.Context, c meta.Caller, source *catalog.Entry,
 
 // Rotate renames a log, closes it if it is open, and puts an empty successor in its place, in one step.
 func (t *Tree) Rotate(ctx context.Context, c meta.Caller, log tlog.ID, newName string) error {
+	return t.RotateAt(ctx, c, log, newName, tlog.Position{})
+}
+
+// RotateAt is Rotate with a successor that begins at start, unless the log ends after that record.
+func (t *Tree) RotateAt(ctx context.Context, c meta.Caller, log tlog.ID, newName string, start tlog.Position) error {
+	if err := checkStart(start); err != nil {
+		return err
+	}
+	if start != (tlog.Position{}) {
+		if err := t.Versions.Require(ctx, 2, "choosing where a successor begins"); err != nil {
+			return err
+		}
+	}
 	if err := catalog.CheckName(newName); err != nil {
 		return t.Refusals.Note(log, c.UID, errcode.Invalid.New("rotate takes a new name in the same directory: %v", err))
 	}
@@ -66,7 +79,7 @@ func (t *Tree) Rotate(ctx context.Context, c meta.Caller, log tlog.ID, newName s
 		if err != nil {
 			return err
 		}
-		return t.rotate(ctx, c, entry, state, newName, logstate.IntentStep{})
+		return t.rotate(ctx, c, entry, state, catalog.Rotation{NewName: newName, Start: start}, logstate.IntentStep{})
 	})
 	return t.Refusals.Note(log, c.UID, err)
 }
@@ -87,8 +100,8 @@ func (t *Tree) changeLog(ctx context.Context, log tlog.ID, try func(context.Cont
 	return errors.Join(noLog, err)
 }
 
-// rotate makes one attempt. step has what the caller adds to the log's step.
-func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, state *logstate.State, newName string, step logstate.IntentStep) (err error) {
+// rotate makes one attempt. rotation and step have what the caller adds to the catalogue's step and to the log's.
+func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, state *logstate.State, rotation catalog.Rotation, step logstate.IntentStep) (err error) {
 	if err := state.Attrs.RequireOwner(c); err != nil {
 		return err
 	}
@@ -100,10 +113,10 @@ func (t *Tree) rotate(ctx context.Context, c meta.Caller, entry *catalog.Entry, 
 			return err
 		}
 	}
-	if err := t.RefuseView(ctx, c, entry.Parent, newName); err != nil {
+	if err := t.RefuseView(ctx, c, entry.Parent, rotation.NewName); err != nil {
 		return err
 	}
-	rotation := catalog.Rotation{Log: entry.Seen(), NewName: newName, Attrs: state.SuccessorAttrs()}
+	rotation.Log, rotation.Attrs = entry.Seen(), state.SuccessorAttrs()
 	rotation.Log.Owner = state.Attrs.UID
 	if rotation.Nodes, err = t.candidates(ctx, state.Attrs.Settings.ReplicaCount()); err != nil {
 		return err

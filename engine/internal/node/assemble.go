@@ -10,6 +10,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/controller"
 	"github.com/tlogfs/tlogfs/engine/internal/digest"
+	"github.com/tlogfs/tlogfs/engine/internal/exporter"
 	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/growth"
 	"github.com/tlogfs/tlogfs/engine/internal/handles"
@@ -91,6 +92,9 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.Appender = appender.New(n.Life, appender.Config{
 		NodeName: name, Timeout: c.WriteTimeout, Router: n.Router, Catalog: n.Catalog, Names: n.Tree,
 		Handles: n.Handles, Refusals: n.Refusals, OnGrowth: n.growth.Grew, OnBatch: c.OnAppend,
+	})
+	n.Exporter = exporter.New(exporter.Config{
+		Cluster: n.Identity.Cluster, Catalog: n.Catalog, Router: n.Router, Series: n.Series, Fetcher: n.Fetcher, Archiver: n.Archiver, Versions: n.Versions,
 	})
 	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Series: n.Series, Refusals: n.Refusals}
 	n.calls.Handle(rpc.Describe, n.Reporter.ServeDescribe)

@@ -21,6 +21,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/attrs"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/controller"
+	"github.com/tlogfs/tlogfs/engine/internal/exporter"
 	"github.com/tlogfs/tlogfs/engine/internal/fetcher"
 	"github.com/tlogfs/tlogfs/engine/internal/growth"
 	"github.com/tlogfs/tlogfs/engine/internal/handles"
@@ -94,6 +95,7 @@ type Node struct {
 	Reporter   *status.Reporter
 	Refusals   *refusals.Book
 	Archiver   *archiver.Archiver
+	Exporter   *exporter.Exporter
 	Scrubber   *scrub.Scrubber
 	Watchers   *watch.Hub
 	Gate       *admission.Gate
