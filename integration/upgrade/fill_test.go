@@ -61,7 +61,7 @@ func (u *upgrade) closeLog(path string) {
 	cluster.Must(u.t, os.Chmod(path, 0o444))
 }
 
-// trim has retention remove the segments before the last record's, which it does in one step.
+// trim has retention remove the log's first records.
 func (u *upgrade) trim(path string) {
 	u.t.Helper()
 	cluster.SetAttrs(u.t, path, "retain.records=1")
@@ -77,6 +77,8 @@ func (u *upgrade) awaitTrim(path string) {
 		}
 		return err
 	})
+	// The first release trims whole segments only, so the new build would go on from there.
+	cluster.SetAttrs(u.t, path, "retain.records=1000")
 }
 
 func (u *upgrade) archiveRoot() string { return filepath.Join(u.Dir, "archive") }
