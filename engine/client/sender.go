@@ -68,8 +68,8 @@ func (p *sender) startProducer(log *Info) {
 	p.retry = c.newRetrier()
 	if p.lock == nil && len(c.nodes) > 1 {
 		// Any node forwards to the leader, so a failure to find the leader costs only one network hop.
-		if status, err := c.ID(log.Id).Status(p.ctx); err == nil {
-			if leader := c.named(p.ctx, status.Leader); leader != nil {
+		if name, err := c.ID(log.Id).GetXattr(p.ctx, "user.tlog.leader"); err == nil {
+			if leader := c.named(p.ctx, name); leader != nil {
 				p.retry.node = leader
 			}
 		}

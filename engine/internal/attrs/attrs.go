@@ -45,6 +45,7 @@ type Destinations interface {
 // Reporter describes logs.
 type Reporter interface {
 	Status(ctx context.Context, c meta.Caller, log tlog.ID) (*meta.Status, error)
+	FromLeader(ctx context.Context, c meta.Caller, log tlog.ID) (*meta.Status, *logstate.State, error)
 	Brief(c meta.Caller, log tlog.ID, state *logstate.State) *meta.Status
 }
 

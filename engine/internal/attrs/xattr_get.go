@@ -82,8 +82,12 @@ func (s *Service) getControl(ctx context.Context, c meta.Caller, id tlog.ID, nam
 
 // statusFor returns as much of a log's status as one attribute needs.
 func (s *Service) statusFor(ctx context.Context, c meta.Caller, log tlog.ID, name string) (*meta.Status, error) {
-	if name == statusAttr || name == "leader" || name == "nodes" {
+	switch name {
+	case statusAttr:
 		return s.Reporter.Status(ctx, c, log)
+	case "leader", "nodes":
+		status, _, err := s.Reporter.FromLeader(ctx, c, log)
+		return status, err
 	}
 	state, err := s.Router.LogState(ctx, log)
 	if err != nil {

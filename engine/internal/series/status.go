@@ -13,17 +13,19 @@ import (
 )
 
 // A log that has no quorum holds up the status for this long, and is then listed without its state.
-const partTimeout = 2 * time.Second
+const partTimeout = 3 * time.Second
 
 // Describe adds to a log's status the pointers of its series and, if it has other logs, the series itself.
 // Only the status of the newest log lists the others. What the caller could not reach by name is left out.
 func (s *Service) Describe(ctx context.Context, c meta.Caller, p Part, status *meta.Status) error {
+	status.Pointers = []meta.PointerStatus{}
+	ctx, cancel := context.WithTimeout(ctx, partTimeout)
+	defer cancel()
 	keeper, err := s.Keeper(ctx, p)
 	if err != nil {
 		return err
 	}
 	v := s.visit(c, p.ID)
-	status.Pointers = []meta.PointerStatus{}
 	if v.reach(keeper.ID) != nil || keeper.State.Attrs.AllowInspect(c) != nil {
 		return nil
 	}
@@ -54,8 +56,6 @@ func (s *Service) Describe(ctx context.Context, c meta.Caller, p Part, status *m
 }
 
 func (s *Service) describeAll(ctx context.Context, c meta.Caller, parts []*catalog.Entry) []meta.PartStatus {
-	ctx, cancel := context.WithTimeout(ctx, partTimeout)
-	defer cancel()
 	described := make([]meta.PartStatus, len(parts))
 	var asking sync.WaitGroup
 	for i, entry := range parts {

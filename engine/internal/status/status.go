@@ -3,6 +3,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"slices"
@@ -69,26 +70,36 @@ func (r *Reporter) ServeDescribe(ctx context.Context, q rpc.Query, _ *tlog.Buffe
 	return rpc.Reply{State: state, Detail: detail}, nil
 }
 
-// Status describes a log to whoever owns it or may read it.
-func (r *Reporter) Status(ctx context.Context, c meta.Caller, log tlog.ID) (*meta.Status, error) {
+// FromLeader is the part of Status that the log's leader can give alone. It wakes no other log of the series.
+func (r *Reporter) FromLeader(ctx context.Context, c meta.Caller, log tlog.ID) (*meta.Status, *logstate.State, error) {
 	if _, err := r.Router.LogEntry(ctx, log); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	reply, err := r.Router.AskLeader(ctx, rpc.Describe, rpc.Query{Log: log})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	state := reply.State
 	if err := state.Phase.Allows(logstate.Use); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := state.Attrs.AllowInspect(c); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	s := r.Brief(c, log, state)
 	r.addDetail(s, reply.Detail)
-	if err := r.Series.Describe(ctx, c, series.Part{ID: log, State: state}, s); err != nil {
+	return s, state, nil
+}
+
+// Status describes a log to whoever owns it or may read it.
+func (r *Reporter) Status(ctx context.Context, c meta.Caller, log tlog.ID) (*meta.Status, error) {
+	s, state, err := r.FromLeader(ctx, c, log)
+	if err != nil {
 		return nil, err
+	}
+	// A log is described even if the rest of its series is in trouble.
+	if err := r.Series.Describe(ctx, c, series.Part{ID: log, State: state}, s); err != nil {
+		s.Error = cmp.Or(s.Error, "the series and its pointers are not shown: "+err.Error())
 	}
 	if state.Attrs.Settings.Retains() { // Only then do readers hold anything back.
 		ctx, cancel := r.Router.Timed(ctx)
