@@ -21,8 +21,8 @@ type sender struct {
 	lock   *Lock
 
 	log, lineage, series uint64
-	producer, sequence uint64
-	stream             *stream // nil while there is none
+	producer, sequence   uint64
+	stream               *stream // nil while there is none
 
 	// While there is a stream, writer.mu guards these.
 	retry   retrier
