@@ -9,12 +9,13 @@ import (
 
 // Stat is too frequent to wait for the catalogue, so a file that is moved out can be described until the node's lease is next renewed.
 func (f *fileSystem) Stat(ctx context.Context, ref vfs.Ref) (meta.Info, error) {
-	if err := f.reach(ctx, ref.ID); err != nil {
+	ref, subject := f.vouchForRef(ref)
+	if err := f.reach(ctx, subject); err != nil {
 		return meta.Info{}, err
 	}
 	// Only a lookup by a user who may read the log gives a view that is sized.
 	if f.OneUser && ref.View.Sized {
-		if log, _ := f.Inner.Stat(ctx, vfs.Ref{ID: ref.ID}); log.Allow(f.Holder, meta.Read) != nil {
+		if log, _ := f.Inner.Stat(ctx, vfs.Ref{ID: subject}); log.Allow(f.Holder, meta.Read) != nil {
 			ref.View.Sized = false
 		}
 	}
@@ -22,7 +23,8 @@ func (f *fileSystem) Stat(ctx context.Context, ref vfs.Ref) (meta.Info, error) {
 }
 
 func (f *fileSystem) Access(ctx context.Context, c meta.Caller, ref vfs.Ref, want meta.Access) error {
-	if err := f.reachNow(ctx, ref.ID); err != nil {
+	ref, subject := f.vouchForRef(ref)
+	if err := f.reachNow(ctx, subject); err != nil {
 		return err
 	}
 	return f.Inner.Access(ctx, f.caller(c), ref, want)

@@ -17,11 +17,18 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
+// Inner is the node's own file system.
+type Inner interface {
+	vfs.FileSystem
+	// Subject returns the file that a reference stands for, which for a view of a deleted log may be another of its series.
+	Subject(ref vfs.Ref) tlog.ID
+}
+
 // Config describes one mount.
 type Config struct {
 	// Life ends when the holder is no longer admitted.
 	Life     context.Context
-	Inner    vfs.FileSystem
+	Inner    Inner
 	Tree     *names.Tree
 	Watchers *watch.Hub
 	// Holder has the certificate's scope. With OneUser every call is the holder's, and otherwise the holder is the machine's root.
@@ -95,6 +102,19 @@ func (f *fileSystem) reach(ctx context.Context, ids ...tlog.ID) error {
 		return nil
 	}
 	return f.reachNow(ctx, ids...)
+}
+
+// vouchForRef returns a reference without a series that could lead out of reach, and the file that must be in reach for it.
+func (f *fileSystem) vouchForRef(ref vfs.Ref) (_ vfs.Ref, subject tlog.ID) {
+	if ref.View.Series == 0 {
+		return ref, ref.ID
+	}
+	named, _ := f.Tree.Catalog.Get(ref.ID)
+	newest := f.Tree.Catalog.NewestPart(ref.View.Series)
+	if named != nil && named.Series() != ref.View.Series || newest != nil && f.reachLocal(newest.ID) != nil {
+		ref.View.Series = 0
+	}
+	return ref, f.Inner.Subject(ref)
 }
 
 func (f *fileSystem) Root() tlog.ID { return f.Holder.Scope.Dir }

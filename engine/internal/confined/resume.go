@@ -28,7 +28,9 @@ func (f *fileSystem) Resume(ctx context.Context, state vfs.HandleState) (vfs.Han
 	if err := f.Tree.Router.SyncCatalog(ctx); err != nil {
 		return nil, err
 	}
-	err := f.reachLocal(state.Ref.ID)
+	ref, subject := f.vouchForRef(state.Ref)
+	state.Ref = ref
+	err := f.reachLocal(subject)
 	if state.Writer != nil {
 		state.Writer, err = f.vouchForWriter(ctx, state.Ref.ID, *state.Writer)
 	}

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
@@ -75,5 +77,36 @@ func TestAServiceCannotClaimToHaveMadeALog(t *testing.T) {
 		must(t, h.Close(t.Context()))
 		s.Chmod(s.webLog, 0o644)
 		mustFail(t, failure(f.Resume(t.Context(), state)), errcode.Denied)
+	})
+}
+
+func TestAViewOutlivesItsLogOnlyInASeriesThatIsInside(t *testing.T) {
+	run(t, func(t *testing.T, s *site) {
+		f := s.mount(webHost)
+		found, err := f.Lookup(t.Context(), root, s.web, "log@series,follow")
+		must(t, err)
+		follower, err := f.Open(t.Context(), root, found.Ref, meta.Name{}, reading)
+		must(t, err)
+		state := stateOf(follower)
+		must(t, follower.Close(t.Context()))
+		must(t, s.Tree.Rotate(t.Context(), root, s.webLog, "log.1"))
+		must(t, s.Tree.Rotate(t.Context(), root, s.dbLog, "log.1"))
+		s.Chmod(s.find("apps/db/log"), 0o640)
+
+		holder, err := f.Open(t.Context(), root, vfs.Ref{ID: s.webLog}, meta.Name{}, reading) // It keeps the log once that is deleted.
+		must(t, err)
+		must(t, s.Tree.Remove(t.Context(), root, s.web, "log.1"))
+		forged := found.Ref
+		forged.View.Series = s.dbLog
+		if info, _ := f.Stat(t.Context(), forged); info.Mode == 0o440 {
+			t.Errorf("a log outside was described: %+v", info)
+		}
+
+		must(t, holder.Close(t.Context()))
+		nodetest.Eventually(t, "the log has gone", func() bool { _, gone := s.Catalog.Get(s.webLog); return gone })
+		must(t, failure(f.Stat(t.Context(), found.Ref)))
+		h, err := f.Resume(t.Context(), state)
+		must(t, err)
+		must(t, h.Close(t.Context()))
 	})
 }

@@ -120,6 +120,14 @@ func (f *FileSystem) viewedLog(ref vfs.Ref, v *view.View) tlog.ID {
 	return ref.ID
 }
 
+// Subject returns the file that Stat describes for a reference, and that Resume reads.
+func (f *FileSystem) Subject(ref vfs.Ref) tlog.ID {
+	if v, err := parse(ref.View); ref.IsView() && err == nil {
+		return f.viewedLog(ref, &v)
+	}
+	return ref.ID
+}
+
 // streamSize is more than a view can hold, given a place that is not after its start.
 func streamSize(v *view.View, from tlog.Position, state *logstate.State) uint64 {
 	size := state.Next.Offset - from.Offset
