@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -20,10 +21,13 @@ import (
 	"github.com/tlogfs/tlogfs/fs"
 )
 
+const maxDevClients = 500
+
 type devCommand struct {
-	Nodes int      `default:"3" help:"How many nodes to run."`
-	Dir   string   `arg:"" help:"Node nK is mounted at DIR/nK/mnt, and archives go to DIR/archive."`
-	Flags []string `arg:"" optional:"" passthrough:"" help:"After --, flags for each node's serve."`
+	Nodes   int      `default:"3" help:"How many nodes to run."`
+	Clients int      `help:"How many client mounts to add, as on hosts that are no members."`
+	Dir     string   `arg:"" help:"Node nK is mounted at DIR/nK/mnt and client cK at DIR/cK/mnt, and archives go to DIR/archive."`
+	Flags   []string `arg:"" optional:"" passthrough:"" help:"After --, flags for each node's serve."`
 }
 
 // peers returns the cluster's addresses. They are chosen at the first start and saved, because they must not
@@ -60,7 +64,51 @@ func (c *devCommand) Validate() error {
 	if c.Nodes < 1 || c.Nodes > 9 {
 		return errors.New("--nodes must be from 1 to 9")
 	}
+	if c.Clients < 0 || c.Clients > maxDevClients {
+		return fmt.Errorf("--clients must be from 0 to %d", maxDevClients)
+	}
 	return nil
+}
+
+// devDaemon is a node or a client mount.
+type devDaemon struct {
+	name, description string
+	args              []string
+}
+
+func (c *devCommand) mountOf(name string) string { return filepath.Join(c.Dir, name, "mnt") }
+
+func (c *devCommand) nodes(peers []string) (nodes []devDaemon) {
+	archive := &url.URL{Scheme: "file", Path: filepath.Join(c.Dir, "archive")}
+	flags := slices.DeleteFunc(slices.Clone(c.Flags), func(flag string) bool { return flag == "--" })
+	for _, peer := range peers {
+		name, address, _ := strings.Cut(peer, "=")
+		args := []string{
+			"serve", "--listen", address, "--peers", strings.Join(peers, ","),
+			"--data", filepath.Join(c.Dir, name, "data"), "--mount", c.mountOf(name), "--archive-root", archive.String(),
+		}
+		nodes = append(nodes, devDaemon{name, "at " + address, append(args, flags...)})
+	}
+	return nodes
+}
+
+// clients also issues the certificates that are missing.
+func (c *devCommand) clients(peers []string) (clients []devDaemon, _ error) {
+	var addresses []string
+	for _, peer := range peers {
+		_, address, _ := strings.Cut(peer, "=")
+		addresses = append(addresses, address)
+	}
+	for i := range c.Clients {
+		name, dir := fmt.Sprint("c", i+1), filepath.Join(c.Dir, "certs")
+		if _, err := certs.Load(dir, name); err != nil {
+			if err := certs.Issue(dir, certs.Host, name); err != nil {
+				return nil, err
+			}
+		}
+		clients = append(clients, devDaemon{name, "a client", []string{"mount", c.mountOf(name), "--server", strings.Join(addresses, ",")}})
+	}
+	return clients, nil
 }
 
 func (c *devCommand) Run(ctx context.Context) error {
@@ -69,52 +117,67 @@ func (c *devCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	var running, starting sync.WaitGroup
-	for _, peer := range peers {
-		name, address, _ := strings.Cut(peer, "=")
-		starting.Add(1)
-		running.Go(func() {
-			ready := false
-			err := c.runNode(ctx, name, address, peers, func() {
-				ready = true
-				starting.Done()
-			})
-			if !ready {
-				cancel(fmt.Errorf("node %s did not start: %w", name, err))
-				starting.Done()
-			} else if ctx.Err() == nil {
-				fmt.Printf("%s has stopped: %v\n", name, err) // the other nodes keep running, so that a user can try a failover
-			}
-		})
+	clients, err := c.clients(peers)
+	if err != nil {
+		return err
 	}
-	starting.Wait()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	// The nodes stop last, so that the clients can commit what they have buffered.
+	nodesLife, stopNodes := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopNodes()
+	var runningNodes, runningClients sync.WaitGroup
+	stopEarly := context.AfterFunc(ctx, stopNodes)
+	c.start(nodesLife, c.nodes(peers), &runningNodes, fail)
+	if stopEarly() {
+		c.start(ctx, clients, &runningClients, fail)
+	}
 	if ctx.Err() == nil {
 		fmt.Println(readyLine)
 	}
-	running.Wait()
+	defer context.AfterFunc(ctx, func() {
+		runningClients.Wait()
+		stopNodes()
+	})()
+	runningNodes.Wait()
+	fail(nil)
+	runningClients.Wait()
 	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
 		return cause
 	}
 	return nil
 }
 
-// runNode runs one node until it exits, and returns the reason, which is never nil.
-func (c *devCommand) runNode(ctx context.Context, name, address string, peers []string, ready func()) error {
+// start runs some daemons until ctx ends, and returns when each is ready or has failed.
+func (c *devCommand) start(ctx context.Context, daemons []devDaemon, running *sync.WaitGroup, fail func(error)) {
+	var starting sync.WaitGroup
+	for _, d := range daemons {
+		starting.Add(1)
+		running.Go(func() {
+			ready := false
+			err := c.runDaemon(ctx, d, func() {
+				ready = true
+				starting.Done()
+			})
+			if !ready {
+				fail(fmt.Errorf("%s did not start: %w", d.name, err))
+				starting.Done()
+			} else if ctx.Err() == nil {
+				fmt.Printf("%s has stopped: %v\n", d.name, err) // the others keep running, so that a user can try a failover
+			}
+		})
+	}
+	starting.Wait()
+}
+
+// runDaemon runs one daemon until it exits, and returns the reason, which is never nil.
+func (c *devCommand) runDaemon(ctx context.Context, d devDaemon, ready func()) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	mount := filepath.Join(c.Dir, name, "mnt")
-	node := exec.CommandContext(ctx, self, "serve", "--name", name, "--listen", address, "--peers", strings.Join(peers, ","),
-		"--data", filepath.Join(c.Dir, name, "data"), "--mount", mount, "--certs", filepath.Join(c.Dir, "certs"),
-		"--archive-root", (&url.URL{Scheme: "file", Path: filepath.Join(c.Dir, "archive")}).String())
-	for _, flag := range c.Flags {
-		if flag != "--" {
-			node.Args = append(node.Args, flag)
-		}
-	}
+	identity := []string{"--name", d.name, "--certs", filepath.Join(c.Dir, "certs")}
+	node := exec.CommandContext(ctx, self, slices.Insert(d.args, 1, identity...)...)
 	runtime.LockOSThread() // Pdeathsig fires when the thread that forked ends
 	defer runtime.UnlockOSThread()
 	node.Stderr = os.Stderr
@@ -130,7 +193,7 @@ func (c *devCommand) runNode(ctx context.Context, name, address string, peers []
 	}
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		if lines.Text() == readyLine {
-			fmt.Printf("%s: process %d, at %s, mounted on %s\n", name, node.Process.Pid, address, mount)
+			fmt.Printf("%s: process %d, %s, mounted on %s\n", d.name, node.Process.Pid, d.description, c.mountOf(d.name))
 			ready()
 		}
 	}

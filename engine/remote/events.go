@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -25,8 +27,8 @@ const (
 
 // events passes what the home reports to the watchers. It also remembers paths, which those reports keep current.
 type events struct {
-	isRead func(log tlog.ID) bool
-	due    notify.Signal
+	site func(log tlog.ID) *site
+	due  notify.Signal
 
 	mu       sync.Mutex
 	watchers map[*vfs.Watcher]struct{}
@@ -35,9 +37,9 @@ type events struct {
 	changes  uint64 // counts what may have made a path wrong
 }
 
-func newEvents(isRead func(tlog.ID) bool) *events {
+func newEvents(site func(tlog.ID) *site) *events {
 	paths, _ := simplelru.NewLRU[tlog.ID, []meta.Entry](maxPaths, nil) // It fails only for a size below 1.
-	return &events{isRead: isRead, due: notify.NewSignal(), watchers: map[*vfs.Watcher]struct{}{}, grown: map[tlog.ID]struct{}{}, paths: paths}
+	return &events{site: site, due: notify.NewSignal(), watchers: map[*vfs.Watcher]struct{}{}, grown: map[tlog.ID]struct{}{}, paths: paths}
 }
 
 func (e *events) watch(w vfs.Watcher) (stop func()) {
@@ -54,7 +56,7 @@ func (e *events) watch(w vfs.Watcher) (stop func()) {
 func (e *events) grew(logs []tlog.ID) {
 	var read, others []tlog.ID
 	for _, log := range logs {
-		if e.isRead(log) {
+		if s := e.site(log); s != nil && s.readers.Load() > 0 {
 			read = append(read, log)
 		} else {
 			others = append(others, log)
@@ -94,7 +96,18 @@ func (e *events) run(ctx context.Context) {
 	}
 }
 
+func lastName(path []meta.Entry) meta.Name {
+	if len(path) == 0 {
+		return meta.Name{}
+	}
+	return meta.Name{Dir: path[len(path)-1].Parent, Name: path[len(path)-1].Name}
+}
+
 func (e *events) nameChanged(change *meta.NameChange) {
+	if n := len(change.Before); n > 0 {
+		e.rename(change.Before[n-1].ID, lastName(change.After))
+	}
+	e.rename(change.Replaced, meta.Name{})
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if n := len(change.Before); n > 0 && change.Before[n-1].Kind == meta.Directory {
@@ -111,6 +124,35 @@ func (e *events) nameChanged(change *meta.NameChange) {
 		if len(change.Before)+len(change.After) > 0 {
 			(*w).NameChanged(*change)
 		}
+	}
+}
+
+func (e *events) rename(log tlog.ID, name meta.Name) {
+	if s := e.site(log); s != nil {
+		s.name.Store(&name)
+	}
+}
+
+// catchUp reports what has become of a log that is being read, since nobody reported anything between two homes.
+func (f *FileSystem) catchUp(s *site) {
+	f.events.grew([]tlog.ID{s.log})
+	was := s.name.Load()
+	if was == nil || *was == (meta.Name{}) {
+		return
+	}
+	heir, err := f.Lookup(f.life, meta.System, was.Dir, was.Name)
+	if err == nil && heir.Ref.ID == s.log || err != nil && !errors.Is(err, errcode.NotFound) {
+		return
+	}
+	now, _ := f.Path(s.log)
+	dir, exists := f.Path(was.Dir)
+	if !exists || s.name.Load() != was { // The new home has reported it.
+		return
+	}
+	before := meta.Entry{ID: s.log, Parent: was.Dir, Name: was.Name, Kind: meta.Log}
+	f.events.nameChanged(&meta.NameChange{Before: append(slices.Clip(dir), before), After: now})
+	if err == nil && !heir.Ref.IsView() {
+		f.events.nameChanged(&meta.NameChange{After: append(slices.Clip(dir), heir.Entry)})
 	}
 }
 

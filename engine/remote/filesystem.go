@@ -58,7 +58,7 @@ func (f *FileSystem) near(log tlog.ID, writes bool) *link {
 func (f *FileSystem) nearRef(ref vfs.Ref, writes bool) anyLink {
 	return func() *link {
 		l := f.near(ref.ID, writes)
-		if location, known := f.locations.Peek(ref.ID); known && l != nil && isLocal(ref.View.Options) && !slices.Contains(location.Replicas, l.node()) {
+		if location, known := f.locations.Peek(ref.ID); known && l != nil && optionsOf(ref.View.Options).Local && !slices.Contains(location.Replicas, l.node()) {
 			for _, node := range location.Replicas {
 				if replica := f.pool.to(node); replica != nil {
 					return replica
@@ -69,12 +69,13 @@ func (f *FileSystem) nearRef(ref vfs.Ref, writes bool) anyLink {
 	}
 }
 
-func isLocal(options string) bool {
+// optionsOf returns no option for what is no view, or a bad one, which the node refuses.
+func optionsOf(options string) view.View {
 	if options == "" {
-		return false
+		return view.View{}
 	}
-	v, err := view.Parse(options, time.Now())
-	return err == nil && v.Local
+	v, _ := view.Parse(options, time.Now())
+	return v
 }
 
 // ask makes a call that has no handle. The reply is never nil.
@@ -126,7 +127,7 @@ func (f *FileSystem) LookupWithoutQuorum(ctx context.Context, c meta.Caller, dir
 	var links []*link
 	switch {
 	case home == nil:
-	case isLocal(options):
+	case optionsOf(options).Local:
 		links = append([]*link{home}, slices.DeleteFunc(f.pool.all(), func(l *link) bool { return l == home })...)
 	case !home.hasQuorum():
 		links = []*link{home}

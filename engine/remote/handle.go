@@ -19,7 +19,7 @@ type handle struct {
 	site      *site
 	flags     vfs.OpenFlags
 	uid       uint32
-	isView    bool
+	view      vfs.View
 	opened    meta.Info
 	closesLog bool
 	ahead     readAhead

@@ -24,7 +24,7 @@ func (f *FileSystem) OpenOrCreate(ctx context.Context, c meta.Caller, at meta.Na
 }
 
 func (f *FileSystem) open(ctx context.Context, choose anyLink, request *wire.Request) (vfs.Handle, error) {
-	h := &handle{fs: f, flags: request.Flags, uid: request.Caller.UID, isView: request.Ref.IsView()}
+	h := &handle{fs: f, flags: request.Flags, uid: request.Caller.UID, view: request.Ref.View}
 	attempts := &opening{handle: h, choose: choose}
 	reply, err := f.askAs(ctx, attempts, &invocation{request: request, handle: h})
 	if err != nil {
@@ -33,13 +33,16 @@ func (f *FileSystem) open(ctx context.Context, choose anyLink, request *wire.Req
 	}
 	h.opened, h.closesLog, h.at = infoOf(reply), reply.ClosesLog, attempts.last
 	f.join(h, h.at.link)
+	if h.flags.Read && h.view.Options == "" && request.At != (meta.Name{}) {
+		h.site.name.CompareAndSwap(nil, &request.At)
+	}
 	return h, nil
 }
 
 // Resume does not wait for a node, so that a daemon can take a mount over during an outage. If the
 // node refuses the state, every call on the handle says so.
 func (f *FileSystem) Resume(_ context.Context, state vfs.HandleState) (vfs.Handle, error) {
-	h := &handle{fs: f, flags: state.Flags, uid: state.Caller.UID, isView: state.Ref.IsView(), state: state, progress: state.Progress}
+	h := &handle{fs: f, flags: state.Flags, uid: state.Caller.UID, view: state.Ref.View, state: state, progress: state.Progress}
 	h.opened.Entry = meta.Entry{ID: state.Ref.ID, Kind: meta.Log}
 	h.closesLog = state.Writer != nil && state.Writer.ClosesLog
 	var l *link

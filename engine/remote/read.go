@@ -54,8 +54,11 @@ func (h *handle) fetch(ctx, waiting context.Context, offset uint64, size int) pi
 }
 
 func (h *handle) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (n int, err error) {
-	if !h.isView {
+	if h.view.Options == "" {
 		return h.readLog(ctx, p, offset)
+	}
+	if h.view.Sized || !optionsOf(h.view.Options).Follow {
+		waiting = nil
 	}
 	for {
 		got := h.fetch(ctx, waiting, offset+uint64(n), len(p)-n)

@@ -81,7 +81,7 @@ func Dial(ctx context.Context, config Config) (*FileSystem, error) {
 	f := &FileSystem{config: config, reasons: newReasons(), sites: map[tlog.ID]*site{}}
 	f.life, f.stop = context.WithCancel(context.Background())
 	f.locations, _ = lru.New[tlog.ID, *wire.Location](maxLocations) // It fails only for a size below 1.
-	f.events = newEvents(f.isRead)
+	f.events = newEvents(f.site)
 	f.pool = newPool(f.life, &f.config, f.events, f.linksChanged)
 	f.pool.workers.Go(func() { f.events.run(f.life) })
 	if err := f.pool.start(ctx); err != nil {
@@ -130,12 +130,18 @@ func (f *FileSystem) Stats() Stats {
 
 // linksChanged moves the sites whose links have failed, without waiting for a call, so that their locks and holds do not lapse.
 func (f *FileSystem) linksChanged(newHome bool) {
-	var read []tlog.ID
+	var read []*site
 	for _, s := range f.allSites() {
 		s.check()
 		if newHome && s.readers.Load() > 0 {
-			read = append(read, s.log)
+			read = append(read, s)
 		}
 	}
-	f.events.grew(read) // Nobody has reported what happened between two homes.
+	if len(read) > 0 {
+		go func() {
+			for _, s := range read {
+				f.catchUp(s)
+			}
+		}()
+	}
 }

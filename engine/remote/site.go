@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
@@ -27,6 +28,8 @@ type site struct {
 	fs      *FileSystem
 	log     tlog.ID
 	readers atomic.Int32
+	// name is the one that the watchers last heard the log has, if it has been opened for reading by name.
+	name atomic.Pointer[meta.Name]
 	// locks says that some handle may have had a lock.
 	locks atomic.Bool
 
@@ -52,11 +55,6 @@ func (f *FileSystem) allSites() []*site {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Collect(maps.Values(f.sites))
-}
-
-func (f *FileSystem) isRead(log tlog.ID) bool {
-	s := f.site(log)
-	return s != nil && s.readers.Load() > 0
 }
 
 // join adds a handle to its log's site. A new site lives on the link that is given, which may be nil.

@@ -5,10 +5,21 @@ import (
 	"net"
 	"sync"
 	"syscall"
+
+	"github.com/tlogfs/tlogfs/engine/network"
 )
 
 // switchboard connects nodes whose addresses are their names.
 type switchboard struct{ endpoints sync.Map }
+
+// Networks returns the networks of some nodes that can reach each other, by their names, which are also their addresses.
+func Networks(names ...string) map[string]network.Network {
+	board, networks := &switchboard{}, map[string]network.Network{}
+	for _, name := range names {
+		networks[name] = board.listen(name)
+	}
+	return networks
+}
 
 // endpoint is one node's network.Network.
 type endpoint struct {

@@ -14,6 +14,8 @@ import (
 const (
 	maxCalls, maxWaitingCalls = 4 << 10, 16 << 10
 	maxHeldBytes              = 64 << 20
+	// listBytes is what a listing counts for, since its size is not known beforehand.
+	listBytes = 4 << 20
 )
 
 // load is what a call counts for against the limits.
@@ -38,7 +40,7 @@ func (c *session) reserveLocked(l load) bool {
 	if l.waits {
 		full = c.waiting >= maxWaitingCalls
 	}
-	if full || int64(c.heldBytes)+c.conn.QueuedBytes() >= maxHeldBytes {
+	if full || !c.hasRoomLocked() {
 		return false
 	}
 	c.underWay++
@@ -48,6 +50,20 @@ func (c *session) reserveLocked(l load) bool {
 	}
 	return true
 }
+
+// grow reports whether a call that is under way may hold more bytes.
+func (c *session) grow(l *load, bytes int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	room := c.hasRoomLocked()
+	if room {
+		c.heldBytes += bytes
+		l.bytes += bytes
+	}
+	return room
+}
+
+func (c *session) hasRoomLocked() bool { return int64(c.heldBytes)+c.conn.QueuedBytes() < maxHeldBytes }
 
 // release ends a call's reservation, and reports whether no other answer is likely to follow.
 func (c *session) release(id uint64, l load) (last bool) {
@@ -151,6 +167,8 @@ func (c *session) serveCall(f *wire.Received) error {
 	}
 	if l.waits {
 		l.bytes = len(f.Message) // A read gets a large buffer only once it has stopped waiting.
+	} else if r.Op == wire.List {
+		l.bytes += listBytes
 	}
 	if h, ok := c.begin(f.ID, l, u, r.Handle); ok {
 		go c.run(c.newCall(f.ID, l, h), r)
@@ -172,7 +190,7 @@ func (c *session) run(started *call, r *wire.Request) {
 	switch {
 	case r.Op == wire.ReadAt:
 		var buffer *wire.Buffer
-		buffer, data, err = h.read(ctx, started.waiting, r, reply)
+		buffer, data, err = c.readAt(ctx, started, r, reply)
 		defer buffer.Release()
 	case r.Op == wire.Close:
 		err = c.close(vfs.WithAttempt(c.life, r.Attempt), h)

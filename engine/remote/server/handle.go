@@ -155,20 +155,23 @@ func (c *session) applyToHandle(ctx, waiting context.Context, h *handle, r *wire
 	return err
 }
 
-// read returns bytes in a buffer that the caller must release. A follower may wait for long, so it does that with a small buffer.
-func (h *handle) read(ctx, waiting context.Context, r *wire.Request, reply *wire.Reply) (buffer *wire.Buffer, data []byte, err error) {
+// readAt returns bytes in a buffer that the caller must release. A follower may wait for long, so it does that with a small buffer.
+func (c *session) readAt(ctx context.Context, started *call, r *wire.Request, reply *wire.Reply) (buffer *wire.Buffer, data []byte, err error) {
+	h, waiting := started.handle, started.waiting
 	size, n := int(r.Bytes), 0
 	var first []byte
+	patience := ctx
 	if waiting != nil {
+		patience = ended
 		first = make([]byte, min(size, waitingBytes))
 		n, err = h.ReadAt(ctx, waiting, first, r.Offset)
 		data = first[:n]
 	}
-	if err == nil && n == len(first) && n < size {
+	if err == nil && n == len(first) && n < size && (waiting == nil || c.grow(&started.load, size)) {
 		buffer = wire.NewBuffer(size)
 		copy(buffer.Bytes(), first)
 		var more int
-		more, err = h.ReadAt(ctx, ended, buffer.Bytes()[n:], r.Offset+uint64(n))
+		more, err = h.ReadAt(ctx, patience, buffer.Bytes()[n:], r.Offset+uint64(n))
 		data = buffer.Bytes()[:n+more]
 		if n > 0 && ctx.Err() == nil && errors.Is(err, errcode.Interrupted) {
 			err = nil

@@ -1,0 +1,178 @@
+package remote_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
+	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+type watcher struct {
+	mu      sync.Mutex
+	changes []string
+	grown   []tlog.ID
+}
+
+func (w *watcher) Grew(logs []tlog.ID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.grown = append(w.grown, logs...)
+}
+
+func (w *watcher) NameChanged(change meta.NameChange) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.changes = append(w.changes, meta.JoinNames(change.Before)+">"+meta.JoinNames(change.After))
+}
+
+func (w *watcher) want(t *testing.T, changes ...string) {
+	t.Helper()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Equal(w.changes, changes) {
+		t.Fatalf("heard of %q, and want %q", w.changes, changes)
+	}
+	w.changes = nil
+}
+
+func TestAChangeIsReportedBeforeItsCallReturnsAndKeepsPathsCurrent(t *testing.T) {
+	run(t, 3, func(t *testing.T, c *cluster) {
+		h, w := c.mount("h"), &watcher{}
+		defer h.Watch(w)()
+		dir, err := h.Mkdir(t.Context(), root, meta.Root, "a", 0o755)
+		must(t, err)
+		w.want(t, ">a")
+		log, err := h.Create(t.Context(), root, dir.ID, "log", 0o644)
+		must(t, err)
+		w.want(t, ">a/log")
+		must(t, h.Rename(t.Context(), root, nodetest.At("a"), nodetest.At("b"), false))
+		w.want(t, "a>b")
+		if path, _ := h.Path(log.ID); meta.JoinNames(path) != "b/log" {
+			t.Errorf("the path is %q", meta.JoinNames(path))
+		}
+	})
+}
+
+func TestAReaderHearsOfARotationThatNoHomeReported(t *testing.T) {
+	run(t, 3, func(t *testing.T, c *cluster) {
+		h, other, w := c.mount("h"), c.mount("other"), &watcher{}
+		writer := other.open("log", appending)
+		h.open("log", reading)
+		defer h.Watch(w)()
+		h.isolate("n1")
+		must(t, writer.write("x"))
+		other.set(writer, "rotate", "old")
+		time.Sleep(5 * time.Second)
+		w.want(t, "log>old", ">log")
+		if !slices.Contains(w.grown, writer.Opened().ID) {
+			t.Errorf("heard only that %v have grown", w.grown)
+		}
+	})
+}
+
+func TestReadsInAnyOrderGiveTheLogsBytesAndItsPresentEnd(t *testing.T) {
+	run(t, 1, func(t *testing.T, c *cluster) {
+		h, random := c.mount("h"), rand.New(rand.NewPCG(1, 2))
+		writer, reader := h.open("log", appending), h.open("log", reading)
+		var content []byte
+		grow := func(size int) {
+			record := make([]byte, size)
+			for i := range record {
+				record[i] = byte(random.Uint32())
+			}
+			must(t, writer.write(string(record)))
+			content = append(content, record...)
+		}
+		for range 6 {
+			grow(700 << 10)
+		}
+		offset := 0
+		for range 400 {
+			switch random.IntN(20) {
+			case 0, 1:
+				grow(1 + random.IntN(5000))
+			case 2:
+				offset = random.IntN(len(content) + 10)
+			case 3:
+				time.Sleep(time.Second)
+			}
+			p := make([]byte, 1+random.IntN(1<<random.IntN(21)))
+			n, err := reader.ReadAt(t.Context(), t.Context(), p, uint64(offset))
+			want := content[min(offset, len(content)):min(offset+len(p), len(content))]
+			if !bytes.Equal(p[:n], want) || (n < len(p)) != errors.Is(err, io.EOF) {
+				t.Fatalf("a read of %d bytes at %d of %d gave %d (%v), or the wrong ones", len(p), offset, len(content), n, err)
+			}
+			offset += n
+		}
+	})
+}
+
+func TestTheReasonComesFromTheNodeThatRefused(t *testing.T) {
+	run(t, 3, func(t *testing.T, c *cluster) {
+		h := c.mount("h")
+		f := h.open("log", appending)
+		h.isolate("n1")
+		must(t, f.write("x"))
+		h.rejoin()
+		for range 4 { // The home and the handle's node are chosen apart, so in some round they differ.
+			time.Sleep(time.Second)
+			nodetest.MustFail(t, h.Remove(vfs.WithAttempt(t.Context(), vfs.Attempt{Subject: f.Opened().ID}), root, meta.Root, "log"), errcode.Busy)
+			wantMention(t, h.get(f, "error"), "open")
+			nodetest.MustFail(t, f.Truncate(t.Context(), 0), errcode.NotPermitted)
+			wantMention(t, h.get(f, "error"), "cannot be truncated")
+			wantMention(t, h.get(f, "status"), "cannot be truncated")
+			h.line(c.serving()[0]).Close()
+		}
+	})
+}
+
+func TestARevokedHostLosesItsHandlesAndIsToldWhy(t *testing.T) {
+	run(t, 3, func(t *testing.T, c *cluster) {
+		h := c.mount("h")
+		f := h.open("log", appending)
+		must(t, c.engines["n2"].Session().Revoke(t.Context(), "h", time.Time{}))
+		time.Sleep(time.Second)
+		if nodes := c.serving(); len(nodes) > 0 {
+			t.Errorf("%v still have its handles", nodes)
+		}
+		err := f.start("x")
+		nodetest.MustFail(t, err, errcode.Denied)
+		wantMention(t, err, "revoked")
+	})
+}
+
+func TestWritesBeyondWhatAConnectionMayHaveUnderWayAllArrive(t *testing.T) {
+	run(t, 3, func(t *testing.T, c *cluster) {
+		h := c.mount("h")
+		const count = 6000
+		files := make([]*file, count)
+		for i := range files {
+			files[i] = h.open("log", appending)
+		}
+		var writing sync.WaitGroup
+		for _, f := range files {
+			writing.Add(1)
+			f.StartWrite(f.next("x"), func() {}, func(err error) {
+				if err != nil {
+					t.Error(err)
+				}
+				writing.Done()
+			})
+		}
+		writing.Wait()
+		if next := h.get(files[0], "next"); next != fmt.Sprint(count) {
+			t.Errorf("the log has %s records", next)
+		}
+	})
+}
