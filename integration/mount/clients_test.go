@@ -1,12 +1,164 @@
 package mount
 
 import (
+	"errors"
 	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
+
+	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
 var clients = flag.Bool("clients", false, "run every test on client mounts, in place of the members' own")
 
 // onClients reports whether a test's mounts are to be client mounts.
-func onClients(t *testing.T) bool { return *clients || strings.HasPrefix(t.Name(), "TestOnClientMounts/") }
+func onClients(t *testing.T) bool {
+	return *clients || strings.HasPrefix(t.Name(), "TestOnClientMounts/")
+}
+
+// skipOnClients skips a test that has no meaning on a client mount.
+func skipOnClients(t *testing.T, why string) {
+	t.Helper()
+	if onClients(t) {
+		t.Skip("on a client mount, " + why)
+	}
+}
+
+// TestOnClientMounts is a part of what -clients runs.
+func TestOnClientMounts(t *testing.T) {
+	if *clients {
+		t.Skip("-clients runs all of these")
+	}
+	t.Parallel()
+	t.Run("records", TestTheLargestRecordIsOneRecordAtAnyAlignment)
+	t.Run("offsets", TestAWriteThatContinuesItsHandleIsAnAppend)
+	t.Run("locks", TestFcntlLocks)
+	t.Run("events", TestChangesOfNamesRaiseEventsOnEveryNode)
+	t.Run("removal", TestAWriterPreventsRemovalOnlyUnderTheNameThatItOpened)
+	for _, script := range []string{"views", "reasons"} {
+		t.Run(script, func(t *testing.T) { runScript(t, "testdata/"+script+".sh") })
+	}
+}
+
+// withoutStandIns starts a cluster whose members mount it themselves, even under -clients.
+func withoutStandIns(t *testing.T) *cluster.Cluster {
+	cluster.Need(t, "fuse")
+	return cluster.ForTest(t, cluster.Config{Metrics: true, Configure: func(n *cluster.Node) { n.Standalone = false }})
+}
+
+func addClient(t *testing.T, c *cluster.Cluster, terms certs.Terms, args ...string) *cluster.Node {
+	t.Helper()
+	client, err := c.AddClient(terms)
+	cluster.Must(t, err)
+	client.Args = args
+	return client
+}
+
+func TestAClientThatCannotMountSaysWhyAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	c := withoutStandIns(t)
+	node, host := c.Nodes[0], certs.Terms{Role: certs.Host}
+	cluster.Must(t, errors.Join(os.MkdirAll(node.Path("apps/web"), 0o755), echo(node.Path("log"))))
+	refused := func(client *cluster.Node, cause string) {
+		t.Helper()
+		cluster.WantText(t, client.Start(), cause)
+		if _, err := os.Stat(client.Mount); !errors.Is(err, os.ErrNotExist) {
+			t.Errorf("after %q the mount point gives %v", cause, err)
+		}
+	}
+	refused(addClient(t, c, certs.Terms{Role: certs.Host, Path: "/apps/web"}, "--path", "/apps"), `"/apps/web"`)
+	refused(addClient(t, c, host, "--path", "nowhere"), `the path "/nowhere"`)
+	refused(addClient(t, c, host, "--path", "/log"), "not a directory")
+	refused(addClient(t, c, host, "--server", "no-port"), "is not HOST:PORT")
+
+	revoked := addClient(t, c, host)
+	node.MustCLI(t, "revoke", revoked.Name)
+	refused(revoked, "has been revoked")
+
+	expired := addClient(t, c, host)
+	cluster.Must(t, host.IssueAt(time.Now().AddDate(-6, 0, 0), c.Certs, expired.Name))
+	refused(expired, "expired on")
+
+	foreign := addClient(t, c, host)
+	foreign.Certs = filepath.Join(c.Dir, "foreign")
+	refused(foreign, "`tlogfs certs` makes one")
+	cluster.Must(t, host.Issue(foreign.Certs, foreign.Name))
+	refused(foreign, "signed by another CA")
+	both := read(t, filepath.Join(foreign.Certs, "ca.crt")) + read(t, filepath.Join(c.Certs, "ca.crt"))
+	cluster.Must(t, os.WriteFile(filepath.Join(foreign.Certs, "ca.crt"), []byte(both), 0o644))
+	refused(foreign, "the node does not accept the certificate")
+
+	cluster.Must(t, node.Interrupt())
+	refused(addClient(t, c, host), "connection refused")
+}
+
+func TestAClientMountsASubtreeReadOnlyAndStillGetsEvents(t *testing.T) {
+	t.Parallel()
+	c := withoutStandIns(t)
+	node := c.Nodes[0]
+	cluster.Must(t, errors.Join(os.MkdirAll(node.Path("apps/web"), 0o755), echo(node.Path("apps/web/log"), "one\n")))
+	client := addClient(t, c, certs.Terms{Role: certs.Host, Path: "/apps"}, "--path", "apps/web/", "--read-only")
+	cluster.Must(t, client.Start())
+	log := client.Path("log")
+	equal(t, read(t, log), "one\n")
+	gives(t, echo(log, "two\n"), syscall.EROFS)
+	gives(t, os.Remove(log), syscall.EROFS)
+	gives(t, os.Mkdir(client.Path("dir"), 0o755), syscall.EROFS)
+
+	watch, err := syscall.InotifyInit1(syscall.IN_CLOEXEC | syscall.IN_NONBLOCK)
+	cluster.Must(t, err)
+	events := os.NewFile(uintptr(watch), "inotify")
+	defer events.Close()
+	_, err = syscall.InotifyAddWatch(watch, client.Mount, syscall.IN_CREATE)
+	cluster.Must(t, errors.Join(err, echo(node.Path("apps/web/arrived")), events.SetReadDeadline(time.Now().Add(cluster.Patience))))
+	event := make([]byte, 4096)
+	n, err := events.Read(event)
+	cluster.Must(t, err)
+	cluster.WantText(t, string(event[:n]), "arrived")
+
+	cli := func(args ...string) string {
+		printed, _ := c.Group().Command(client.Binary, args...).CombinedOutput()
+		return string(printed)
+	}
+	cluster.WantText(t, cli("status", log), "open")
+	cluster.WantText(t, cli("cat", log), "give --certs and --name")
+	equal(t, cli("cat", log, "--certs", client.Certs, "--name", client.Name), "one\n")
+	equal(t, client.MustCLI(t, "cat", log), "one\n")
+
+	cluster.WantText(t, get(t, client, "/metrics"), "tlogfs_mount_connected_nodes 1")
+	cluster.WantText(t, get(t, client, "/readyz"), "ok")
+	cluster.WantText(t, get(t, node, "/metrics"), "tlogfs_client_mounts 1")
+	cluster.Must(t, client.Interrupt())
+	_, err = os.Stat(log)
+	gives(t, err, os.ErrNotExist)
+}
+
+func get(t *testing.T, n *cluster.Node, path string) string {
+	t.Helper()
+	response, err := http.Get(fmt.Sprint("http://", n.MetricsAddress(), path))
+	cluster.Must(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	cluster.Must(t, err)
+	return string(body)
+}
+
+func TestWithAServicesCertificateEveryCallIsThatUsers(t *testing.T) {
+	t.Parallel()
+	c := withoutStandIns(t)
+	node := c.Nodes[0]
+	cluster.Must(t, errors.Join(os.Mkdir(node.Path("open"), 0o777), os.Chmod(node.Path("open"), 0o777)))
+	client := addClient(t, c, certs.Terms{Role: certs.Service, UID: 4321, GID: 4321})
+	cluster.Must(t, client.Start())
+	gives(t, echo(client.Path("log")), syscall.EACCES)
+	cluster.Must(t, echo(client.Path("open/log"), "x"))
+	cluster.WantText(t, read(t, node.Path("open/log@json")), `"uid":4321`)
+}

@@ -27,21 +27,23 @@ func TestScripts(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.sh")
 	cluster.Must(t, err)
 	for _, path := range paths {
-		t.Run(strings.TrimSuffix(filepath.Base(path), ".sh"), func(t *testing.T) {
-			t.Parallel()
-			header := func(key string) []string {
-				match := regexp.MustCompile(`(?m)^# ` + key + `: (.*)$`).FindStringSubmatch(read(t, path))
-				if match == nil {
-					return nil
-				}
-				return strings.Fields(match[1])
-			}
-			cluster.Need(t, append(header("needs"), "setfattr")...)
-			nodes, _ := strconv.Atoi(strings.Join(header("nodes"), ""))
-			c := start(t, nodes, header("serve")...)
-			shell(t, c, "source "+absolute(t, path))
-		})
+		t.Run(strings.TrimSuffix(filepath.Base(path), ".sh"), func(t *testing.T) { runScript(t, path) })
 	}
+}
+
+func runScript(t *testing.T, path string) {
+	t.Parallel()
+	header := func(key string) []string {
+		match := regexp.MustCompile(`(?m)^# ` + key + `: (.*)$`).FindStringSubmatch(read(t, path))
+		if match == nil {
+			return nil
+		}
+		return strings.Fields(match[1])
+	}
+	cluster.Need(t, append(header("needs"), "setfattr")...)
+	nodes, _ := strconv.Atoi(strings.Join(header("nodes"), ""))
+	c := start(t, nodes, header("serve")...)
+	shell(t, c, "source "+absolute(t, path))
 }
 
 // shell runs bash in the first node's mount. $N1, $N2... are the mounts, and $WORK is an ordinary directory.
