@@ -13,6 +13,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/archive/audit"
+	"github.com/tlogfs/tlogfs/engine/backup"
 )
 
 type archiveVerifyCommand struct {
@@ -52,6 +53,11 @@ func (c *archiveVerifyCommand) Run(ctx context.Context) error {
 	for i := 0; i < len(found.Archives) && ctx.Err() == nil; i++ {
 		failures = errors.Join(failures, verifyArchive(ctx, found.Archives[i]))
 	}
+	for _, at := range places {
+		if options.Seal == nil && failures == nil {
+			failures = checkBackups(ctx, at)
+		}
+	}
 	if err := cmp.Or(failures, ctx.Err()); err != nil {
 		return err
 	}
@@ -62,6 +68,22 @@ func (c *archiveVerifyCommand) Run(ctx context.Context) error {
 		fmt.Printf("%s is of the same series, and the seal does not vouch for it\n", shown(other.Location.String()))
 	}
 	return nil
+}
+
+// checkBackups finds the pieces that are missing from the backups at or directly below a location.
+func checkBackups(ctx context.Context, at archive.Location) error {
+	backups, failures := backup.Find(ctx, at)
+	for _, b := range backups {
+		switch snapshot, err := b.Check(ctx); {
+		case err == nil:
+			fmt.Printf("%s: snapshot %d has all its records\n", shown(b.String()), snapshot.Number)
+		case errors.Is(err, archive.ErrNotFound) && !errors.Is(err, archive.ErrDamaged):
+			fmt.Printf("%s: no export has finished\n", shown(b.String()))
+		default:
+			failures = errors.Join(failures, err)
+		}
+	}
+	return failures
 }
 
 func verifyArchive(ctx context.Context, a archive.Listing) error {

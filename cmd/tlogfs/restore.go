@@ -34,11 +34,7 @@ func (c *restoreCommand) Run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case len(backups) > 1:
-			err = errcode.Invalid.New("there are %d backups below %v; choose one:", len(backups), at)
-			for _, b := range backups {
-				err = fmt.Errorf("%w\n%v", err, b)
-			}
-			return err
+			return errcode.Invalid.New("there are %d backups below %v; choose one of %v", len(backups), at, backups)
 		case len(backups) == 1:
 			return c.restoreTree(ctx, backups[0])
 		case c.Snapshot != 0 || c.NoSettings:

@@ -44,6 +44,10 @@ func For(destination archive.Location, cluster string, dir uint64, uid uint32) B
 
 // Find returns the backup at a location, or else those directly below it. It may return some that have no snapshot yet.
 func Find(ctx context.Context, at archive.Location) (found []Backup, err error) {
+	// An archive can be read by someone who may not list it.
+	if _, err := archive.Describe(ctx, at); err == nil {
+		return nil, nil
+	}
 	entries, err := at.Entries(ctx)
 	for _, entry := range entries {
 		switch {
@@ -147,4 +151,21 @@ func (b Backup) Ranges(ctx context.Context) (map[uint64][]Range, error) {
 // Open opens a piece, if it is still the one that a snapshot lists.
 func (b Backup) Open(ctx context.Context, log uint64, p Piece, cache *archive.Cache) (*archive.Reader, error) {
 	return archive.Open(ctx, b.Locate(log, p.Range), p.Manifest[:], cache)
+}
+
+// Check returns the latest snapshot if each piece that it lists is there. It reads only their manifests.
+func (b Backup) Check(ctx context.Context) (*Snapshot, error) {
+	s, err := b.Read(ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	cache := archive.NewCache(0)
+	for _, f := range s.Files {
+		for i := 0; f.Log != nil && i < len(f.Log.Pieces); i++ {
+			if _, err := b.Open(ctx, f.Log.ID, f.Log.Pieces[i], cache); err != nil {
+				return nil, fmt.Errorf("%q in snapshot %d: %w", f.Path, s.Number, err)
+			}
+		}
+	}
+	return s, nil
 }

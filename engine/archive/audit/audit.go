@@ -225,10 +225,9 @@ func (a *Audit) judgeAbsence(of archive.Listing) (Start, error) {
 		archive.ErrDamaged, of.Location, link.Name, link.EndRecord, time.Unix(0, link.LastTime).UTC().Format(time.RFC3339Nano))
 }
 
-// Sort puts the archives of each series together and in order, and the copies of each other log too.
+// Sort puts the archives of each series together and in order. Those of no series come first, by log.
 func Sort(archives []archive.Listing) {
 	slices.SortStableFunc(archives, func(a, b archive.Listing) int {
-		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(cmp.Or(a.Series, a.Log), cmp.Or(b.Series, b.Log)),
-			cmp.Compare(a.Log, b.Log), cmp.Compare(a.Job, b.Job))
+		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.Series, b.Series), cmp.Compare(a.Log, b.Log), cmp.Compare(a.Job, b.Job))
 	})
 }
