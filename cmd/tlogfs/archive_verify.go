@@ -122,7 +122,7 @@ var breaks = map[archive.Break]string{
 
 func describeStart(start audit.Start, oldest archive.Listing) string {
 	link := oldest.Previous
-	before := fmt.Sprintf("the archive before it, whose last record was at %s,", formatArchiveTime(link.LastTime))
+	before := fmt.Sprintf("the archive before it, which reached %s,", formatArchiveTime(link.LastTime))
 	switch start {
 	case audit.Expired:
 		return before + " has expired"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -248,5 +249,21 @@ func TestMemoryIsBounded(t *testing.T) {
 	t.Logf("reading with a cache of 48 MiB held %d MiB", peak/mib)
 	if peak > 64*mib {
 		t.Error("that is too much")
+	}
+}
+
+// BenchmarkCopy shows what the hashes of a sealed archive cost, on records that do not compress and so leave them least to hide behind.
+func BenchmarkCopy(b *testing.B) {
+	for _, sealed := range []bool{false, true} {
+		b.Run(fmt.Sprint("sealed=", sealed), func(b *testing.B) {
+			d, source := generated(4096, 32<<10)
+			d.Sealed = sealed
+			b.SetBytes(int64(d.Bytes()))
+			at, _ := tempLocation(b)
+			for b.Loop() {
+				_, err := archive.Copy(b.Context(), at.Child("a"), d, archive.Progress{}, source, ignoreProgress)
+				check(b, errors.Join(err, archive.Remove(b.Context(), at.Child("a"))))
+			}
+		})
 	}
 }

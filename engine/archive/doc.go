@@ -12,6 +12,8 @@
 // A chunk is about 1 MiB of whole records and is the unit of compression, checking and caching. Each of the
 // three lists is made of spans, which say where a range of the log ends and where its bytes are stored. Chunk
 // and part boundaries depend only on the records, so any number of nodes may write one archive at once.
+//
+// A sealed archive's manifest also has SHA-256s of the records, and a link to the archive before it in its series.
 // docs/archive-format.md specifies the format.
 //
 // # Lock order

@@ -22,7 +22,8 @@ type Link struct {
 	// Elsewhere is its URL, if it was not written beside the archive that has the link.
 	Elsewhere string `json:"elsewhere,omitempty"`
 	EndRecord uint64 `json:"end_record"`
-	LastTime  int64  `json:"last_time"`
+	// LastTime is that of the series' last record up to there, even if that archive is empty.
+	LastTime int64 `json:"last_time"`
 	// Expiry is the SHA-256 of a key that the cluster keeps to itself until that archive expires.
 	Expiry Hash `json:"expiry_sha256"`
 }

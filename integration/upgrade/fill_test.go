@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"os"
@@ -211,7 +212,10 @@ func (u *upgrade) finishStuckArchive() {
 	n := u.Nodes[0]
 	cluster.Eventually(u.t, cluster.AttrIs(n.Path(stuckLog), "state", "archived"))
 	cluster.WantText(u.t, cluster.Attr(u.t, n.Path(stuckLog), "archived-to"), u.blockedDestination())
-	n.MustCLI(u.t, "archive", "verify", "file://"+u.archiveRoot())
+	cluster.WantText(u.t, n.MustCLI(u.t, "archive", "verify", "file://"+u.archiveRoot()), "as it is of version 1")
+	text, err := os.ReadFile(n.Path(stuckLog))
+	cluster.Must(u.t, err)
+	cluster.Eventually(u.t, cluster.AttrIs(n.Path(stuckLog), "digest", fmt.Sprintf("%x", sha256.Sum256(text))))
 
 	got := takeSnapshot(u.t, n, stuckLog)
 	for _, name := range []string{"state", "archived-to", "archive"} {

@@ -169,7 +169,7 @@ func (a *Archiver) finish(ctx context.Context, p series.Part, job logstate.Job, 
 	job.Error = ""
 	changeSealing(&job, func(s *logstate.Sealing) {
 		s.Hashes = nil
-		s.Name, s.LastTime, s.Digest = at.Name(), made.LastTime, made.Digest[:]
+		s.Name, s.LastTime, s.Digest = at.Name(), lastTime(p.State), made.Digest[:]
 	})
 	if job.Archive {
 		a.Linker.PassOn(ctx, p, &job)

@@ -37,6 +37,14 @@ func describeSealing(d *archive.Description, job *logstate.Job, in archive.Locat
 	}
 }
 
+// lastTime is that of the series' last record up to the end of a closed log, which may have none of its own.
+func lastTime(state *logstate.State) int64 {
+	if state.Origin == nil {
+		return state.LastTime
+	}
+	return max(state.LastTime, state.Origin.Time)
+}
+
 // changeSealing gives a sealed job a changed copy of its sealing, because the log's state may share the old one.
 func changeSealing(job *logstate.Job, change func(*logstate.Sealing)) {
 	if job.Sealing != nil {

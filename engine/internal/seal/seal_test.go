@@ -10,6 +10,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/archive/audit"
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/node"
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -87,6 +88,18 @@ func TestTheLinkOutlivesALogThatIsRemoved(t *testing.T) {
 		nodetest.Must(s.t, s.Remove("a.1"))
 		s.archive(logs[1])
 		s.wantChain(logs[1], "a.1 a.2")
+	})
+}
+
+func TestALinkToAnEmptyArchiveHasTheTimeBeforeIt(t *testing.T) {
+	run(t, func(s *site) {
+		s.Set(s.head(), "archive-on-close", "default")
+		s.rotate(1)
+		s.Set(s.head(), "rotate", "empty")
+		archives := s.wantChain(s.rotate(2)[0], "a.1 empty a.2").Archives
+		if got, want := archives[2].Previous.LastTime, archives[0].LastTime; got != want {
+			s.t.Errorf("the link has time %d, and should have %d", got, want)
+		}
 	})
 }
 
@@ -169,5 +182,30 @@ func TestExpiryLeavesOneReceipt(t *testing.T) {
 		if left, err := os.ReadDir(s.dir); len(left) != 2 {
 			s.t.Errorf("the store has %v, %v; want an archive and a receipt", left, err)
 		}
+	})
+}
+
+func TestNothingNewIsWrittenUnderVersion1(t *testing.T) {
+	dir := t.TempDir()
+	nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) {
+		s := &site{nodes[0], t, dir}
+		s.Create("a")
+		s.Set(s.head(), "archive-on-close", "default")
+		log := s.rotate(1, 2)[1]
+		nodetest.Eventually(t, "the log is archived", func() bool { return s.State(log).Archived() })
+		_, err := s.Attrs.GetXattr(t.Context(), meta.System, log, "user.tlog.digest")
+		nodetest.MustFail(t, err, errcode.Unsupported)
+		state := s.State(log)
+		if job := state.ArchiveJob(); job.Sealing != nil || job.Path != "a.2" || state.Digest != nil || state.Chain != nil {
+			t.Errorf("the state is %+v", state)
+		}
+		at, err := archive.Locate(state.ArchiveJob().URL)
+		nodetest.Must(t, err)
+		if found, err := archive.Describe(t.Context(), at); err != nil || found.Sealed {
+			t.Errorf("the archive is %+v, %v", found, err)
+		}
+	}, func(c *node.Config) {
+		c.ArchiveRoots = []string{"file://" + dir}
+		c.Build.Version = 1
 	})
 }
