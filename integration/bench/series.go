@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-func seriesRows() []row { return []row{seriesLookupRow(), seriesCatRow(), rotationRow()} }
+func seriesRows() []row { return []row{seriesLookupRow(), seriesCatRow(), rotationRow(), policyRotationRow()} }
 
 // createSeries makes a series of logs, each with the records that fill gives it.
 func createSeries(path, name string, logs int, fill func(log int) error) error {
@@ -168,4 +168,44 @@ func timeRotations(c *cluster.Cluster, name string) (pauses []time.Duration, err
 		return nil, err
 	}
 	return slices.Sorted(slices.Values(pauses[1 : rotations+1])), cluster.AttrIs(path, "next", fmt.Sprint(written))()
+}
+
+func policyRotationRow() row {
+	const usual, longest metric = "median pause, ms", "longest pause, ms"
+	return row{
+		id: "rotation-policy", title: "3 nodes, the append that meets each of 20 rotations by rotate.bytes, 1 writer, 128 B",
+		metrics: []metric{usual, longest}, targets: []target{atMost(longest, 20)},
+		contenders: []contender{onCluster(3, func(s *stage, c *cluster.Cluster) (turn, error) {
+			return func() (sample, error) {
+				pauses, err := timePolicyRotations(c.Nodes[0].Path(s.newName()))
+				if err != nil {
+					return sample{}, err
+				}
+				return sample{Values: map[metric]float64{usual: milliseconds(pauses[len(pauses)/2]), longest: milliseconds(slices.Max(pauses))}}, nil
+			}, nil
+		})},
+	}
+}
+
+// timePolicyRotations returns how long the first append of each successor took, in order of length.
+func timePolicyRotations(path string) (pauses []time.Duration, err error) {
+	const rotations, recordsPerLog = 20, 200
+	f, err := cluster.OpenToAppend(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	err = cluster.SetAttr(path, "rotate.bytes", fmt.Sprint(recordsPerLog*smallRecord))
+	record := make([]byte, smallRecord)
+	for i := 0; err == nil && i <= rotations*recordsPerLog; i++ {
+		began := time.Now()
+		_, err = f.Write(record)
+		if i > 0 && i%recordsPerLog == 0 {
+			pauses = append(pauses, time.Since(began))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return slices.Sorted(slices.Values(pauses)), cluster.AttrIs(path, "first", fmt.Sprint(rotations*recordsPerLog))()
 }

@@ -136,8 +136,8 @@ func TestASingleNodeGrowsIntoACluster(t *testing.T) {
 	cluster.SetAttrs(t, first.Path("idle1"), "retain.records=1")
 	cluster.SetAttrs(t, first.Path("idle0"), "archive=")
 	first.MustCLI(t, "wait", first.Path("idle0"), "archived", "--timeout=1m")
-	cluster.Eventually(t, cluster.AttrIs(first.Path("idle1"), "first", "2"))
-	logs["idle1"] = logs["idle1"][len(logs["idle1"])/2:]
+	cluster.Eventually(t, cluster.AttrIs(first.Path("idle1"), "first", "3"))
+	logs["idle1"] = logs["idle1"][len(logs["idle1"])/4*3:]
 	archived := logs["idle0"]
 	delete(logs, "idle0")
 
