@@ -107,3 +107,11 @@ func (t *inodes) noteMove(dir *inode, request uint64, subject tlog.ID) vfs.Attem
 	dir.cell.Word(moveRequestWord).Store(request)
 	return vfs.Attempt{Subject: subject}
 }
+
+// changeSubject returns a new attempt for the removal or rename that was noted last, whose attempts so far had no effect.
+func (t *inodes) changeSubject(dir *inode, subject tlog.ID) vfs.Attempt {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	dir.cell.Word(subjectWord).Store(uint64(subject))
+	return vfs.Attempt{Subject: subject}
+}

@@ -2,11 +2,13 @@ package fs
 
 import (
 	"context"
+	"errors"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -89,13 +91,30 @@ func (f *fileSystem) remove(interrupt <-chan struct{}, in *fuse.InHeader, child 
 	}
 	return f.onInode(interrupt, in, func(r *request, dir *inode) error {
 		at := name{dir, child}
-		return f.notifier.own(at, name{}, func() error { return remove(r.moving(at, in.Unique), r.caller, dir.ref.ID, child) })
+		return f.notifier.own(at, name{}, func() error {
+			return r.move(at, in.Unique, func(ctx context.Context) error { return remove(ctx, r.caller, dir.ref.ID, child) })
+		})
 	})
 }
 
-// moving is the context for taking a name away from the file that the caller has just found under it.
-func (r *request) moving(at name, id uint64) context.Context {
-	return vfs.WithAttempt(r, r.fs.inodes.noteMove(at.parent, id, r.fs.openers.foundAt(r.thread, at)))
+// move takes a name away from the file that the caller has just found under it, or from one that has taken its place since.
+func (r *request) move(at name, id uint64, change func(context.Context) error) error {
+	attempt := r.fs.inodes.noteMove(at.parent, id, r.fs.openers.foundAt(r.thread, at))
+	for {
+		refusal := change(vfs.WithAttempt(r, attempt))
+		if !errors.Is(refusal, errcode.Deleted) {
+			return refusal
+		}
+		found, err := r.fs.tree.Lookup(r, r.caller, at.parent.ref.ID, at.name)
+		if err != nil {
+			return err
+		}
+		// The name may be back with the same file, and then the kernel looks it up once more.
+		if found.ID == attempt.Subject {
+			return refusal
+		}
+		attempt = r.fs.inodes.changeSubject(at.parent, found.ID)
+	}
 }
 
 func (f *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, from, to string) fuse.Status {
@@ -112,7 +131,9 @@ func (f *fileSystem) Rename(interrupt <-chan struct{}, in *fuse.RenameIn, from, 
 		}
 		source, target := name{fromDir, from}, name{toDir, to}
 		return f.notifier.own(source, target, func() error {
-			return f.tree.Rename(r.moving(source, in.Unique), r.caller, source.inTree(), target.inTree(), in.Flags != 0)
+			return r.move(source, in.Unique, func(ctx context.Context) error {
+				return f.tree.Rename(ctx, r.caller, source.inTree(), target.inTree(), in.Flags != 0)
+			})
 		})
 	})
 }

@@ -22,7 +22,7 @@ type Tag struct {
 type Attempt struct {
 	// Token is the same in each attempt at a creation, and differs from that of any other.
 	Token uint64
-	// Subject is the file that the caller means to remove or rename.
+	// Subject is the file that the caller means to remove or rename. If another has its name, the call fails with Deleted.
 	Subject tlog.ID
 	// Retry says that an earlier attempt may have taken effect.
 	Retry bool

@@ -10,6 +10,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -27,7 +28,7 @@ func (t *Tree) Rmdir(ctx context.Context, c meta.Caller, dir tlog.ID, name strin
 }
 
 func (t *Tree) remove(ctx context.Context, c meta.Caller, dir tlog.ID, name string, isDir bool) error {
-	entry, err := t.Lookup(ctx, c, dir, name)
+	entry, err := t.lookUpSubject(ctx, c, dir, name)
 	switch {
 	case err != nil:
 		return err
@@ -37,6 +38,19 @@ func (t *Tree) remove(ctx context.Context, c meta.Caller, dir tlog.ID, name stri
 		return errcode.IsDir.New("%q is a directory", name)
 	}
 	return t.Refusals.Note(entry.ID, c.UID, t.removeEntry(ctx, c, entry))
+}
+
+// errOtherFile is not tried again here, because only the caller can say whether it means that file too.
+var errOtherFile = errcode.Deleted.New("another file has taken the name")
+
+// lookUpSubject finds the file that is to lose a name. If the call says which file it means, no other will do: a mount
+// may have given this attempt up and made another, and the name may have a new file by the time that this one is served.
+func (t *Tree) lookUpSubject(ctx context.Context, c meta.Caller, dir tlog.ID, name string) (*catalog.Entry, error) {
+	entry, err := t.Lookup(ctx, c, dir, name)
+	if subject := vfs.AttemptOf(ctx).Subject; err == nil && subject != 0 && entry.ID != subject {
+		return nil, errOtherFile
+	}
+	return entry, err
 }
 
 func (t *Tree) removeEntry(ctx context.Context, c meta.Caller, entry *catalog.Entry) error {

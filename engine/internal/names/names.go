@@ -188,7 +188,7 @@ func (t *Tree) retryOnConflict(ctx context.Context, try func(context.Context) er
 	for {
 		err := try(ctx)
 		nodesAway := errors.Is(err, errcode.NoSpace) && !t.Nodes.AnyFull()
-		if !nodesAway && !errors.Is(err, errcode.Conflict) && !errors.Is(err, errcode.Deleted) {
+		if errors.Is(err, errOtherFile) || !nodesAway && !errors.Is(err, errcode.Conflict) && !errors.Is(err, errcode.Deleted) {
 			return err
 		}
 		if t.Life.Err() != nil || !pause.Wait(ctx) {

@@ -16,7 +16,7 @@ import (
 // Rename moves a name. It replaces a log only where Remove could delete it, and with noReplace it replaces nothing.
 func (t *Tree) Rename(ctx context.Context, c meta.Caller, from, to meta.Name, noReplace bool) error {
 	return t.retryOnConflict(ctx, func(ctx context.Context) error {
-		source, err := t.Lookup(ctx, c, from.Dir, from.Name)
+		source, err := t.lookUpSubject(ctx, c, from.Dir, from.Name)
 		if err != nil {
 			return err
 		}

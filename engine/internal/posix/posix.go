@@ -117,7 +117,7 @@ func (f *FileSystem) Symlink(ctx context.Context, c meta.Caller, dir tlog.ID, na
 }
 
 func (f *FileSystem) Remove(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error {
-	if left, err := f.subjectHasLeft(ctx, c, meta.Name{Dir: dir, Name: name}); left || err != nil {
+	if gone, err := f.subjectIsGone(ctx, c, meta.Name{Dir: dir, Name: name}); gone || err != nil {
 		return err
 	}
 	if err := f.Tree.RefuseView(ctx, c, dir, name); err != nil {
@@ -127,7 +127,7 @@ func (f *FileSystem) Remove(ctx context.Context, c meta.Caller, dir tlog.ID, nam
 }
 
 func (f *FileSystem) Rmdir(ctx context.Context, c meta.Caller, dir tlog.ID, name string) error {
-	if left, err := f.subjectHasLeft(ctx, c, meta.Name{Dir: dir, Name: name}); left || err != nil {
+	if gone, err := f.subjectIsGone(ctx, c, meta.Name{Dir: dir, Name: name}); gone || err != nil {
 		return err
 	}
 	return f.Tree.Rmdir(ctx, c, dir, name)

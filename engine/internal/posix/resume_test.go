@@ -242,6 +242,11 @@ func TestARetriedChangeOfNamesTakesEffectOnce(t *testing.T) {
 		if n.Lookup("log.1") != moved || n.Lookup("log") == moved {
 			t.Error("the retry of a rename moved another log")
 		}
+		// A first attempt that is served late must leave the name's next file alone, and a file that was renamed has not been removed.
+		late := vfs.WithAttempt(t.Context(), vfs.Attempt{Subject: moved})
+		nodetest.MustFail(t, f.Remove(late, c, meta.Root, "log"), errcode.Deleted)
+		nodetest.MustFail(t, f.Rename(late, c, at("log"), at("log.1"), false), errcode.Deleted)
+		nodetest.MustFail(t, f.Remove(vfs.WithAttempt(t.Context(), vfs.Attempt{Subject: moved, Retry: true}), c, meta.Root, "log"), errcode.Deleted)
 		current := vfs.Ref{ID: n.Lookup("log")}
 		twice(vfs.Attempt{}, func() {}, func(a vfs.Attempt) error {
 			return f.ChangeXattr(vfs.WithAttempt(t.Context(), a), c, current, meta.XattrChange{Name: "user.tlog.rotate", Value: "log.2"})

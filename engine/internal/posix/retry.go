@@ -29,6 +29,16 @@ func (f *FileSystem) subjectHasLeft(ctx context.Context, c meta.Caller, name met
 	return err == nil && entry.ID != attempt.Subject, err
 }
 
+// subjectIsGone is subjectHasLeft for a removal. A file that has been renamed or rotated instead has not been removed.
+func (f *FileSystem) subjectIsGone(ctx context.Context, c meta.Caller, name meta.Name) (bool, error) {
+	left, err := f.subjectHasLeft(ctx, c, name)
+	if !left {
+		return false, err
+	}
+	entry, _ := f.Tree.Catalog.Get(vfs.AttemptOf(ctx).Subject)
+	return entry == nil || entry.Unlinked, err
+}
+
 // confirmRename answers a retry whose file has left its old name. Another caller may have moved it instead.
 func (f *FileSystem) confirmRename(ctx context.Context, c meta.Caller, to meta.Name) error {
 	entry, err := f.Tree.Lookup(ctx, c, to.Dir, to.Name)
