@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -122,7 +123,36 @@ func (h *handle) Flush(ctx context.Context, process uint64) error {
 	if !h.flags.Write && !h.site.locks.Load() {
 		return nil
 	}
-	return h.insist(ctx, &wire.Request{Op: wire.Flush, Process: process})
+	request := &wire.Request{Op: wire.Flush, Process: process}
+	if h.flushMatters() {
+		return h.insist(ctx, request)
+	}
+	_, err := h.fs.invoke(ctx, whileConnected{h}, &invocation{request: request, handle: h})
+	if errcode.Uncertain(err) {
+		return nil
+	}
+	return err
+}
+
+// flushMatters reports whether a flush may have something to commit, or a lock to release. If not, it only tells
+// the node that a release may follow, and an outage must not hold it up: every exec(2) closes descriptors.
+func (h *handle) flushMatters() bool {
+	if state := h.currentState(); h.dependsOnNode() || state.Writer != nil && len(state.Writer.Lines) > 0 {
+		return true
+	}
+	return h.site.locks.Load() && slices.ContainsFunc(h.site.all(), func(other *handle) bool {
+		return slices.ContainsFunc(other.currentState().Locks, func(l vfs.HeldLock) bool { return l.Fcntl })
+	})
+}
+
+// whileConnected is the route of a call on a handle that is not worth waiting for a link.
+type whileConnected struct{ *handle }
+
+func (r whileConnected) enter() (place, error) {
+	if r.fs.home() == nil {
+		return place{}, errcode.Unavailable.New("no node can be reached")
+	}
+	return r.handle.enter()
 }
 
 func (h *handle) Sync(ctx context.Context) error {
