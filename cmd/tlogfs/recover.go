@@ -28,6 +28,6 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 	if !c.AcceptDataLoss {
 		return errors.New("nothing was changed; give --accept-data-loss to go ahead")
 	}
-	fmt.Println("recovered: start the node without --peers or --join")
+	fmt.Println("recovered: unmount any mount of the old cluster, and start the node without --peers or --join")
 	return nil
 }

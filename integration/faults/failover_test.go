@@ -1,7 +1,7 @@
 package faults
 
 import (
-	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -20,9 +20,9 @@ import (
 // The default is below the write timeout, and high enough for a busy machine. An idle machine meets 2s.
 var resumeWithin = flag.Duration("resume-within", 10*time.Second, "how long a writer may have to wait when its log's leader dies")
 
-var linesEach = flag.Int("lines", 10000, "how many lines each writer of TestWritersOutliveLeaders appends")
+var linesEach = flag.Int64("lines", 300, "how many lines each writer of TestWritersOutliveLeaders appends between kills")
 
-// lineWriter appends numbered lines through one mount.
+// lineWriter appends numbered lines through one handle.
 type lineWriter struct {
 	node *cluster.Node
 	// deaths is odd while the node is being killed and started again.
@@ -36,42 +36,20 @@ func (w *lineWriter) line(number int64) string {
 	return fmt.Sprintf("%s %d %s\n", w.node.Name, number, strings.Repeat("x", int(number%61)))
 }
 
-// run writes all the lines. When its own node is killed, it resumes after its last line in the log. Any other error ends it.
-func (w *lineWriter) run(name string) error {
-	for {
-		deaths := w.deaths.Load()
-		err := w.resume(w.node.Path(name), deaths)
-		if err == nil || deaths%2 == 0 && deaths == w.deaths.Load() {
-			return err
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-}
-
-func (w *lineWriter) resume(path string, deaths int64) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+// run writes until ctx ends. Not even the death of its own node excuses an error.
+func (w *lineWriter) run(ctx context.Context, name string) error {
+	file, err := os.OpenFile(w.node.Path(name), os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	// A write that was in flight when the node died can no longer commit once this later write has.
-	if _, err := file.WriteString("-\n"); err != nil {
-		return err
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if line := w.line(w.written.Load()); bytes.Contains(data, []byte(line)) {
-		w.written.Add(1)
-	}
-	for w.written.Load() < int64(*linesEach) {
-		began := time.Now()
+	for ctx.Err() == nil {
+		began, deaths := time.Now(), w.deaths.Load()
 		if _, err := file.WriteString(w.line(w.written.Load())); err != nil {
 			return err
 		}
 		w.written.Add(1)
-		if deaths%2 == 0 {
+		if deaths%2 == 0 && deaths == w.deaths.Load() {
 			w.longest = max(w.longest, time.Since(began))
 		}
 	}
@@ -85,32 +63,38 @@ func TestWritersOutliveLeaders(t *testing.T) {
 	makeLog(t, c.Nodes[0].Path("log"))
 	writers := map[*cluster.Node]*lineWriter{}
 	var running sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
 	for _, n := range c.Nodes {
 		w := &lineWriter{node: n}
 		writers[n] = w
 		running.Go(func() {
-			if err := w.run("log"); err != nil {
-				t.Errorf("the writer on %s, which was not killed: %v", n.Name, err)
+			if err := w.run(ctx, "log"); err != nil {
+				t.Errorf("the writer on %s: %v", n.Name, err)
 			}
 		})
 	}
-	for kill := range kills {
-		cluster.Eventually(t, func() error {
-			var sum int64
-			for _, w := range writers {
-				sum += w.written.Load()
-			}
-			if sum < int64((kill+1)**linesEach*2/kills) {
-				return fmt.Errorf("only %d lines are written", sum)
-			}
-			return nil
-		})
+	awaitLines := func() {
+		for n, w := range writers {
+			goal := w.written.Load() + *linesEach
+			cluster.Eventually(t, func() error {
+				if written := w.written.Load(); written < goal {
+					return fmt.Errorf("only %d lines are written on %s", written, n.Name)
+				}
+				return nil
+			})
+		}
+	}
+	for range kills {
+		awaitLines()
 		leader := leaderOf(t, c, c.Nodes[0].Path("log"))
 		writers[leader].deaths.Add(1)
 		leader.Kill()
 		cluster.Must(t, leader.Start())
 		writers[leader].deaths.Add(1)
 	}
+	awaitLines()
+	stop()
 	running.Wait()
 
 	data, err := os.ReadFile(c.Nodes[0].Path("log"))
@@ -118,7 +102,7 @@ func TestWritersOutliveLeaders(t *testing.T) {
 	next := map[string]int64{}
 	for line := range strings.Lines(string(data)) {
 		name, _, _ := strings.Cut(line, " ")
-		if w := writers[c.Node(name)]; line != "-\n" && (w == nil || line != w.line(next[name])) {
+		if w := writers[c.Node(name)]; w == nil || line != w.line(next[name]) {
 			t.Fatalf("got %q where line %d of its writer should be", line, next[name])
 		}
 		next[name]++
@@ -126,7 +110,7 @@ func TestWritersOutliveLeaders(t *testing.T) {
 	for n, w := range writers {
 		cluster.Must(t, cluster.Holds(n.Path("log"), string(data))())
 		t.Logf("the longest write on %s took %v", n.Name, w.longest)
-		if next[n.Name] != int64(*linesEach) || w.longest > *resumeWithin {
+		if next[n.Name] != w.written.Load() || w.longest > *resumeWithin {
 			t.Errorf("%s has %d lines in the log, and waited up to %v", n.Name, next[n.Name], w.longest)
 		}
 	}
@@ -307,17 +291,15 @@ func TestALockLostInAPartitionFencesItsHandle(t *testing.T) {
 		defer file.Close()
 		files = append(files, file)
 	}
-	lock := func(file *os.File) error { return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) }
-	write := func(file *os.File, text string) error { _, err := file.WriteString(text); return err }
-	cluster.Must(t, errors.Join(lock(files[0]), write(files[0], "first holder\n")))
-	cluster.WantError(t, "a second lock", lock(files[1]), syscall.EWOULDBLOCK)
+	cluster.Must(t, errors.Join(tryLock(files[0]), writeTo(files[0], "first holder\n")))
+	cluster.WantError(t, "a second lock", tryLock(files[1]), syscall.EWOULDBLOCK)
 
 	cluster.Must(t, w.isolate(c.Nodes[0]))
 	during := make(chan error, 1)
-	go func() { during <- write(files[0], "during the partition\n") }()
-	cluster.Eventually(t, func() error { return lock(files[1]) })
-	cluster.Must(t, errors.Join(write(files[1], "second holder\n"), w.heal()))
+	go func() { during <- writeTo(files[0], "during the partition\n") }()
+	cluster.Eventually(t, func() error { return tryLock(files[1]) })
+	cluster.Must(t, errors.Join(writeTo(files[1], "second holder\n"), w.heal()))
 	cluster.WantError(t, "a write begun during the partition", <-during, syscall.ENOLCK)
-	cluster.WantError(t, "a write after it", write(files[0], "after the partition\n"), syscall.ENOLCK)
+	cluster.WantError(t, "a write after it", writeTo(files[0], "after the partition\n"), syscall.ENOLCK)
 	cluster.Must(t, cluster.Holds(c.Nodes[0].Path("log"), "first holder\nsecond holder\n")())
 }

@@ -40,6 +40,12 @@ func awaitCopies(t *testing.T, c *cluster.Cluster, via *cluster.Node, name strin
 	})
 }
 
+// unmount ends the mount that a stopped node has left, as an operator must before the node joins another cluster.
+func unmount(t *testing.T, n *cluster.Node) {
+	t.Helper()
+	cluster.Must(t, run("", "fusermount3", "-u", "-z", n.Mount))
+}
+
 func leaderOf(t *testing.T, c *cluster.Cluster, path string) *cluster.Node {
 	t.Helper()
 	leader, err := c.Leader(path)

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
 // history is all that was written to one log and all that was read from it, on any mount.
@@ -21,6 +23,8 @@ type history struct {
 	latest int
 	// seen is the longest prefix of the log that any reader has read.
 	seen []byte
+	// exclusive says that each handle wrote under an exclusive lock, so that no other's record may lie among its own.
+	exclusive bool
 }
 
 type attempt struct {
@@ -58,7 +62,7 @@ func (h *history) write(handle int, write func([]byte) (int, error)) error {
 	if err == nil {
 		h.writes[index].acknowledged, h.latest = h.clock, index
 	}
-	h.writes[index].refused = errors.Is(err, syscall.ENOSPC)
+	h.writes[index].refused = errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.ENOLCK)
 	return err
 }
 
@@ -102,7 +106,7 @@ func (h *history) seenSoFar() (bytesSeen, records int) {
 func (h *history) check() (acknowledged int, err error) {
 	found := map[int]bool{}
 	lastOfHandle := map[int]int{}
-	latestBegun := 0
+	latestBegun, lastHandle := 0, 0
 	for line := range bytes.Lines(h.seen) {
 		word, _, _ := bytes.Cut(line, []byte(" "))
 		index, err := strconv.Atoi(string(word))
@@ -110,14 +114,17 @@ func (h *history) check() (acknowledged int, err error) {
 			return 0, fmt.Errorf("phantom record %.40q", line)
 		}
 		w := h.writes[index]
+		_, wroteBefore := lastOfHandle[w.handle]
 		switch {
+		case h.exclusive && wroteBefore && w.handle != lastHandle:
+			return 0, fmt.Errorf("unfenced record %d, which follows one of the lock's next holder", index)
 		case found[index]:
 			return 0, fmt.Errorf("duplicated record %d", index)
 		case index < lastOfHandle[w.handle], w.acknowledged != 0 && w.acknowledged < latestBegun:
 			return 0, fmt.Errorf("reordered record %d", index)
 		}
 		found[index] = true
-		lastOfHandle[w.handle] = index
+		lastOfHandle[w.handle], lastHandle = index, w.handle
 		latestBegun = max(latestBegun, w.began)
 	}
 	for index, w := range h.writes {
@@ -170,4 +177,17 @@ func TestHistoryFindsEachKindOfWrong(t *testing.T) {
 			t.Errorf("reads %v: got %v, want %q", c.reads, err, c.want)
 		}
 	}
+}
+
+func TestHistoryFindsAHolderThatWritesAfterTheNext(t *testing.T) {
+	h := newHistory()
+	h.exclusive = true
+	for _, handle := range []int{1, 2, 1} {
+		_ = h.write(handle, func(record []byte) (int, error) {
+			h.seen = append(h.seen, record...)
+			return len(record), nil
+		})
+	}
+	_, err := h.check()
+	cluster.WantText(t, err, "unfenced record 2")
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -21,7 +22,7 @@ const (
 )
 
 // load is a slow writer and a slow reader on each of some mounts, for each of some logs.
-// They tolerate any error, and the logs' histories say whether the outcome is allowed.
+// They tolerate the errors that faults cause, and the logs' histories say whether the outcome is allowed.
 type load struct {
 	t       *testing.T
 	logs    map[string]*history
@@ -29,7 +30,9 @@ type load struct {
 	cancel  func()
 	workers sync.WaitGroup
 
-	handles, failedWrites, reads atomic.Int64
+	handles, failedWrites, reads, lostLocks atomic.Int64
+	// lockHolder is the mount that last said that it has the lock of contend.
+	lockHolder atomic.Pointer[cluster.Node]
 }
 
 func startLoad(t *testing.T, nodes []*cluster.Node, names ...string) *load {
@@ -52,16 +55,27 @@ func (l *load) stop() {
 	l.workers.Wait()
 }
 
-// write keeps its handle after EIO and ENOSPC, because a handle must stay usable after those errors.
+// expect fails the test for an error that no fault excuses, such as that of a dead mount.
+func (l *load) expect(err error, excused ...syscall.Errno) {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	if err != nil && errno != syscall.EIO && !slices.Contains(excused, errno) && l.ctx.Err() == nil {
+		l.t.Error(err)
+		l.cancel()
+	}
+}
+
+// write keeps one handle, which must stay usable after any error and through any restart.
 func (l *load) write(path string, h *history) {
 	for cluster.Sleep(l.ctx, writePause) {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 		if err != nil {
+			l.expect(err)
 			continue
 		}
 		handle := int(l.handles.Add(1))
-		for (err == nil || errors.Is(err, syscall.EIO) || errors.Is(err, syscall.ENOSPC)) && cluster.Sleep(l.ctx, writePause) {
-			if err = h.write(handle, file.Write); err != nil {
+		for cluster.Sleep(l.ctx, writePause) {
+			if err := h.write(handle, file.Write); err != nil {
+				l.expect(err, syscall.ENOSPC)
 				l.failedWrites.Add(1)
 			}
 		}
@@ -69,11 +83,52 @@ func (l *load) write(path string, h *history) {
 	}
 }
 
+// contend adds a log to which the mounts take turns at writing, each under an exclusive lock.
+func (l *load) contend(mounts []*cluster.Node, name string) {
+	h := newHistory()
+	h.exclusive = true
+	l.logs[name] = h
+	for _, n := range mounts {
+		l.workers.Go(func() {
+			for cluster.Sleep(l.ctx, readPause) {
+				err := l.writeUnderLock(n, name, h)
+				l.expect(err, syscall.EWOULDBLOCK, syscall.ENOLCK, syscall.ENOSPC)
+				if errors.Is(err, syscall.ENOLCK) {
+					l.lostLocks.Add(1)
+				}
+			}
+		})
+	}
+}
+
+func (l *load) writeUnderLock(n *cluster.Node, name string, h *history) error {
+	file, err := os.OpenFile(n.Path(name), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := tryLock(file); err != nil {
+		return err
+	}
+	l.lockHolder.Store(n)
+	defer l.lockHolder.CompareAndSwap(n, nil)
+	handle := int(l.handles.Add(1))
+	for i := 0; i < 10 && err == nil && cluster.Sleep(l.ctx, writePause); i++ {
+		err = h.write(handle, file.Write)
+	}
+	return err
+}
+
+func tryLock(file *os.File) error {
+	return os.NewSyscallError("flock", syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB))
+}
+
 func (l *load) read(path string, h *history) {
 	offset := 0
 	for cluster.Sleep(l.ctx, readPause) {
 		end, failure := l.readFrom(path, h, offset)
 		offset = end
+		l.expect(failure, syscall.ERANGE)
 		if errors.Is(failure, syscall.ERANGE) {
 			offset, _ = h.seenSoFar()
 		}
@@ -94,9 +149,10 @@ func (l *load) readFrom(path string, h *history, offset int) (end int, failure e
 
 // consume moves a log's pointer "seen" past what has been read, so that retention can trim no more than that.
 func (l *load) consume(nodes []*cluster.Node, name string) {
+	h := l.logs[name]
 	l.workers.Go(func() {
 		for turn := 0; cluster.Sleep(l.ctx, readPause); turn++ {
-			_, records := l.logs[name].seenSoFar()
+			_, records := h.seenSoFar()
 			// A failure is ignored, because the next turn sets the pointer again.
 			_ = cluster.SetAttr(nodes[turn%len(nodes)].Path(name), "pointer.seen", strconv.Itoa(records))
 		}

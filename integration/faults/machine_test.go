@@ -34,7 +34,7 @@ type network struct {
 	holders map[*cluster.Node]*cluster.Process
 }
 
-// newNetwork gives each of the cluster's nodes a namespace. The nodes must not have started.
+// newNetwork gives each of the cluster's nodes and client mounts a namespace. They must not have started.
 func newNetwork(t *testing.T, c *cluster.Cluster) *network {
 	t.Helper()
 	cluster.Need(t, "unshare", "nsenter", "ip", "nft")
@@ -42,7 +42,7 @@ func newNetwork(t *testing.T, c *cluster.Cluster) *network {
 	w := &network{t: t, cluster: c, holders: map[*cluster.Node]*cluster.Process{}}
 	w.bridge = w.namespace("bridge")
 	cluster.Must(t, inside(w.bridge, "link add hub up type bridge", "ip", "-batch", "-"))
-	for _, n := range c.Nodes {
+	for _, n := range slices.Concat(c.Nodes, c.Clients) {
 		w.add(n)
 	}
 	return w
@@ -72,13 +72,19 @@ func (w *network) add(n *cluster.Node) {
 	cluster.Must(w.t, inside(holder, fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nlink set lo up", n.Host), "ip", "-batch", "-"))
 }
 
+// dropping returns the rules that drop the packets from some machines, with "input", or to them, with "output".
+func dropping(hook string, others []*cluster.Node) string {
+	address := map[string]string{"input": "saddr", "output": "daddr"}[hook]
+	rules := fmt.Sprintf("table ip faults { chain %s { type filter hook %[1]s priority 0\n", hook)
+	for _, other := range others {
+		rules += fmt.Sprintf("ip %s %s drop\n", address, other.Host)
+	}
+	return rules + "}\n}\n"
+}
+
 // deafen makes a one-way partition: it drops the packets from others to a node, but not those that the node sends.
 func (w *network) deafen(n *cluster.Node, to ...*cluster.Node) error {
-	rules := "table ip faults { chain input { type filter hook input priority 0\n"
-	for _, other := range to {
-		rules += "ip saddr " + other.Host + " drop\n"
-	}
-	return inside(w.holders[n], rules+"}\n}\n", "nft", "-f", "-")
+	return inside(w.holders[n], dropping("input", to), "nft", "-f", "-")
 }
 
 // cut drops all packets between a node and others.
@@ -101,6 +107,24 @@ func (w *network) rejoin(nodes ...*cluster.Node) (err error) {
 }
 
 func (w *network) heal() error { return w.rejoin(w.cluster.Nodes...) }
+
+// cutHost drops all packets between a client mount and some nodes, until it rejoins. It does so on the mount's machine, so heal does not end it.
+func (w *network) cutHost(host *cluster.Node, from ...*cluster.Node) error {
+	return inside(w.holders[host], dropping("input", from)+dropping("output", from), "nft", "-f", "-")
+}
+
+// prepareRejoin starts the program that rejoin needs, for a time when this process cannot. A new program closes
+// the descriptors that it inherits, and that waits for a mount which is cut off and has an unfinished line.
+func (w *network) prepareRejoin(n *cluster.Node) (rejoin func() error) {
+	commandLine := append(enter(w.holders[n]), "sh", "-c", "read -r _ && nft flush ruleset")
+	cmd := w.cluster.Group().Command(commandLine[0], commandLine[1:]...)
+	input, err := cmd.StdinPipe()
+	cluster.Must(w.t, errors.Join(err, cmd.Start()))
+	return func() error {
+		_, err := input.Write([]byte("\n"))
+		return errors.Join(err, cmd.Wait())
+	}
+}
 
 // smallDisk is an ext4 file system in a file, with one node's data on it.
 type smallDisk struct{ dir string }

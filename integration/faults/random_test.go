@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
@@ -35,16 +35,21 @@ type fault struct {
 // TestRandomFaults runs alone: while a node is paused, this process cannot start a program.
 func TestRandomFaults(t *testing.T) {
 	// With a fourth node and a short grace, replicas move while the faults go on.
-	c := cluster.UnstartedForTest(t, cluster.Config{Nodes: 4, Args: []string{"--failure-grace=2s", "--write-timeout=2s", "--segment-size=16KiB"}})
+	c := cluster.UnstartedForTest(t, cluster.Config{
+		Nodes: 4, Args: []string{"--failure-grace=2s", "--write-timeout=2s", "--segment-size=16KiB"},
+		// This is long enough for a call to be made again on another node.
+		Clients: 2, ClientArgs: []string{"--write-timeout=6s"},
+	})
+	mounts := slices.Concat(c.Nodes, c.Clients)
 	w := newNetwork(t, c)
 	disk := newSmallDisk(t, c, c.Nodes[0], "192M")
 	cluster.Must(t, c.Start())
 
 	var injectors []*injector
-	for i, faults := range [][]fault{networkFaults(c, w), processFaults(c), diskFaults(disk)} {
+	for i, faults := range [][]fault{networkFaults(c, w), processFaults(c), diskFaults(disk), hostNetworkFaults(c, w), hostProcessFaults(c)} {
 		injectors = append(injectors, &injector{t: t, nodes: c.Nodes, faults: faults, random: rand.New(rand.NewPCG(*seed, uint64(i)))})
 	}
-	var acknowledged, failed, reads, logs int64
+	var acknowledged, failed, reads, lostLocks, logs int64
 	began := time.Now()
 	for round := 1; time.Since(began) < *faultDuration && !t.Failed(); round++ {
 		dir := fmt.Sprintf("round%d", round)
@@ -54,10 +59,13 @@ func TestRandomFaults(t *testing.T) {
 		trimmed := filepath.Join(dir, "trimmed")
 		makeLog(t, c.Nodes[1].Path(kept))
 		makeLog(t, c.Nodes[2].Path(trimmed), "pointer.seen=start", "retain.records=1")
-		l := startLoad(t, c.Nodes, kept, trimmed)
-		l.consume(c.Nodes, trimmed)
+		locked := filepath.Join(dir, "locked")
+		makeLog(t, c.Clients[0].Path(locked))
+		l := startLoad(t, mounts, kept, trimmed)
+		l.consume(mounts, trimmed)
+		l.contend(mounts[len(c.Nodes)-1:], locked)
 		var shortLived []shortLivedLog
-		l.workers.Go(func() { shortLived = runShortLivedLogs(l.ctx, c.Nodes, dir) })
+		l.workers.Go(func() { shortLived = runShortLivedLogs(l.ctx, mounts, dir) })
 
 		ctx, cancel := context.WithTimeout(l.ctx, min(roundDuration, *faultDuration))
 		var injecting sync.WaitGroup
@@ -66,19 +74,24 @@ func TestRandomFaults(t *testing.T) {
 		}
 		injecting.Wait()
 		cancel()
+		// This takes most of a round's time, during which no other fault could begin or end.
+		if round%2 == 0 && !t.Failed() {
+			pauseLockHolder(t, l)
+		}
 
-		acknowledged += int64(l.finish(c.Nodes))
+		acknowledged += int64(l.finish(mounts))
+		lostLocks += l.lostLocks.Load()
 		failed += l.failedWrites.Load()
 		reads += l.reads.Load()
 		logs += int64(len(shortLived))
 		awaitCopies(t, c, c.Nodes[0], kept, 3)
 		awaitCopies(t, c, c.Nodes[0], trimmed, 3)
 		for i, log := range shortLived {
-			cluster.Eventually(t, func() error { return log.check(c.Nodes[i%len(c.Nodes)]) })
+			cluster.Eventually(t, func() error { return log.check(mounts[i%len(mounts)]) })
 		}
 		cluster.Must(t, cluster.RemoveAttr(c.Nodes[0].Path(trimmed), "pointer.seen"))
 		cluster.Eventually(t, func() error { return os.RemoveAll(c.Nodes[round%len(c.Nodes)].Path(dir)) })
-		t.Logf("after round %d: %d writes acknowledged, %d failed, %d reads, %d short-lived logs", round, acknowledged, failed, reads, logs)
+		t.Logf("after round %d: %d writes acknowledged, %d failed, %d reads, %d lost locks, %d short-lived logs", round, acknowledged, failed, reads, lostLocks, logs)
 	}
 	for _, n := range c.Nodes {
 		cluster.Must(t, n.Stop())
@@ -163,21 +176,83 @@ func processFaults(c *cluster.Cluster) []fault {
 	}
 }
 
-// respawn starts nodes and waits for their mounts. It does not wait for a quorum, because a partition may prevent one.
+// respawn starts nodes and waits until they have opened their data. It does not wait for a quorum, because a partition may prevent one.
 func respawn(nodes ...*cluster.Node) (err error) {
 	for _, n := range nodes {
 		err = errors.Join(err, n.Spawn())
 	}
 	for _, n := range nodes {
 		err = errors.Join(err, cluster.WaitFor(cluster.Patience, func() error {
-			var info unix.Statfs_t
-			if err := unix.Statfs(n.Mount, &info); err != nil || info.Type != unix.FUSE_SUPER_MAGIC {
-				return errors.Join(fmt.Errorf("%s is not mounted", n.Name), err)
+			socket, err := net.Dial("unix", n.Socket())
+			if err != nil {
+				return err
 			}
-			return nil
+			return socket.Close()
 		}))
 	}
 	return err
+}
+
+// hostOf chooses a client mount by the nodes that a fault was given.
+func hostOf(c *cluster.Cluster, victim, other *cluster.Node) *cluster.Node {
+	if victim.Name < other.Name {
+		return c.Clients[0]
+	}
+	return c.Clients[1]
+}
+
+func hostNetworkFaults(c *cluster.Cluster, w *network) []fault {
+	partition := func(name string, part func(host, victim *cluster.Node) error) fault {
+		return fault{name, func(victim, other *cluster.Node, hold func()) error {
+			host := hostOf(c, victim, other)
+			err := part(host, victim)
+			hold()
+			return errors.Join(err, w.rejoin(host))
+		}}
+	}
+	return []fault{
+		partition("cut a host from every node", func(host, _ *cluster.Node) error { return w.cutHost(host, c.Nodes...) }),
+		partition("cut a host from all but the first", func(host, victim *cluster.Node) error { return w.cutHost(host, c.Others(victim)...) }),
+		partition("deafen a host to all but the first", func(host, victim *cluster.Node) error { return w.deafen(host, c.Others(victim)...) }),
+	}
+}
+
+func hostProcessFaults(c *cluster.Cluster) []fault {
+	onHost := func(name string, begin, end func(host *cluster.Node) error) fault {
+		return fault{name, func(victim, other *cluster.Node, hold func()) error {
+			host := hostOf(c, victim, other)
+			err := begin(host)
+			hold()
+			return errors.Join(err, end(host))
+		}}
+	}
+	// A daemon that can reach no node exits, and its supervisor starts it again.
+	restart := func(host *cluster.Node) error { return cluster.WaitFor(cluster.Patience, host.Start) }
+	return []fault{
+		onHost("kill a host's daemon", func(host *cluster.Node) error { host.Kill(); return nil }, restart),
+		onHost("stop a host's daemon", func(host *cluster.Node) error { return host.Stop() }, restart),
+		onHost("pause a host", func(host *cluster.Node) error { return host.Pause() }, func(host *cluster.Node) error { return host.Resume() }),
+	}
+}
+
+// pauseLockHolder pauses a host that has the load's lock, until another mount has taken that.
+func pauseLockHolder(t *testing.T, l *load) {
+	var host *cluster.Node
+	cluster.Eventually(t, func() error {
+		if host = l.lockHolder.Load(); host == nil || host.Servers == nil {
+			return errors.New("no host takes the lock")
+		}
+		return nil
+	})
+	t.Logf("%s pause %s until it has lost its lock", time.Now().Format(time.StampMilli), host.Name)
+	cluster.Must(t, host.Pause())
+	err := cluster.WaitFor(cluster.Patience, func() error {
+		if holder := l.lockHolder.Load(); holder == nil || holder == host {
+			return errors.New("nobody has got the lock of a paused host")
+		}
+		return nil
+	})
+	cluster.Must(t, errors.Join(err, host.Resume()))
 }
 
 func diskFaults(disk smallDisk) []fault {

@@ -18,6 +18,8 @@ import (
 func startRecovered(t *testing.T, n *cluster.Node) {
 	t.Helper()
 	n.Unlisted = true
+	cluster.WantText(t, n.Start(), "unmount it first")
+	unmount(t, n)
 	cluster.Must(t, n.Start())
 }
 
@@ -25,6 +27,7 @@ func growAgain(t *testing.T, c *cluster.Cluster, survivor *cluster.Node, logs ma
 	t.Helper()
 	for _, n := range c.Others(survivor)[:2] {
 		n.JoinAddress = survivor.Address()
+		unmount(t, n)
 		cluster.Must(t, errors.Join(n.Wipe(), n.Start()))
 	}
 	awaitAllCopies(t, c, survivor, logs)

@@ -60,11 +60,11 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 		n3.Unlisted, n3.Args = true, []string{"--peers", "n1=" + n1.Address() + ",n3=" + n3.Address()}
 		cluster.WantText(t, n3.Start(), "the peer list has changed")
 		data := n3.Data
+		defer func() { n3.Unlisted, n3.Args, n3.Data = false, nil, data }()
 		n3.Data = filepath.Join(n3.Dir, "empty")
+		cluster.WantText(t, n3.Start(), "served by the node with the data directory "+data)
+		unmount(t, n3)
 		cluster.WantText(t, n3.Start(), "its peer list is")
-		n3.Unlisted = false
-		n3.Args = nil
-		n3.Data = data
 	})
 	t.Run("a copy of a running node", func(t *testing.T) {
 		twin, err := c.Add(n1)
