@@ -58,5 +58,13 @@ mutant "a successor skips a record number" engine/internal/catalog/series.go \
 	'tlog.Position{Record: h.Ending.Next.Record}' 'tlog.Position{Record: h.Ending.Next.Record + 1}' 'numbering'
 mutant "a rotation drops the pointers" engine/internal/logstate/series.go \
 	'Inheritance{Pointers: s.Pointers, ' 'Inheritance{' 'not linearizable'
+mutant "tags are ignored" engine/internal/request/tags.go \
+	'found && tag.Sequence <= p.Slots[i].Sequence {' 'found && tag.Sequence <= p.Slots[i].Sequence && false {' 'duplicated'
+mutant "a retry probes only the log that its handle knew" engine/internal/appender/resume.go \
+	'if err == nil && !appended {' 'if log = 0; false {' 'duplicated'
+mutant "a lapsed lock is resumed" engine/internal/logstate/locks.go \
+	'return errcode.LockLost.New("the lock has lapsed")' 's.Locks = append(slices.Clone(s.Locks), Lock{Holder: to}); return nil' 'unfenced'
+mutant "a late attempt moves the name's next file" engine/internal/names/delete.go \
+	'subject != 0 && entry.ID != subject {' 'subject != 0 && false {' 'not linearizable'
 
 ((survivors == 0))

@@ -27,6 +27,7 @@ type client struct {
 	label string
 	dice  dice
 	via   *process
+	mount *mount // nil if it has none
 }
 
 func (r *run) newClient(number int) *client {
@@ -58,6 +59,9 @@ func (c *client) work(end time.Time) {
 	} else {
 		actions = append(actions, onLog(c.reframe))
 	}
+	if c.mount != nil {
+		actions = append(actions, onLog(c.writeAcrossRotations), onLog(c.write), onLog(c.write))
+	}
 	for time.Now().Before(end) {
 		if c.move() {
 			if c.history.openLogs() < 2 {
@@ -87,6 +91,9 @@ func (c *client) elsewhere() *client {
 
 // reachableSince reports whether the client's node has had a link to every other without a break.
 func (c *client) reachableSince(since time.Time) bool {
+	if c.via.mount != nil {
+		return c.countedSince(since)
+	}
 	return !slices.ContainsFunc(c.nodes, func(n *node) bool { return n.hasStarted() && !c.network.linkedSince(c.via.name, n.name, since) })
 }
 
@@ -169,8 +176,9 @@ func (c *client) readBytes(log engine.ID) {
 	var want tlog.Record
 	c.history.with(log, func(l *logHistory) { want = l.records[l.start+c.dice.Uint64N(l.unread-l.start+1)] })
 	got := make([]byte, len(want.Data))
-	_, err := c.onLog(fmt.Sprint("read at ", want.Offset, " of"), log, func(ctx context.Context, e *engine.Engine) error {
-		file, err := e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
+	c = c.mounted()
+	_, err := c.onLog(fmt.Sprint("read at ", want.Offset, " of"), log, func(ctx context.Context, _ *engine.Engine) error {
+		file, err := c.via.files().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
 		if err != nil {
 			return err
 		}

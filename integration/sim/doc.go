@@ -5,6 +5,8 @@
 // record all they ask and are told. Then the faults end, the cluster must
 // recover, and the history must be one that a single copy could have produced.
 //
+// Some clients work through mounts, of members and of hosts, which outlive their daemons.
+//
 //	go test ./integration/sim -seeds 10000
 //	go test ./integration/sim -first 1234 -seeds 1 -count 20 -trace
 //

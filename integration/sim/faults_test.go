@@ -48,6 +48,7 @@ func (r *run) injectFaults(end time.Time) {
 	default:
 		faults = append(faults, m.kill)
 	}
+	faults = append(faults, m.mountFaults()...)
 	pace := pick(m.dice, 600*time.Millisecond, 1200*time.Millisecond, 2500*time.Millisecond)
 	time.Sleep(m.dice.duration(0, pace))
 	for time.Now().Before(end) {
@@ -64,6 +65,9 @@ func (r *run) endFaults() {
 			n.atSync = nil
 			n.downUntil = time.Time{}
 		})
+	}
+	for _, m := range r.mounts {
+		m.setAmbush(nil)
 	}
 	r.log("the faults end")
 }
@@ -180,7 +184,7 @@ func (m *nemesis) jumpClock() {
 func (m *nemesis) partition() {
 	n := m.anyNode()
 	others := pick(m.dice, []*node{m.anyNode()}, m.nodes, m.nodes)
-	m.undoLater(m.cutOff(n, others, pick(m.dice, outbound, inbound, outbound|inbound)))
+	m.undoLater(m.cutOff(n.name, others, pick(m.dice, outbound, inbound, outbound|inbound)))
 }
 
 // direction is which of a node's frames a partition drops.
@@ -191,15 +195,15 @@ const (
 	inbound
 )
 
-// cutOff partitions a node from some others until undo is called.
-func (r *run) cutOff(n *node, others []*node, directions direction) (what string, undo func()) {
+// cutOff partitions a machine from some nodes until undo is called.
+func (r *run) cutOff(machine string, others []*node, directions direction) (what string, undo func()) {
 	var pairs [][2]string
 	for _, other := range others {
-		if other != n && directions&outbound != 0 {
-			pairs = append(pairs, [2]string{n.name, other.name})
+		if other.name != machine && directions&outbound != 0 {
+			pairs = append(pairs, [2]string{machine, other.name})
 		}
-		if other != n && directions&inbound != 0 {
-			pairs = append(pairs, [2]string{other.name, n.name})
+		if other.name != machine && directions&inbound != 0 {
+			pairs = append(pairs, [2]string{other.name, machine})
 		}
 	}
 	what = "partition"

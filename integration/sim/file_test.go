@@ -31,16 +31,17 @@ type openFile struct {
 // openFile opens a log under the name that it was last seen with, as the kernel does after a lookup.
 // The handle may be that of another log, which has the name by now. It returns nil if the open failed.
 func (c *client) openFile(log engine.ID, flags vfs.OpenFlags) *openFile {
+	c = c.mounted()
 	f := &openFile{client: c, hold: c.newHold(log, c.history.lastSeen(log)), pipelined: c.Pipelined && !c.dice.oneIn(4)}
 	when, err := f.call(fmt.Sprint("open as ", f.seen.name), func(ctx context.Context) (err error) {
-		f.handle, err = c.via.engine.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, f.seen.name.inTree(), flags)
+		f.handle, err = c.via.files().Open(ctx, root, vfs.Ref{ID: log}, f.seen.name.inTree(), flags)
 		return err
 	})
 	if err != nil {
 		if f.handle != nil {
 			_ = f.handle.Close(c.via.ctx)
 		}
-		f.held.done = c.history.tick()
+		f.release(c.history.tick())
 		return nil
 	}
 	opened := f.handle.Opened()
@@ -103,7 +104,7 @@ func (f *openFile) write(w vfs.Write, completed ...*appendOp) error {
 // opened, that name must have been free, and the handle's first such append must have waited for it.
 func (f *openFile) checkDeleted(when span, took time.Duration) {
 	n := f.seen.name
-	hasty := took < nameWait && !f.failed && f.via.engine.Err() == nil // A node that has stopped waits for nothing.
+	hasty := took < nameWait && !f.failed && (f.via.mount != nil || f.via.engine.Err() == nil) // A node that has stopped waits for nothing.
 	f.client.history.checkLater(func(c checker) {
 		deletedInPlace := func(r removal) bool { return r.target() == n && r.mayHaveHappened(span{f.held.call, when.done}) }
 		if slices.ContainsFunc(c.removals, deletedInPlace) {
@@ -126,7 +127,7 @@ func startWrite(handle vfs.Handle, w vfs.Write) error {
 func (f *openFile) close() {
 	when, err := f.call("close the writer of", f.handle.Close)
 	f.safe.done = when.call
-	f.held.done = when.done
+	f.release(when.done)
 	f.finishUnsynced(when, err)
 }
 

@@ -111,7 +111,7 @@ func (r *run) heal() {
 			step(fmt.Sprint("locking log ", log), func() error { return c.checkLockIsFree(log) }) &&
 			step(fmt.Sprint("appending to log ", log), func() error { return c.finishLog(log) })
 	}
-	_ = healed && step("freeing replicas", c.checkGarbage)
+	_ = healed && step("freeing handles", r.checkHandles) && step("freeing replicas", c.checkGarbage)
 }
 
 func (c *client) status(log engine.ID) (*engine.Status, error) {

@@ -134,7 +134,7 @@ func (c *client) lock(log engine.ID, options engine.LockOptions) (lock *engine.L
 	return lock, when, err
 }
 
-// loseLock cuts the client's node off while it holds a lock, until a rival has taken that. Then both write.
+// loseLock cuts the client's machine off while it holds a lock, until a rival has taken that. Then both write.
 func (c *client) loseLock(rival *client) {
 	time.Sleep(c.dice.duration(time.Second, c.Length))
 	log := c.history.pickLog(c.dice)
@@ -148,12 +148,10 @@ func (c *client) loseLock(rival *client) {
 	defer loser.close()
 	loser.writeRecords(1)
 
-	what, reconnect := c.cutOff(c.via.node, c.nodes, outbound|inbound)
-	c.log("FAULT %s, until the lock is lost", what)
-	time.Sleep(lockGrace)
+	reconnect := c.vanish()
 	var winner *lockedFile
 	for tries := 0; winner == nil && tries < 3; tries++ {
-		if rival.move() && rival.via.node != c.via.node {
+		if rival.move() && (rival.via.node != c.via.node || c.mount != nil) {
 			winner = rival.openLocked(loser.log, vfs.Lock{Owner: rival.dice.Uint64(), Type: vfs.Exclusive}, 3*time.Second)
 		}
 	}

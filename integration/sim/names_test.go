@@ -36,10 +36,12 @@ type nameOp struct {
 	listing  directory
 	// maybe says that the caller was not told the result. Such a call never ends, so it can be put after the finish.
 	maybe bool
+	// retried says that a mount may have sent the call twice. Its removals, renames and rotations name their log, and succeed if another has done the same.
+	retried bool
 }
 
 func (op nameOp) String() string {
-	return fmt.Sprintf("%s %v %v log %d %v maybe %v", op.kind, op.name, op.to, int64(op.log), op.listing, op.maybe)
+	return fmt.Sprintf("%s %v %v log %d %v maybe %v retried %v", op.kind, op.name, op.to, int64(op.log), op.listing, op.maybe, op.retried)
 }
 
 type nameKind string
@@ -77,6 +79,12 @@ func nameModel(created map[engine.ID]bool) porcupine.Model {
 			if !running || op.kind == finish {
 				return true, nil
 			}
+			if (op.kind == remove || op.kind == rename) && op.log != 0 && !holds(&d, op.name, op.log) {
+				return op.retried && (op.kind == remove || holds(&d, op.to, op.log)), d
+			}
+			if op.kind == rotate && op.retried && d[op.to] == op.log {
+				return true, d
+			}
 			switch op.kind {
 			case create:
 				ok = d[op.name] == 0
@@ -112,12 +120,21 @@ func nameModel(created map[engine.ID]bool) porcupine.Model {
 func (c *client) anyName() name { return name(c.dice.IntN(len(directory{}))) }
 
 // change makes a call that alters the directory if it succeeds.
-func (c *client) change(op *nameOp, call func(context.Context, *engine.Engine) error) (span, error) {
+func (c *client) change(op *nameOp, call func(context.Context, vfs.FileSystem) error) (span, error) {
 	if c.history.uncertainChanges.Load() >= maxUncertainChanges {
 		return span{}, errTooManyUncertain
 	}
 	began := time.Now()
-	when, err := c.do(op.String(), call)
+	c = c.mounted()
+	first := *op
+	when, err := c.do(op.String(), func(ctx context.Context, _ *engine.Engine) error {
+		return call(noteRetries(ctx, &op.retried), c.via.files())
+	})
+	if op.retried && !errcode.Uncertain(err) && (err != nil || op.kind == create) {
+		// The first attempt may come later, or have made a log that has left the name since.
+		first.maybe = true
+		c.history.usedNames(when, first)
+	}
 	if op.kind == remove || op.kind == rename {
 		c.recordRemoval(*op, when, began, err)
 	}
@@ -138,8 +155,8 @@ func (c *client) create() { c.createName(c.anyName()) }
 func (c *client) createName(n name) {
 	op := nameOp{kind: create, name: n, to: n, log: unnamed}
 	var found vfs.Found
-	when, err := c.change(&op, func(ctx context.Context, e *engine.Engine) (err error) {
-		if found, err = e.FileSystem().Create(ctx, root, meta.Root, n.String(), 0o644); err == nil {
+	when, err := c.change(&op, func(ctx context.Context, files vfs.FileSystem) (err error) {
+		if found, err = files.Create(ctx, root, meta.Root, n.String(), 0o644); err == nil {
 			op.log = found.ID
 		}
 		return err
@@ -172,28 +189,28 @@ func (c *client) removeName(n name) {
 }
 
 func (c *client) unlink(n name) error {
-	_, err := c.change(&nameOp{kind: remove, name: n}, func(ctx context.Context, e *engine.Engine) error {
-		return e.FileSystem().Remove(ctx, root, meta.Root, n.String())
+	return c.vacate(nameOp{kind: remove, name: n}, func(ctx context.Context, files vfs.FileSystem) error {
+		return files.Remove(ctx, root, meta.Root, n.String())
 	})
-	return err
 }
 
 func (c *client) rename() { _ = c.renameName(c.anyName(), c.anyName(), c.dice.oneIn(3)) }
 
 func (c *client) renameName(from, to name, noReplace bool) error {
-	_, err := c.change(&nameOp{kind: rename, name: from, to: to}, func(ctx context.Context, e *engine.Engine) error {
-		return e.FileSystem().Rename(ctx, root, from.inTree(), to.inTree(), noReplace)
+	return c.vacate(nameOp{kind: rename, name: from, to: to}, func(ctx context.Context, files vfs.FileSystem) error {
+		return files.Rename(ctx, root, from.inTree(), to.inTree(), noReplace)
 	})
-	return err
 }
 
-func (c *client) rotate(log engine.ID) {
-	to := c.anyName()
+func (c *client) rotate(log engine.ID) { c.rotateTo(log, c.anyName()) }
+
+func (c *client) rotateTo(log engine.ID, to name) {
+	op := nameOp{kind: rotate, log: log, to: to}
 	c.history.allow(log, rotationAttempt)
-	when, err := c.change(&nameOp{kind: rotate, log: log, to: to}, func(ctx context.Context, e *engine.Engine) error {
-		return e.FileSystem().ChangeXattr(ctx, root, vfs.Ref{ID: log}, meta.XattrChange{Name: meta.ControlPrefix + "rotate", Value: to.String()})
+	when, err := c.change(&op, func(ctx context.Context, files vfs.FileSystem) error {
+		return files.ChangeXattr(ctx, root, vfs.Ref{ID: log}, meta.XattrChange{Name: meta.ControlPrefix + "rotate", Value: to.String()})
 	})
-	if err == nil || errcode.Uncertain(err) {
+	if err == nil || errcode.Uncertain(err) || op.retried {
 		c.history.allow(log, rotation)
 	}
 	if err != nil && !errcode.Uncertain(err) {
@@ -221,8 +238,9 @@ func (c *client) lookup() { _, _ = c.lookupName(c.anyName()) }
 
 func (c *client) lookupName(n name) (log engine.ID, err error) {
 	var found vfs.Found
-	when, err := c.do(fmt.Sprint("lookup ", n), func(ctx context.Context, e *engine.Engine) (err error) {
-		found, err = e.FileSystem().Lookup(ctx, root, meta.Root, n.String())
+	c = c.mounted()
+	when, err := c.do(fmt.Sprint("lookup ", n), func(ctx context.Context, _ *engine.Engine) (err error) {
+		found, err = c.via.files().Lookup(ctx, root, meta.Root, n.String())
 		return err
 	})
 	if err == nil {
@@ -236,8 +254,9 @@ func (c *client) lookupName(n name) (log engine.ID, err error) {
 }
 
 func (c *client) list() (entries []meta.Entry, err error) {
-	when, err := c.do("list", func(ctx context.Context, e *engine.Engine) (err error) {
-		entries, err = e.FileSystem().List(ctx, root, meta.Root)
+	c = c.mounted()
+	when, err := c.do("list", func(ctx context.Context, _ *engine.Engine) (err error) {
+		entries, err = c.via.files().List(ctx, root, meta.Root)
 		return err
 	})
 	if err != nil {
@@ -263,7 +282,7 @@ func (c checker) checkRotationRefused(log engine.ID, err error) {
 func (c checker) checkRotatedOnce(log engine.ID) {
 	count := 0
 	for _, operation := range c.names {
-		if op := operation.Input.(nameOp); op.kind == rotate && op.log == log && !op.maybe {
+		if op := operation.Input.(nameOp); op.kind == rotate && op.log == log && !op.maybe && !op.retried {
 			count++
 		}
 	}

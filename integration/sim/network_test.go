@@ -54,6 +54,11 @@ func (n *network) noteChange(a, b string) {
 
 // linkedSince reports whether two nodes have had a link without a break. Only then must each count the other's handles.
 func (n *network) linkedSince(a, b string, since time.Time) bool {
+	return n.linkedAt(a, b).Before(since)
+}
+
+// linkedAt returns when two nodes got their present link. If they have none, that is yet to come.
+func (n *network) linkedAt(a, b string) time.Time {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	open := 0
@@ -62,7 +67,13 @@ func (n *network) linkedSince(a, b string, since time.Time) bool {
 			open++
 		}
 	}
-	return a == b || open == raftnode.LinkConns && n.changedAt[[2]string{a, b}].Add(handshakeTime).Before(since)
+	switch {
+	case a == b:
+		return time.Time{}
+	case open != raftnode.LinkConns:
+		return time.Now().Add(handshakeTime)
+	}
+	return n.changedAt[[2]string{a, b}].Add(handshakeTime)
 }
 
 func (n *network) setWeather(w weather) {

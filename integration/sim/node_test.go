@@ -13,6 +13,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/remote/server"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 )
@@ -48,6 +49,13 @@ type process struct {
 	// ctx ends when the process dies or is told to stop. What it says after that is not believed.
 	ctx  context.Context
 	stop context.CancelFunc
+	// unplugged ends when the process can send no more to hosts.
+	unplugged context.Context
+	unplug    context.CancelFunc
+	started   time.Time
+	mounts    *server.Server
+	// mount is set, with name and ctx alone, if this stands for a mount.
+	mount *mount
 }
 
 // startNodes founds the cluster, and reports whether that worked.
@@ -134,6 +142,7 @@ func (n *node) supervise() {
 		}
 		p := &process{node: n, name: n.name, endpoint: n.run.network.listen(n.name)}
 		p.ctx, p.stop = context.WithCancel(context.Background())
+		p.unplugged, p.unplug = context.WithCancel(context.Background())
 		n.process = p
 		config := n.config(p)
 		n.mu.Unlock()
@@ -148,18 +157,20 @@ func (n *node) supervise() {
 
 // serve returns when the process has ended, and says why if that was its own doing.
 func (n *node) serve(p *process, config engine.Config) error {
+	defer p.unplug()
 	e, err := engine.Open(p.ctx, config)
 	if err != nil {
 		return err
 	}
 	n.mu.Lock()
-	p.engine = e
+	p.engine, p.mounts, p.started = e, server.New(e, config.Logger), time.Now()
 	n.mu.Unlock()
 	select {
 	case <-p.ctx.Done():
 	case <-e.Done():
 		err = e.Err()
 	}
+	p.mounts.Close()
 	_ = e.Close() // Close fails if the disk has lost power.
 	p.endpoint.unplug(true)
 	return err
@@ -247,6 +258,7 @@ func (n *node) terminate(downtime time.Duration) { n.end(downtime, func(*process
 
 func (n *node) kill(downtime time.Duration) {
 	n.end(downtime, func(p *process) {
+		p.unplug()
 		p.endpoint.unplug(true)
 		n.disk.Kill()
 	})
@@ -255,6 +267,7 @@ func (n *node) kill(downtime time.Duration) {
 // cutPower lets each unsynced sector survive with a probability.
 func (n *node) cutPower(survival float64, downtime time.Duration) {
 	n.end(downtime, func(p *process) {
+		p.unplug()
 		p.endpoint.unplug(false)
 		n.disk.Crash(n.dice.Rand, survival)
 	})

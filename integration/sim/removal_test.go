@@ -32,6 +32,8 @@ type hold struct {
 	log  engine.ID
 	seen sighting
 	via  *process
+	// began is before the open.
+	began time.Time
 	// The handle may have been open throughout held, and certainly was throughout safe.
 	held, safe span
 }
@@ -40,9 +42,16 @@ func (c *client) newHold(log engine.ID, seen sighting) *hold {
 	h := c.history
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w := &hold{log: log, seen: seen, via: c.via, held: span{h.tick(), never}}
+	w := &hold{log: log, seen: seen, via: c.via, began: time.Now(), held: span{h.tick(), never}}
 	h.holds = append(h.holds, w)
 	return w
+}
+
+// release notes the end of a hold. A node may keep a handle of a host for some time after that.
+func (w *hold) release(at int64) {
+	if w.via.mount == nil || w.via.mount.host == nil {
+		w.held.done = at
+	}
 }
 
 // removal is a Remove or a Rename, whatever its result.
@@ -53,6 +62,16 @@ type removal struct {
 	slow bool // It took longer than intentWait.
 	// reached has the processes that the remover had a link to throughout.
 	reached []*process
+	// countsSince is a time such that any handle which a mount opened after it must have been counted.
+	countsSince time.Time
+}
+
+// counts reports whether the remover must have heard of a handle.
+func (r *removal) counts(w *hold) bool {
+	if w.via.mount != nil {
+		return w.began.After(r.countsSince)
+	}
+	return slices.Contains(r.reached, w.via)
 }
 
 // target is the name whose log the removal deletes, if it has one.
@@ -68,12 +87,15 @@ func (r *removal) mayHaveHappened(during span) bool {
 }
 
 func (c *client) recordRemoval(op nameOp, when span, began time.Time, err error) {
-	r := removal{op: op, when: when, err: err, slow: time.Since(began) >= intentWait}
-	if errcode.Uncertain(err) {
+	r := removal{op: op, when: when, err: err, slow: time.Since(began) >= intentWait, countsSince: c.countedAfter()}
+	if op.retried && err != nil { // The first attempt may yet succeed.
+		r.err = errDied
+	}
+	if errcode.Uncertain(r.err) {
 		r.when.done = never
 	}
 	for _, n := range c.nodes {
-		if p := n.running(); p != nil && c.network.linkedSince(c.via.name, n.name, began) {
+		if p := n.running(); p != nil && (c.network.linkedSince(c.via.name, n.name, began) || c.via.mount != nil && c.countedSince(began)) {
 			r.reached = append(r.reached, p)
 		}
 	}
@@ -115,7 +137,7 @@ func (c checker) checkNoWriter(r *removal) {
 		case w.seen.name != r.target() || w.seen.when.done > r.when.call || w.safe.done < r.when.done:
 		case c.vacated(w.seen.name, span{w.seen.when.call, r.when.done}) > 1: // Another removal may have taken the writer's log from the name first.
 		case c.lineageRequests(w.log)&(closing|closeOnFailure) != 0: // Writers do not keep a closed log.
-		case !slices.Contains(r.reached, w.via) || r.slow && w.safe.call > r.when.call:
+		case !r.counts(w) || r.slow && w.safe.call > r.when.call:
 		default:
 			c.fail("uncounted: %v at %v deleted log %d, which was open on %s during %v", r.op, r.when, w.log, w.via.name, w.safe)
 		}
@@ -197,9 +219,10 @@ func (c *client) readThroughRemoval(log engine.ID) {
 // readFileAfter reads a whole log by offset, as the mount does, and compares it with the records that others have read.
 func (c *client) readFileAfter(log engine.ID, meanwhile func()) {
 	since := time.Now()
+	c = c.mounted()
 	var file vfs.Handle
-	opened, err := c.onLog("open to read", log, func(ctx context.Context, e *engine.Engine) (err error) {
-		file, err = e.FileSystem().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
+	opened, err := c.onLog("open to read", log, func(ctx context.Context, _ *engine.Engine) (err error) {
+		file, err = c.via.files().Open(ctx, root, vfs.Ref{ID: log}, meta.Name{}, vfs.OpenFlags{Read: true})
 		return err
 	})
 	if file != nil {

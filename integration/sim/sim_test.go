@@ -24,6 +24,7 @@ var (
 
 func TestSimulation(t *testing.T) {
 	forSeeds(t, 400, func(r *run) {
+		defer r.startMounts()()
 		r.storm()
 		r.heal()
 	})
@@ -59,7 +60,10 @@ type plan struct {
 	// LostLock cuts a lock's holder off for long enough to lose it, which no other fault does.
 	LostLock bool
 	// BusyCatalog changes the catalogue enough for it to trim itself, so that nodes catch up from its checkpoints.
-	BusyCatalog  bool
+	BusyCatalog bool
+	// Hosts and MemberMounts count the mounts, which outlive their daemons. Clients with no mount call a node directly.
+	Hosts, MemberMounts int
+
 	FailureGrace time.Duration
 	WriteTimeout time.Duration
 	SegmentBytes int64
@@ -95,6 +99,10 @@ func choosePlan(r dice) plan {
 	if p.Ruin == noRuin && r.oneIn(2) {
 		p.FailureGrace = r.duration(500*time.Millisecond, 2*time.Second)
 	}
+	if r.oneIn(2) {
+		p.Hosts, p.MemberMounts = pick(r, 0, 1, 1, 2), r.IntN(2)
+		p.LostLock = p.LostLock || r.oneIn(10) && p.Hosts > 0
+	}
 	return p
 }
 
@@ -105,6 +113,7 @@ type run struct {
 	archiveRoot string
 	network     *network
 	nodes       []*node
+	mounts      []*mount // those of hosts come first
 	history     *history
 	began       time.Time
 	background  sync.WaitGroup
@@ -154,13 +163,21 @@ func (r *run) storm() {
 	var actors sync.WaitGroup
 	end := time.Now().Add(r.Length)
 	for i := range 5 {
-		actors.Go(func() { r.newClient(i).work(end) })
+		c := r.newClient(i)
+		if i < 2*len(r.mounts) {
+			c.mount = r.mounts[i%len(r.mounts)]
+		}
+		actors.Go(func() { c.work(end) })
 	}
 	if r.BusyCatalog {
 		actors.Go(func() { r.newClient(5).churnCatalog(end) })
 	}
 	if r.LostLock {
-		actors.Go(func() { r.newClient(6).loseLock(r.newClient(7)) })
+		loser := r.newClient(6)
+		if len(r.mounts) > 0 {
+			loser.mount = pick(loser.dice, r.mounts...)
+		}
+		actors.Go(func() { loser.loseLock(r.newClient(7)) })
 	}
 	r.injectFaults(end)
 	r.endFaults()
