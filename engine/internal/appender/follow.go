@@ -12,6 +12,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -20,6 +21,10 @@ import (
 
 // A program that rotates by renaming leaves the name free for a moment, so a writer waits this long for a log to take it.
 const nameWait = time.Second
+
+// A mount takes longer than this to lose its node or its daemon, retry a write elsewhere and have the log rotated.
+// A younger write skips to the newest log, however many rotations its writer has slept through.
+const soonestRetry = 50 * time.Millisecond
 
 // noGroup stands for the group of a user whose groups are not known.
 const noGroup = ^uint32(0)
@@ -63,6 +68,20 @@ func (a *Appender) nextInLineage(ctx context.Context, log, lineage tlog.ID) (tlo
 		return 0, logstate.ErrDeleted
 	}
 	return next.ID, nil
+}
+
+// nextStop returns the log that a batch goes to next, on its way to the newest of its lineage. If a mount may have made
+// one of its writes again, that is in any of the logs between, and only the log that has it will refuse the batch.
+func (b *inFlight) nextStop(newest tlog.ID) tlog.ID {
+	a := b.appender
+	mayBeRetried := func(w *write) bool {
+		return w.tag != (vfs.Tag{}) && time.Since(w.deadline.Add(-a.Timeout)) > soonestRetry
+	}
+	head, _ := a.Catalog.Get(newest)
+	if head == nil || !slices.ContainsFunc(b.writes, mayBeRetried) {
+		return newest
+	}
+	return cmp.Or(a.Catalog.PartAfter(head.Series(), b.submission.Group()), head).ID
 }
 
 var errDisbanded = errors.New("the batch's writes have been failed or queued again")

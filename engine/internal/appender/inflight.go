@@ -200,6 +200,7 @@ func (b *inFlight) submit(ctx context.Context) (request.Result, error) {
 		if successor == 0 {
 			return result, err
 		}
+		successor = b.nextStop(successor)
 		if b.disbandIfBarred(successor) {
 			return result, errDisbanded
 		}
