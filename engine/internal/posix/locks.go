@@ -30,7 +30,7 @@ type ownerKey struct {
 type claim struct {
 	requests int // guarded by owners.mu
 
-	turn sync.Mutex
+	turn chan struct{} // has a value while a request runs, which may be for as long as there is no quorum
 	held *heldLock
 }
 
@@ -52,8 +52,8 @@ func (l *heldLock) saveHandles() {
 // inTurn runs one request of an owner.
 func (o *owners) inTurn(key ownerKey, request func(*claim)) {
 	c := o.enter(key)
-	c.turn.Lock()
-	defer c.turn.Unlock()
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
 	request(c)
 
 	o.mu.Lock()
@@ -71,7 +71,7 @@ func (o *owners) enter(key ownerKey) *claim {
 		o.claims = map[ownerKey]*claim{}
 	}
 	if o.claims[key] == nil {
-		o.claims[key] = &claim{}
+		o.claims[key] = &claim{turn: make(chan struct{}, 1)}
 	}
 	o.claims[key].requests++
 	return o.claims[key]
