@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -22,6 +23,8 @@ type host struct {
 	daemon    *daemon // nil until a node has accepted it
 	kill      func()  // ends the present daemon, if there is one
 	downUntil time.Time
+	// killedAt has the times of the last kill but one, and of the last.
+	killedAt [2]time.Time
 }
 
 func (r *run) newHost(name string) *host {
@@ -39,8 +42,23 @@ func (h *host) killDaemon(downtime time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.downUntil = time.Now().Add(downtime)
+	h.killedAt = [2]time.Time{h.killedAt[1], time.Now()}
 	h.daemon = nil
 	h.kill()
+}
+
+// mayHaveBeenCutOffInAResume reports whether a node may have taken a lock over for a host that never heard of it.
+// The lock then lapses. The mount may be nil.
+func (m *mount) mayHaveBeenCutOffInAResume(since time.Time) bool {
+	if m == nil || m.host == nil {
+		return false
+	}
+	h := m.host
+	partedSince := func(n *node) bool { return h.run.network.partedSince(h.name, n.name, since) }
+	h.mu.Lock()
+	killedTwice := !h.killedAt[0].Before(since)
+	h.mu.Unlock()
+	return killedTwice || slices.ContainsFunc(h.run.nodes, partedSince)
 }
 
 func (h *host) supervise(life context.Context) {
@@ -87,7 +105,7 @@ func (h *host) serve(ctx context.Context) {
 
 // dial makes a connection that ends with the daemon's life, and with the process of the node.
 func (h *host) dial(ctx, life context.Context, address string) (net.Conn, error) {
-	if h.run.network.parted(h.name, address) {
+	if h.run.network.partedSince(h.name, address, time.Now()) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	}

@@ -78,7 +78,7 @@ func (f *lockedFile) writeRecords(count int) {
 		op := f.newAppend()
 		f.tenure.appends = append(f.tenure.appends, op)
 		err := f.send(op)
-		if errors.Is(err, errcode.LockLost) && f.client.reachableSince(f.since) {
+		if errors.Is(err, errcode.LockLost) && f.client.reachableSince(f.since) && !f.via.mount.mayHaveBeenCutOffInAResume(f.since) {
 			f.client.fail("lock lost: %v was taken from a node that could be reached", f.tenure)
 		}
 		f.client.pause()

@@ -229,6 +229,24 @@ func (h *mountedHandle) saveProgress(d *daemon, inner vfs.Handle) {
 	h.save(d, func() { h.progress = progress })
 }
 
+func (h *mountedHandle) savedState() (state vfs.HandleState) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := codec.Unmarshal(h.state, &state); err != nil {
+		h.mount.run.fail("error: the state of a handle: %v", err)
+	}
+	state.Progress = h.progress
+	return state
+}
+
+// servingNode returns the node that has the handle of a host. For a member's it returns "".
+func (h *mountedHandle) servingNode() string {
+	if at := h.savedState().Remote; at != nil {
+		return at.Node
+	}
+	return ""
+}
+
 // in returns the handle as a daemon has it, and resumes it there if need be.
 func (h *mountedHandle) in(d *daemon) (vfs.Handle, error) {
 	h.turn <- struct{}{}
@@ -239,15 +257,7 @@ func (h *mountedHandle) in(d *daemon) (vfs.Handle, error) {
 	case h.servedBy == d.ctx:
 		return h.inner, nil
 	}
-	var state vfs.HandleState
-	h.mu.Lock()
-	err := codec.Unmarshal(h.state, &state)
-	state.Progress = h.progress
-	h.mu.Unlock()
-	if err != nil {
-		return nil, err
-	}
-	inner, err := d.files.Resume(d.ctx, state)
+	inner, err := d.files.Resume(d.ctx, h.savedState())
 	h.mount.run.log("%s resumes a handle of log %d: %v", h.mount.process.name, h.opened.ID, err)
 	if err == nil {
 		h.adopt(d, inner)

@@ -168,6 +168,10 @@ func (c *client) writeAcrossRotations(log engine.ID) {
 		}
 	}
 	rotateHead()
+	if serving := f.handle.(*mountedHandle).servingNode(); serving != "" && c.dice.oneIn(2) {
+		f.writeThroughIsolated(serving, rotateHead)
+		return
+	}
 	delay := c.dice.duration(0, 30*time.Millisecond)
 	var faults sync.WaitGroup
 	defer faults.Wait()
@@ -179,6 +183,16 @@ func (c *client) writeAcrossRotations(log engine.ID) {
 	})
 	_ = f.send(f.newAppend())
 	_ = f.send(f.newAppend())
+}
+
+// writeThroughIsolated leaves a write's first attempt on a node that is cut off, until the host has made it again and meanwhile has returned.
+func (f *openFile) writeThroughIsolated(node string, meanwhile func()) {
+	c := f.client
+	what, rejoin := c.cutOff(node, c.nodes, outbound|inbound)
+	defer rejoin()
+	c.log("FAULT %s, during a write", what)
+	_ = f.send(f.newAppend())
+	meanwhile()
 }
 
 // freeName returns a name that was free a moment ago, if there is one.

@@ -33,11 +33,11 @@ func (n *network) newStream(from, to string) *stream {
 	return here
 }
 
-// parted reports whether a partition lies between two machines, in either direction.
-func (n *network) parted(a, b string) bool {
+// partedSince reports whether a partition lies between a host and a node, in either direction, or has since some time.
+func (n *network) partedSince(a, b string, since time.Time) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.cuts[[2]string{a, b}]+n.cuts[[2]string{b, a}] > 0
+	return n.cuts[[2]string{a, b}]+n.cuts[[2]string{b, a}] > 0 || n.changedAt[[2]string{a, b}].After(since)
 }
 
 func (s *stream) heldUp() bool { return s.network.cuts[[2]string{s.name, s.peer.name}] > 0 }
