@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Measures tlogfs beside NATS JetStream, Redis Streams, Kafka and a plain file.
-#   scripts/bench.sh                              all but the long rows
+# Measures tlogfs beside NATS JetStream, Redis Streams, Kafka, GlusterFS and a plain file.
+#   scripts/bench.sh                              the groups speed, everyday and scale
 #   scripts/bench.sh -rows 1,2 -systems tlogfs    a quick look; -help lists the flags and rows
 #   scripts/bench.sh -rows all -docs              everything, then rewrite docs/performance.md
 set -euo pipefail
@@ -28,6 +28,14 @@ install_kafka() {
 	export KAFKA_LIBS=$dir
 }
 
+# GlusterFS finds its modules only where its package puts them, and this script leaves the system's packages alone.
+require_gluster() {
+	command -v glusterd >/dev/null && return
+	echo "$0: GlusterFS is not installed. Leave it out with -systems, or run this, which starts no service:" >&2
+	echo "  apt-get install --no-install-recommends glusterfs-server" >&2
+	return 1
+}
+
 go -C "$bench" build -o "$cache/bin/tlogfs-bench" .
 command=("$cache/bin/tlogfs-bench" -dir "$cache" -results "$cache/bench-results.json")
 
@@ -38,6 +46,7 @@ for system in $("${command[@]}" -list-systems "$@" 2>/dev/null); do
 	nats) install_nats ;;
 	redis) conda_install redis-server 8.8.0 redis-server ;;
 	kafka) install_kafka ;;
+	gluster) require_gluster ;;
 	minio) scripts/stores.sh ;;
 	esac
 done

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"html"
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -12,7 +13,7 @@ import (
 const (
 	chartWidth, plotLeft, plotRight = 980, 520, 900
 	plotTop, barPitch               = 52, 22
-	lowestPower, highestPower       = -2, 5 // of two
+	lowestPower, highestPower       = -2, 7 // of two
 )
 
 func chartX(ratio float64) float64 {
@@ -23,7 +24,7 @@ func chartX(ratio float64) float64 {
 func chart(saved *results) string {
 	var bars strings.Builder
 	y := plotTop
-	for _, r := range speedRows() {
+	for _, r := range slices.Concat(speedRows(), fileSystemRows()) {
 		for _, t := range r.targets {
 			v := t.judge(saved.Rows[r.id])
 			if !v.measured {
@@ -34,11 +35,14 @@ func chart(saved *results) string {
 				colour = "#2b6cb0"
 			}
 			peer := t.peer
-			if !t.metric.higherIsBetter() {
+			if t.metric == medianLatency || t.metric == tailLatency {
 				peer += " " + strings.TrimSuffix(string(t.metric), " ms")
 			}
-			if t.subject == "tlogfs-client" {
+			switch t.subject {
+			case "tlogfs-client":
 				peer += ", Go client"
+			case clientMount.name:
+				peer += ", client mount"
 			}
 			from := min(chartX(1), chartX(v.value))
 			to := max(chartX(1), chartX(v.value))

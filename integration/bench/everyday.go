@@ -29,16 +29,21 @@ type shellTask struct {
 	clustered bool
 }
 
+var (
+	echoTask = shellTask{
+		id: "echo", title: "`echo >>` in a loop (the plain file is not synced)", size: 100, unit: "lines", clustered: true,
+		script: `for i in $(seq "$2"); do echo "$i" >>"$1"; done; wc -l <"$1"`, want: strconv.Itoa,
+	}
+	listTask = shellTask{
+		id: "ls", title: "`ls -l`", size: 1000, unit: "logs", setUp: createEmptyFiles, clustered: true,
+		script: `ls -l "$1" | grep -c '^-'`, want: strconv.Itoa,
+	}
+)
+
 func everydayRows() []row {
 	last := func(size int) string { return line(size - 1) }
 	var rows []row
-	for _, c := range []shellTask{{
-		id: "echo", title: "`echo >>` in a loop (the plain file is not synced)", size: 100, unit: "lines", clustered: true,
-		script: `for i in $(seq "$2"); do echo "$i" >>"$1"; done; wc -l <"$1"`, want: strconv.Itoa,
-	}, {
-		id: "ls", title: "`ls -l`", size: 1000, unit: "logs", setUp: createEmptyFiles, clustered: true,
-		script: `ls -l "$1" | grep -c '^-'`, want: strconv.Itoa,
-	}, {
+	for _, c := range []shellTask{echoTask, listTask, {
 		id: "tail", title: "`tail -n 1000`", size: 1_000_000, unit: "lines", setUp: appendLines,
 		script: `tail -n 1000 "$1" | tail -n 1`, want: last,
 	}, {

@@ -12,13 +12,22 @@ import (
 
 var plainFile = entrant{"file", func(s *stage) (system, error) {
 	s.describe("file", "a file on the same disk; `write` then `fdatasync`, with `O_APPEND` and a descriptor and thread for each writer")
-	return directory{path: s.group.Dir, sync: true}, nil
+	return directory{path: s.group.Dir, sync: callSync}, nil
 }}
+
+// A syncMode is how a writer asks for each write to be durable.
+type syncMode int
+
+const (
+	noSync     syncMode = iota
+	callSync            // fdatasync follows each write.
+	openSynced          // The file is opened with O_DSYNC.
+)
 
 // A directory keeps logs as plain files.
 type directory struct {
 	path string
-	sync bool
+	sync syncMode
 }
 
 func (d directory) create(name string) (log, error) {
@@ -29,8 +38,7 @@ func (d directory) create(name string) (log, error) {
 // A file is a log behind a path, on a mount or not.
 type file struct {
 	path string
-	// sync adds an fdatasync to each write.
-	sync bool
+	sync syncMode
 }
 
 func (f file) filePath() string { return f.path }
@@ -45,8 +53,12 @@ func (f file) create() error {
 }
 
 func (f file) openWriter(load) (writer, error) {
-	w, err := openDescriptor(f.path, unix.O_APPEND)
-	w.sync = f.sync
+	flags := unix.O_APPEND
+	if f.sync == openSynced {
+		flags |= unix.O_DSYNC
+	}
+	w, err := openDescriptor(f.path, flags)
+	w.sync = f.sync == callSync
 	return w, err
 }
 

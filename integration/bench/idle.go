@@ -40,6 +40,23 @@ func usages(c *cluster.Cluster) ([]cluster.Usage, error) {
 	})
 }
 
+// An idleUsage is a node's usage at the end of idleWindow, and its share of a core during it.
+type idleUsage struct {
+	cluster.Usage
+	percentOfCore float64
+}
+
+func watchIdle(c *cluster.Cluster) ([]idleUsage, error) {
+	before, beforeErr := usages(c)
+	time.Sleep(idleWindow)
+	after, afterErr := usages(c)
+	var all []idleUsage
+	for i, usage := range after {
+		all = append(all, idleUsage{usage, 100 * (usage.CPU - before[i].CPU).Seconds() / idleWindow.Seconds()})
+	}
+	return all, errors.Join(beforeErr, afterErr)
+}
+
 func prepareIdle(s *stage, c *cluster.Cluster) (turn, error) {
 	half := s.scaled(idleLogs) / 2
 	path := func(node, number int) string { return c.Nodes[node%len(c.Nodes)].Path(fmt.Sprint("log", number)) }
@@ -57,15 +74,13 @@ func prepareIdle(s *stage, c *cluster.Cluster) (turn, error) {
 	restarted := c.Nodes[0]
 	return func() (sample, error) {
 		time.Sleep(quiesceTime)
-		before, beforeErr := usages(c)
-		time.Sleep(idleWindow)
-		after, afterErr := usages(c)
-		if err := errors.Join(beforeErr, afterErr, restarted.Stop()); err != nil {
+		nodes, err := watchIdle(c)
+		if err := errors.Join(err, restarted.Stop()); err != nil {
 			return sample{}, err
 		}
 		worst := map[metric]float64{}
-		for i, usage := range after {
-			worst[idleCPU] = max(worst[idleCPU], 100*(usage.CPU-before[i].CPU).Seconds()/idleWindow.Seconds())
+		for i, usage := range nodes {
+			worst[idleCPU] = max(worst[idleCPU], usage.percentOfCore)
 			worst[residentMemory] = max(worst[residentMemory], float64(usage.RSSBytes)/mib)
 			worst[descriptorCount] = max(worst[descriptorCount], float64(usage.Descriptors))
 			worst[descriptorGrowth] = max(worst[descriptorGrowth], float64(usage.Descriptors-atHalf[i].Descriptors))

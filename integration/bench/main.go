@@ -32,13 +32,13 @@ type options struct {
 func main() {
 	var opts options
 	flag.StringVar(&opts.rows, "rows", "speed,everyday,scale", "rows and groups of rows to measure, or all, or none")
-	flag.StringVar(&opts.systems, "systems", "all", "systems (tlogfs, nats, redis, kafka, file, limit) or contenders (such as tlogfs-leader) to measure")
+	flag.StringVar(&opts.systems, "systems", "all", "systems (tlogfs, nats, redis, kafka, gluster, minio, file, limit) or contenders (such as tlogfs-leader) to measure")
 	flag.DurationVar(&opts.duration, "duration", time.Second, "length of a timed turn")
 	flag.IntVar(&opts.rounds, "rounds", 5, "turns for each contender")
 	flag.IntVar(&opts.shrink, "shrink", 1, "divide fixed sizes by this, for a trial; the results are not saved")
 	flag.StringVar(&opts.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&opts.resultsPath, "results", "bench-results.json", "the file in which results accumulate")
-	flag.StringVar(&opts.profileDir, "profile", "", "a directory for a CPU profile of each tlogfs node, taken in extra turns")
+	flag.StringVar(&opts.profileDir, "profile", "", "a directory for a CPU profile of each tlogfs node and client mount, taken in extra turns")
 	flag.BoolVar(&opts.docs, "docs", false, "afterwards, rewrite the generated part of "+docsPath+" from all saved results")
 	flag.BoolVar(&opts.listSystems, "list-systems", false, "only print the systems that the other flags select")
 	nullMount := flag.String(nullFSFlag, "", "only serve the do-nothing file system at this directory")

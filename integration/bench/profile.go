@@ -8,20 +8,21 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/tlogfs/tlogfs/integration/cluster"
 	"golang.org/x/sync/errgroup"
 )
 
-// profile takes a CPU profile of every tlogfs node for the length of a turn. It
-// repeats the turn meanwhile, and discards the samples.
+// profile takes a CPU profile of every tlogfs node, and of the first two client mounts, for the length of a turn.
+// It repeats the turn meanwhile, and discards the samples.
 func (s *stage) profile(name string, take turn) error {
 	if err := os.MkdirAll(s.profileDir, 0o755); err != nil {
 		return err
 	}
 	fetches, done := errgroup.WithContext(context.Background())
 	for _, c := range s.clusters {
-		for _, n := range c.Nodes {
+		for _, n := range slices.Concat(c.Nodes, c.Clients[:min(len(c.Clients), 2)]) {
 			fetches.Go(func() error { return s.saveProfile(n, filepath.Join(s.profileDir, name+"-"+n.Name+".prof")) })
 		}
 	}

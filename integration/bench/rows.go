@@ -23,9 +23,11 @@ var (
 func groups() []group {
 	return []group{
 		{"speed", "Beside other systems", speedRows()},
+		{"fs", "Beside a replicated file system", fileSystemRows()},
 		{"everyday", "Everyday work", everydayRows()},
 		{"scale", "Pipelining, failover and archives", []row{pipelinedRow(), failoverRow(), minioRow()}},
 		{"series", "Series", seriesRows()},
+		{"hosts", "A fleet of client mounts", []row{fleetRow(), idleFleetRow()}},
 		{"long", "Scale", []row{idleRow(), segmentsRow(), lookupRow(), bigLogRow()}},
 	}
 }
@@ -46,7 +48,7 @@ func doing(work workload, systems ...entrant) []contender {
 }
 
 func speedRows() []row {
-	const one, leader = "tlogfs", "tlogfs-leader"
+	const one, leader, host = "tlogfs", "tlogfs-leader", "tlogfs-host"
 	return []row{{
 		id: "1", title: "1 node, 1 writer, 128 B", metrics: smallMetrics,
 		contenders: append(doing(oneSmall.appending, singleMount, goClient(1), natsSynced(1), redisStreams, plainFile), syncLimit),
@@ -61,20 +63,20 @@ func speedRows() []row {
 		targets:    []target{beats(one, "nats", byteRate, 2)},
 	}, {
 		id: "4", title: "3 nodes, 1 writer, 128 B", metrics: smallMetrics,
-		contenders: append(doing(oneSmall.appending, leaderMount, followerMount, natsSynced(3)), syncLimit),
-		targets:    []target{beats(leader, "nats", recordRate, 2), beats(leader, "nats", tailLatency, 2)},
+		contenders: append(doing(oneSmall.appending, leaderMount, followerMount, clientMount, natsSynced(3)), syncLimit),
+		targets:    []target{beats(leader, "nats", recordRate, 2), beats(leader, "nats", tailLatency, 2), beats(host, "nats", recordRate, 1.5)},
 	}, {
 		id: "5", title: "3 nodes, 64 writers, one log, 128 B", metrics: smallMetrics,
-		contenders: append(doing(manySmall.appending, leaderMount, followerMount, goClient(3), natsSynced(3), natsUnsynced(3)), fuseLimit(manySmall)),
-		targets:    []target{beats(leader, "nats", recordRate, 2.5), beats(leader, "nats-nosync", recordRate, 1)},
+		contenders: append(doing(manySmall.appending, leaderMount, followerMount, clientMount, goClient(3), natsSynced(3), natsUnsynced(3)), fuseLimit(manySmall)),
+		targets:    []target{beats(leader, "nats", recordRate, 2.5), beats(leader, "nats-nosync", recordRate, 1), beats(host, "nats", recordRate, 2)},
 	}, {
 		id: "6", title: "3 nodes, 64 writers, 64 logs, 128 B", metrics: smallMetrics,
-		contenders: append(doing(manyLogs.appending, leaderMount, followerMount, natsSynced(3), natsUnsynced(3)), fuseLimit(manyLogs)),
-		targets:    []target{beats(leader, "nats", recordRate, 5), beats(leader, "nats-nosync", recordRate, 2)},
+		contenders: append(doing(manyLogs.appending, leaderMount, followerMount, clientMount, natsSynced(3), natsUnsynced(3)), fuseLimit(manyLogs)),
+		targets:    []target{beats(leader, "nats", recordRate, 5), beats(leader, "nats-nosync", recordRate, 2), beats(host, "nats", recordRate, 2)},
 	}, {
 		id: "7", title: "3 nodes on one disk, 1 writer, 512 KiB", metrics: largeMetrics,
-		contenders: append(doing(oneLarge.appending, leaderMount, followerMount, natsSynced(3)), directLimit),
-		targets:    []target{beats(leader, "nats", byteRate, 3)},
+		contenders: append(doing(oneLarge.appending, leaderMount, followerMount, clientMount, natsSynced(3)), directLimit),
+		targets:    []target{beats(leader, "nats", byteRate, 3), beats(host, "nats", byteRate, 2)},
 	}, {
 		id: "8", title: "1 node, read back 128 B records, cached", metrics: []metric{recordRate, byteRate},
 		contenders: doing(manySmall.reading(400_000), singleMount, goClient(1), natsUnsynced(1), cacheLimit),
@@ -93,7 +95,7 @@ func speedRows() []row {
 		targets:    []target{beats("tlogfs-client", "kafka", recordRate, 2), beats("tlogfs-client", "kafka-nosync", recordRate, 1)},
 	}, {
 		id: "12", title: "3 nodes, append on one to arrival on another, 128 B", metrics: []metric{medianLatency, tailLatency},
-		contenders: append(doing(following, leaderMount, followerMount, natsSynced(3)), syncLimit),
+		contenders: append(doing(following, leaderMount, followerMount, clientMount, natsSynced(3)), syncLimit),
 		targets:    []target{beats(leader, "nats", tailLatency, 2)},
 	}}
 }

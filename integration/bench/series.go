@@ -15,7 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-func seriesRows() []row { return []row{seriesLookupRow(), seriesCatRow(), rotationRow(), policyRotationRow()} }
+func seriesRows() []row {
+	return []row{seriesLookupRow(), seriesCatRow(), rotationRow(), policyRotationRow()}
+}
 
 // createSeries makes a series of logs, each with the records that fill gives it.
 func createSeries(path, name string, logs int, fill func(log int) error) error {

@@ -19,9 +19,13 @@ func (z sizes) both() []int { return []int{z.small, 10 * z.small} }
 func (z sizes) metrics() []metric {
 	var metrics []metric
 	for _, size := range z.both() {
-		metrics = append(metrics, metric(fmt.Sprintf("%s %s, ms", figure(float64(size)), z.unit)))
+		metrics = append(metrics, sizeMetric(size, z.unit))
 	}
 	return metrics
+}
+
+func sizeMetric(size int, unit string) metric {
+	return metric(fmt.Sprintf("%s %s, ms", figure(float64(size)), unit))
 }
 
 // turn prepares work at both sizes, and returns a turn that times each.

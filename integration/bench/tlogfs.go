@@ -98,20 +98,24 @@ type mounts struct {
 func (m mounts) create(name string) (log, error) { return m.createReplicated(name) }
 
 func (m mounts) createReplicated(name string) (replicatedFile, error) {
-	created := file{path: m.cluster.Nodes[0].Path(name)}
-	if err := created.create(); err != nil {
-		return replicatedFile{}, err
-	}
-	var leader *cluster.Node
-	err := cluster.WaitFor(cluster.Patience, func() (err error) {
-		leader, err = m.cluster.Leader(created.path)
-		return err
-	})
+	leader, err := createLed(m.cluster, file{path: m.cluster.Nodes[0].Path(name)})
 	if err != nil {
 		return replicatedFile{}, err
 	}
 	node := m.place(m.cluster, leader)
 	return replicatedFile{file: file{path: node.Path(name)}, name: name, cluster: m.cluster, node: node}, nil
+}
+
+// createLed creates a log and waits until it has a leader.
+func createLed(c *cluster.Cluster, f file) (leader *cluster.Node, err error) {
+	if err := f.create(); err != nil {
+		return nil, err
+	}
+	err = cluster.WaitFor(cluster.Patience, func() (err error) {
+		leader, err = c.Leader(f.path)
+		return err
+	})
+	return leader, err
 }
 
 // A replicatedFile is a log in a cluster, as one node's mount shows it.
@@ -132,7 +136,12 @@ func (f replicatedFile) follow(size int) (next func() ([]byte, error), stop func
 	if err != nil {
 		return nil, nil, err
 	}
-	path := f.cluster.Others(f.node, leader)[0].Path(f.name + "@follow")
+	return f.followThrough(f.cluster.Others(f.node, leader)[0].Path(f.name), size)
+}
+
+// followThrough follows a log by its path on another mount.
+func (f file) followThrough(otherPath string, size int) (next func() ([]byte, error), stop func() error, err error) {
+	path := otherPath + "@follow"
 	// This avoids os.Open, which would register the file with Go's poller.
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
