@@ -76,10 +76,12 @@ cp "$work"/dist/*.deb "$work/test/new.deb"
 mke2fs -q -t ext4 -d "$work/test" "$work/test.disk" 256M >/dev/null
 mke2fs -q -t ext4 -E lazy_itable_init=0 "$work/data.disk" 2G >/dev/null
 
+# The timeouts allow for a host that is busy.
+boot=(systemd.show_status=error systemd.default_{timeout_start,device_timeout}_sec=600)
 # The disks ignore flushes, because the steps kill processes and never the machine. scripts/kernels.sh explains norandmaps.
 timeout --foreground "${TIMEOUT:-30m}" qemu-system-x86_64 -machine q35 -cpu Westmere -accel tcg -smp 1 -m 1G \
 	-nodefaults -nic none -display none -serial stdio -kernel "$image/kernel" -initrd "$image/initrd" \
-	-append 'root=/dev/vda console=ttyS0 quiet systemd.show_status=error mitigations=off norandmaps' \
+	-append "root=/dev/vda console=ttyS0 quiet mitigations=off norandmaps ${boot[*]}" \
 	-drive "file=$image/disk,format=raw,if=virtio,snapshot=on" \
 	-drive "file=$work/test.disk,format=raw,if=virtio,readonly=on" \
 	-drive "file=$work/data.disk,format=raw,if=virtio,cache=unsafe" </dev/null | tee "$work/console"

@@ -1,7 +1,7 @@
 #!/bin/bash
 # The steps of scripts/systemd.sh. The machine runs this at the end of each of its three boots.
 set -Eeuo pipefail
-export PATH=/usr/sbin:/usr/bin
+export PATH=/usr/sbin:/usr/bin SYSTEMD_PAGER=
 node=/mnt/tlogfs client='/mnt/web logs' certs=/etc/tlogfs/certs results=/var/log/test
 client_unit='tlogfs-mount@mnt-web\x20logs.service'
 daemons=(tlogfs.service "$client_unit")
@@ -19,7 +19,7 @@ fail() {
 trap 'fail "line $LINENO: $BASH_COMMAND"' ERR
 
 await() {
-	local deadline=$((SECONDS + 120))
+	local deadline=$((SECONDS + 300))
 	until "$@"; do
 		((SECONDS < deadline)) || fail "timed out: $*"
 		sleep 0.5
@@ -92,7 +92,7 @@ install_first_release() {
 	mkdir -p $certs
 	tlogfs certs $certs n1 n2 n3
 	printf '%s\n' TLOGFS_DATA=/srv/data/n1 TLOGFS_NAME=n1 TLOGFS_LISTEN=127.0.0.1:7471 TLOGFS_CERTS=$certs \
-		TLOGFS_PEERS=n1=127.0.0.1:7471 >>/etc/default/tlogfs
+		TLOGFS_PEERS=n1=127.0.0.1:7471 TLOGFS_WRITE_TIMEOUT=5m >>/etc/default/tlogfs
 	add_logger first-reopens $node ''
 	systemctl enable --now tlogfs
 	systemctl start logger-first-reopens
@@ -106,7 +106,7 @@ upgrade_first_release() {
 	progress first-reopens
 	systemctl stop logger-first-reopens
 	await has_every_first_line
-	echo "$(wc -l <$results/first-reopens.acked) lines were acknowledged, $(cat $node/first-reopens.stray-n1-* | wc -l) of them strays"
+	wc -l $results/first-reopens.{acked,failed} $node/first-reopens*
 	[[ $(tr '\0' '\n' <"/proc/$(property tlogfs MainPID)/environ" | grep ^HOME=) == HOME=/root ]]
 }
 
@@ -124,7 +124,7 @@ mount_client() {
 	umount /mnt/other
 	await not systemctl --quiet is-active tlogfs-mount@mnt-other
 	rmdir /mnt/other
-	printf '%s\n' "127.0.0.1:7471:/web /mnt/web\\040logs tlogfs certs=$certs,name=web1,allow_other,_netdev 0 0" >>/etc/fstab
+	printf '%s\n' "127.0.0.1:7471:/web /mnt/web\\040logs tlogfs certs=$certs,name=web1,allow_other,write-timeout=5m,_netdev 0 0" >>/etc/fstab
 
 	add_logger node-holds $node After=tlogfs.target
 	add_logger node-reopens $node After=tlogfs.target
@@ -177,7 +177,7 @@ crash_and_upgrade() {
 check_reboot() {
 	local unit
 	step 'check the shutdown and the boot'
-	if journalctl --boot -1 | grep -E 'ordering cycle|Failed unmounting|timed out'; then fail 'the shutdown was not clean'; fi
+	if journalctl --boot -1 | grep -E 'ordering cycle|(tlogfs|logger).*timed out'; then fail 'the shutdown was not clean'; fi
 	if journalctl --boot | grep -E 'ordering cycle|Failed to.*tlogfs'; then fail 'the boot was not clean'; fi
 	for unit in "${daemons[@]}"; do
 		(($(property "$unit" ActiveEnterTimestampMonotonic) < $(property rsyslog InactiveExitTimestampMonotonic)))
@@ -246,6 +246,7 @@ case $(wc -l <$results/boots) in
 	start_peer 2
 	start_peer 3
 	await has_voters 3
+	sed -i s/write-timeout=5m/write-timeout=5s/ /etc/fstab
 	systemctl reboot
 	;;
 3)

@@ -30,7 +30,7 @@ type service struct {
 
 func newService(r *Request) *service {
 	instance := unit.UnitNamePathEscape(r.Dir)
-	return &service{Request: r, name: "tlogfs-mount@" + instance + ".service", envFile: filepath.Join(runDir, instance+".env")}
+	return &service{Request: r, name: "tlogfs-mount@" + instance + ".service", envFile: filepath.Join(runDir, r.Dir+".env")}
 }
 
 // output returns what a program prints. The queries here say all in that, and not in their status.
@@ -89,7 +89,10 @@ func (s *service) writeEnvironment() error {
 	if !utf8.ValidString(text) {
 		return errors.New("systemd takes only paths and options that are UTF-8")
 	}
-	if err := os.MkdirAll(runDir, 0o755); err != nil {
+	if strings.ContainsAny(s.Dir, `*?[\`) { // systemd takes the name of an environment file for a pattern.
+		return errors.New(`under systemd the path of a mount point cannot have *, ?, [ or \`)
+	}
+	if err := os.MkdirAll(filepath.Dir(s.envFile), 0o755); err != nil {
 		return err
 	}
 	return os.WriteFile(s.envFile, []byte(text+"\n"), 0o600)
