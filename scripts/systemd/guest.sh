@@ -13,8 +13,9 @@ step() { echo "systemd: $(cut -d ' ' -f 1 /proc/uptime) s: $*"; }
 fail() {
 	trap - ERR
 	echo "systemd: FAILED: $*"
-	journalctl --no-pager --output short-monotonic --lines 4000 | grep -Ei 'tlogfs|mnt|logger|cycle' | cut -c 1-300 | tail -n 90
+	journalctl --no-pager --output short-monotonic --lines 4000 | grep -Ei 'tlogfs|mnt|logger|ordering cycle' | cut -c 1-300 | tail -n 90
 	systemctl poweroff --force
+	exit 1
 }
 trap 'fail "line $LINENO: $BASH_COMMAND"' ERR
 
@@ -101,8 +102,10 @@ install_first_release() {
 
 upgrade_first_release() {
 	step 'upgrade it, while its daemon unmounts under a logger'
-	dpkg --force-confold --install /test/new.deb 7>>$node/held | tee /tmp/said
-	grep -q 'has a file open' /tmp/said
+	exec 7>>$node/held
+	dpkg --force-confold --install /test/new.deb 7>&- | tee /tmp/said 7>&-
+	exec 7>&-
+	grep -q "process $$) has a file open" /tmp/said
 	progress first-reopens
 	systemctl stop logger-first-reopens
 	await has_every_first_line
@@ -121,6 +124,7 @@ mount_client() {
 	mount -t tlogfs 127.0.0.1:7471:/web /mnt/other -o certs=$certs,name=web1,ro,noexec
 	refused 'Read-only' touch /mnt/other/a
 	findmnt --options noexec /mnt/other
+	systemctl --quiet is-active tlogfs-mount@mnt-other
 	umount /mnt/other
 	await not systemctl --quiet is-active tlogfs-mount@mnt-other
 	rmdir /mnt/other

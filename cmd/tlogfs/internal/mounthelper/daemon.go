@@ -2,12 +2,14 @@ package mounthelper
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"os/user"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,6 +20,9 @@ const reasonPrefix = "tlogfs: "
 
 // Mount starts the daemon, under systemd if that can be done, and waits until it has mounted.
 func (r *Request) Mount(ctx context.Context) error {
+	if err := restoreEnvironment(); err != nil {
+		return err
+	}
 	r.Env["TLOGFS_MOUNT"] = r.Dir
 	// Only a mount that is meant to come back is protected, since the flag also keeps its directory from being removed.
 	if os.Geteuid() == 0 && exec.CommandContext(ctx, "findmnt", "--fstab", "--types", "tlogfs", "--mountpoint", r.Dir).Run() == nil {
@@ -27,6 +32,16 @@ func (r *Request) Mount(ctx context.Context) error {
 		return s.start(ctx)
 	}
 	return r.startAlone(ctx)
+}
+
+// restoreEnvironment sets PATH and HOME, which mount(8) removes.
+func restoreEnvironment() error {
+	home := os.Getenv("HOME")
+	if account, err := user.Current(); err == nil && home == "" {
+		home = account.HomeDir
+	}
+	path := cmp.Or(os.Getenv("PATH"), "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	return errors.Join(os.Setenv("HOME", home), os.Setenv("PATH", path))
 }
 
 // startAlone leaves a daemon that nothing supervises.
