@@ -37,7 +37,7 @@ build_image() {
 	rm -rf "$root"/usr/share/{doc,info,locale,man}/* "$root"/var/cache/apt/archives/*.deb
 	echo guest >"$root/etc/hostname"
 	echo '127.0.0.1 localhost guest' >"$root/etc/hosts"
-	printf '%s\n' '/dev/vda / ext4 defaults 0 0' '/dev/vdb /test ext4 ro 0 0' >"$root/etc/fstab"
+	printf '%s\n' '/dev/vda / ext4 defaults 0 0' '/dev/vdb /test ext4 ro,x-systemd.device-timeout=600 0 0' >"$root/etc/fstab"
 	# Each run brings its own steps, on the second disk.
 	cat >"$root/etc/systemd/system/guest.service" <<-UNIT
 		[Unit]
@@ -77,7 +77,7 @@ mke2fs -q -t ext4 -d "$work/test" "$work/test.disk" 256M >/dev/null
 mke2fs -q -t ext4 -E lazy_itable_init=0 "$work/data.disk" 2G >/dev/null
 
 # The timeouts allow for a host that is busy.
-boot=(systemd.show_status=error systemd.default_{timeout_start,device_timeout}_sec=600)
+boot=(systemd.show_status=error systemd.default_timeout_start_sec=600)
 # The disks ignore flushes, because the steps kill processes and never the machine. scripts/kernels.sh explains norandmaps.
 timeout --foreground "${TIMEOUT:-30m}" qemu-system-x86_64 -machine q35 -cpu Westmere -accel tcg -smp 1 -m 1G \
 	-nodefaults -nic none -display none -serial stdio -kernel "$image/kernel" -initrd "$image/initrd" \

@@ -126,7 +126,7 @@ func (k *Keeper) holdsPrefix(ctx context.Context, ref vfs.Ref, s *stray) (bool, 
 	} else if err != nil {
 		return false, err
 	}
-	defer h.Close(ctx) //nolint:errcheck // Nothing was written.
+	defer h.Close(ctx)
 	log := h.Opened()
 	size := min(log.Size(), maxRecordBytes)
 	inLog, inFile := make([]byte, size), make([]byte, size)

@@ -87,7 +87,7 @@ install_first_release() {
 	step 'install and enable the first release'
 	# The data directory's disk comes late, and the boot does not wait for it.
 	printf '%s\n' '[Service]' Type=oneshot RemainAfterExit=yes 'ExecStart=sleep 5' >/etc/systemd/system/slow-disk.service
-	echo '/dev/vdc /srv/data ext4 nofail,x-systemd.requires=slow-disk.service' >>/etc/fstab
+	echo '/dev/vdc /srv/data ext4 nofail,x-systemd.device-timeout=600,x-systemd.requires=slow-disk.service' >>/etc/fstab
 	mount --mkdir /dev/vdc /srv/data
 	dpkg --install /test/first.deb
 	mkdir -p $certs
