@@ -65,10 +65,11 @@ func onFleet(prepare func(*stage, *cluster.Cluster) (turn, error)) contender {
 func prepareFleet(s *stage, c *cluster.Cluster) (turn, error) {
 	// Every mount hears of every new name, and that work would spill into the turns. So all logs are made first, and stay.
 	type logNames struct{ own, shared []string }
-	rounds := make([]logNames, min(s.rounds, fleetRounds))
+	turns := min(s.rounds, fleetRounds)
 	if s.profileDir != "" {
-		rounds = append(rounds, logNames{})
+		turns++
 	}
+	rounds := make([]logNames, turns)
 	for i := range rounds {
 		own, ownErr := createNames(s, c, s.scaled(fleetHosts))
 		shared, sharedErr := createNames(s, c, 1)
