@@ -14,6 +14,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/archive/audit"
 	"github.com/tlogfs/tlogfs/engine/backup"
+	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
 type archiveVerifyCommand struct {
@@ -48,18 +49,21 @@ func (c *archiveVerifyCommand) Run(ctx context.Context) error {
 		defer at.Close()
 		places = append(places, at)
 	}
-	found, failures := audit.Begin(ctx, places, options)
+	found := audit.New(options)
 	defer found.Close()
+	failures := found.Run(ctx, places...)
 	for i := 0; i < len(found.Archives) && ctx.Err() == nil; i++ {
 		failures = errors.Join(failures, verifyArchive(ctx, found.Archives[i]))
 	}
-	for _, at := range places {
-		if options.Seal == nil && failures == nil {
-			failures = checkBackups(ctx, at)
-		}
+	var snapshots int
+	if options.Seal == nil && failures == nil {
+		snapshots, failures = checkBackups(ctx, places)
 	}
 	if err := cmp.Or(failures, ctx.Err()); err != nil {
 		return err
+	}
+	if len(found.Archives)+snapshots == 0 {
+		return errcode.NotFound.New("there is no finished archive at or below %v", places[0])
 	}
 	for _, chain := range found.Chains {
 		printChain(chain)
@@ -70,12 +74,18 @@ func (c *archiveVerifyCommand) Run(ctx context.Context) error {
 	return nil
 }
 
-// checkBackups finds the pieces that are missing from the backups at or directly below a location.
-func checkBackups(ctx context.Context, at archive.Location) error {
-	backups, failures := backup.Find(ctx, at)
+// checkBackups finds the pieces that are missing from the backups at or directly below some locations.
+func checkBackups(ctx context.Context, places []archive.Location) (whole int, failures error) {
+	var backups []backup.Backup
+	for _, at := range places {
+		found, err := backup.Find(ctx, at)
+		backups = append(backups, found...)
+		failures = errors.Join(failures, err)
+	}
 	for _, b := range backups {
 		switch snapshot, err := b.Check(ctx); {
 		case err == nil:
+			whole++
 			fmt.Printf("%s: snapshot %d has all its records\n", shown(b.String()), snapshot.Number)
 		case errors.Is(err, archive.ErrNotFound) && !errors.Is(err, archive.ErrDamaged):
 			fmt.Printf("%s: no export has finished\n", shown(b.String()))
@@ -83,7 +93,7 @@ func checkBackups(ctx context.Context, at archive.Location) error {
 			failures = errors.Join(failures, err)
 		}
 	}
-	return failures
+	return whole, failures
 }
 
 func verifyArchive(ctx context.Context, a archive.Listing) error {

@@ -178,7 +178,10 @@ func (s *series) fillHead(ctx context.Context, i int) (*client.Info, error) {
 func (s *series) earlySettings(f *backup.File) map[string]string {
 	settings := maps.Clone(f.Settings)
 	maps.DeleteFunc(settings, func(name, _ string) bool {
-		return name != "replicas" && !(f.Log.AwaitsArchive && (name == "archive.after" || name == archiveOnClose))
+		if name == "archive.after" || name == archiveOnClose {
+			return !f.Log.AwaitsArchive
+		}
+		return name != "replicas"
 	})
 	return settings
 }

@@ -115,7 +115,7 @@ func TestASealVouchesForASeries(t *testing.T) {
 	}
 
 	// Another log has a whole and valid archive with the same record numbers, which is what a forger would make.
-	other := s.root[:strings.Index(s.root, "?")] + "/other" + s.root[strings.Index(s.root, "?"):]
+	other := strings.Replace(s.root, "?", "/other?", 1)
 	cluster.Must(t, errors.Join(cluster.AppendTo(n.Path("forged"), "day X\n"), cluster.AppendTo(n.Path("forged"), "and more\n")))
 	forged := s.contents(t, pathOf(t, strings.TrimSpace(n.MustCLI(t, "export", n.Path("forged"), other, "--wait"))))
 	for i, dir := range dirs {

@@ -59,10 +59,13 @@ type Audit struct {
 	parents []archive.Location
 }
 
-// Begin searches some locations, each an archive or a place with archives below it. It goes on after a failure, so
-// there is an Audit to use and to close even with an error.
-func Begin(ctx context.Context, places []archive.Location, options Options) (a *Audit, err error) {
-	a = &Audit{options: options, bySeal: map[archive.Hash]archive.Listing{}, byName: map[string][]archive.Listing{}}
+// New returns an audit that has yet to run. The caller closes it.
+func New(options Options) *Audit {
+	return &Audit{options: options, bySeal: map[archive.Hash]archive.Listing{}, byName: map[string][]archive.Listing{}}
+}
+
+// Run searches some locations, each an archive or a place with archives below it, and follows the chains. It goes on after a failure.
+func (a *Audit) Run(ctx context.Context, places ...archive.Location) (err error) {
 	for _, at := range places {
 		err = errors.Join(err, a.search(ctx, at))
 	}
@@ -70,10 +73,10 @@ func Begin(ctx context.Context, places []archive.Location, options Options) (a *
 		a.bySeal[found.Manifest] = found
 		a.byName[found.Location.Name()] = append(a.byName[found.Location.Name()], found)
 	}
-	if options.Seal != nil {
-		return a, errors.Join(err, a.followSeal(ctx, *options.Seal))
+	if a.options.Seal != nil {
+		return errors.Join(err, a.followSeal(ctx, *a.options.Seal))
 	}
-	return a, errors.Join(err, a.followAll(ctx))
+	return errors.Join(err, a.followAll(ctx))
 }
 
 // Close releases the locations that the audit has opened.
@@ -102,11 +105,7 @@ func (a *Audit) search(ctx context.Context, at archive.Location) error {
 	if !errors.Is(err, archive.ErrNotFound) {
 		return err
 	}
-	before := len(a.survey.Archives)
-	if err := a.survey.Add(ctx, at); err != nil || len(a.survey.Archives) > before || a.options.Seal != nil {
-		return err
-	}
-	return fmt.Errorf("%w: there is no finished archive at or below %v", archive.ErrNotFound, at)
+	return a.survey.Add(ctx, at)
 }
 
 func (a *Audit) followAll(ctx context.Context) (failures error) {

@@ -79,7 +79,8 @@ func (s *series) expire(n int, key archive.ExpiryKey) {
 func (s *series) sealed() audit.Options { return audit.Options{Seal: &s.archives[length-1].Manifest} }
 
 func (s *series) audit(at archive.Location, options audit.Options) (*audit.Audit, error) {
-	found, err := audit.Begin(s.Context(), []archive.Location{at}, options)
+	found := audit.New(options)
+	err := found.Run(s.Context(), at)
 	s.Cleanup(func() { check(s.T, found.Close()) })
 	for _, a := range found.Archives {
 		err = errors.Join(err, audit.Verify(s.Context(), a, nil))

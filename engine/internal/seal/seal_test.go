@@ -60,8 +60,8 @@ func (s *site) wantChain(log tlog.ID, want string) audit.Chain {
 	s.t.Helper()
 	at, err := archive.Locate("file://" + s.dir)
 	nodetest.Must(s.t, err)
-	found, err := audit.Begin(s.t.Context(), []archive.Location{at}, audit.Options{Seal: s.awaitSeal(log)})
-	nodetest.Must(s.t, err)
+	found := audit.New(audit.Options{Seal: s.awaitSeal(log)})
+	nodetest.Must(s.t, found.Run(s.t.Context(), at))
 	var names []string
 	for _, a := range found.Chains[0].Archives {
 		nodetest.Must(s.t, audit.Verify(s.t.Context(), a, nil))
