@@ -130,6 +130,25 @@ func TestAllThatIsOpenCarriesOn(t *testing.T) {
 	})
 }
 
+func TestACloseThatHasALineToCommitWaitsForTheNextDaemon(t *testing.T) {
+	t.Parallel()
+	eachKindOfMount(t, nil, func(t *testing.T, c *cluster.Cluster, host *cluster.Node) {
+		cluster.SetAttrs(t, host.Mount, "framing=lines")
+		lines := open(t, host.Path("log"), appending)
+		copied, err := syscall.Dup(int(lines.Fd()))
+		cluster.Must(t, err)
+		cluster.Must(t, write(lines, "half"))
+		host.Kill()
+		closed := make(chan error, 1)
+		go func() { closed <- syscall.Close(copied) }()
+		time.Sleep(300 * time.Millisecond)
+		equal(t, len(closed), 0)
+		cluster.Must(t, host.Start())
+		cluster.Must(t, <-closed)
+		equal(t, read(t, c.Nodes[1].Path("log")), "half")
+	})
+}
+
 func TestWhatACrashLosesIsReported(t *testing.T) {
 	t.Parallel()
 	c := start(t, 3)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -106,7 +107,7 @@ func (c *session) open(ctx context.Context, h *handle, r *wire.Request, reply *w
 	case r.Op == wire.OpenOrCreate:
 		opened, err = c.fs.OpenOrCreate(ctx, r.Caller, r.At, r.Mode, r.Flags)
 	case r.Op == wire.Resume && r.State != nil:
-		opened, err = c.fs.Resume(ctx, *r.State)
+		opened, err = c.fs.Resume(ctx, c.translateOwners(*r.State))
 	default:
 		err = errUnknown(r.Op)
 	}
@@ -121,7 +122,7 @@ func (c *session) open(ctx context.Context, h *handle, r *wire.Request, reply *w
 		h.answering.Lock()
 		defer h.answering.Unlock()
 		state.Progress = opened.Progress()
-		c.send(wire.Frame{Kind: wire.StateFrame, ID: h.number, Message: wire.Marshal(state)}, false)
+		c.send(wire.Frame{Kind: wire.StateFrame, ID: h.number, Message: wire.Marshal(c.translateOwners(state))}, false)
 	})
 	c.mu.Lock()
 	h.Handle = opened
@@ -129,6 +130,22 @@ func (c *session) open(ctx context.Context, h *handle, r *wire.Request, reply *w
 	reply.Info, reply.ClosesLog = opened.Opened(), opened.ClosesLog()
 	reply.Location = c.locate(reply.Info.ID)
 	return nil
+}
+
+// translateOwners turns the node's names for owners into the mount's, or back. The mount's holder goes by them.
+func (c *session) translateOwners(state vfs.HandleState) vfs.HandleState {
+	state.Locks = slices.Clone(state.Locks)
+	for i := range state.Locks {
+		state.Locks[i].Owner = c.owner(state.Locks[i].Owner)
+	}
+	if state.Writer != nil {
+		state.Writer = new(*state.Writer)
+		state.Writer.Lines = slices.Clone(state.Writer.Lines)
+		for i := range state.Writer.Lines {
+			state.Writer.Lines[i].Process = c.owner(state.Writer.Lines[i].Process)
+		}
+	}
+	return state
 }
 
 func (c *session) applyToHandle(ctx, waiting context.Context, h *handle, r *wire.Request, reply *wire.Reply) (err error) {
