@@ -124,7 +124,11 @@ func (u *upgrade) apply(s step) {
 	t.Logf("%s: %+v", time.Now().Format(time.StampMilli), s)
 	n := u.Node(s.node)
 	u.load.stop(n)
-	cluster.Must(t, n.Stop())
+	if s.build == oldBuild { // The first release cannot take a mount over.
+		cluster.Must(t, n.Interrupt())
+	} else {
+		cluster.Must(t, n.Stop())
+	}
 	u.load.awaitProgress()
 	if s.wipe {
 		cluster.Must(t, n.Wipe())
