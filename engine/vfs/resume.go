@@ -47,10 +47,12 @@ type HandleState struct {
 	Flags  OpenFlags
 	Caller meta.Caller
 	// PID is the caller's, which a Caller does not encode.
-	PID      uint32        `cbor:",omitempty"`
-	Writer   *WriterState  `cbor:",omitempty"`
-	View     *ViewPosition `cbor:",omitempty"`
-	Locks    []HeldLock    `cbor:",omitempty"`
+	PID    uint32        `cbor:",omitempty"`
+	Writer *WriterState  `cbor:",omitempty"`
+	View   *ViewPosition `cbor:",omitempty"`
+	Locks  []HeldLock    `cbor:",omitempty"`
+	// Held is the first record that a reader of the log itself holds against trimming.
+	Held     uint64 `cbor:",omitempty"`
 	Progress Progress
 	// Remote is set by a client mount, which has the handle abandoned there once it has been resumed.
 	Remote *RemoteHandle `cbor:",omitempty"`

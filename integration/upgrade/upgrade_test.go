@@ -178,7 +178,7 @@ func (u *upgrade) awaitReplicas() {
 func (u *upgrade) restartAll() {
 	u.awaitStuckArchive()
 	for _, n := range u.Nodes {
-		cluster.Must(u.t, n.Stop())
+		cluster.Must(u.t, n.Interrupt())
 		u.checkOldBuildRefusesData(n)
 		n.MustCLI(u.t, "verify", n.Data)
 	}

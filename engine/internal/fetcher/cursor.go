@@ -147,6 +147,9 @@ func (c *Cursor) State() *logstate.State { return c.state }
 // Hold keeps retention from removing a record and those after it.
 func (c *Cursor) Hold(record uint64) { c.hold.Record.Store(record) }
 
+// Held is the first record that the cursor holds.
+func (c *Cursor) Held() uint64 { return c.hold.Record.Load() }
+
 // NoteRead says that the reader has been given records. One that is behind and does not read stops holding the log after a while.
 func (c *Cursor) NoteRead() { c.hold.NoteRead() }
 

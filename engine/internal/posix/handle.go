@@ -30,6 +30,7 @@ type handle struct {
 	saving   sync.Mutex
 	tracker  func(vfs.HandleState)
 	position *vfs.ViewPosition
+	held     atomic.Uint64
 
 	reading sync.Mutex
 	file    *reader.File
@@ -59,6 +60,7 @@ func (h *handle) ReadAt(ctx, waiting context.Context, p []byte, offset uint64) (
 		}
 		h.file = reader.NewFile(cursor)
 	}
+	defer h.saveHold()
 	return h.file.ReadAt(ctx, p, offset)
 }
 

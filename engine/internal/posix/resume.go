@@ -24,6 +24,7 @@ func (f *FileSystem) Resume(ctx context.Context, state vfs.HandleState) (_ vfs.H
 	state.Caller.PID = state.PID
 	h := &handle{fs: f, caller: state.Caller, ref: state.Ref, flags: state.Flags}
 	h.opened.Entry = meta.Entry{ID: state.Ref.ID, Kind: meta.Log}
+	h.held.Store(state.Held)
 	h.continueAt.Store(state.Progress.ContinueAt)
 	if state.Recheck {
 		if err := h.recheck(ctx, &state); err != nil {
@@ -80,6 +81,7 @@ func (h *handle) resumeReader(ctx context.Context, position *vfs.ViewPosition) e
 	if position == nil {
 		cursor, err := h.fs.Fetcher.Reopen(ctx, h.caller, h.ref.ID, false)
 		if err == nil {
+			cursor.Hold(max(cursor.Held(), h.held.Load()))
 			h.file = reader.NewFile(cursor)
 		}
 		return err
@@ -168,7 +170,7 @@ func (h *handle) save() {
 	if h.tracker == nil {
 		return
 	}
-	state := vfs.HandleState{Ref: h.ref, Flags: h.flags, Caller: h.caller, PID: h.caller.PID, View: h.position, Progress: h.Progress()}
+	state := vfs.HandleState{Ref: h.ref, Flags: h.flags, Caller: h.caller, PID: h.caller.PID, View: h.position, Held: h.held.Load(), Progress: h.Progress()}
 	if h.writer != nil {
 		state.Writer = h.writer.State()
 		state.Writer.ClosesLog = h.closesLog
@@ -192,6 +194,12 @@ func (h *handle) savePosition() {
 	h.position = &position
 	h.saving.Unlock()
 	if moved {
+		h.save()
+	}
+}
+
+func (h *handle) saveHold() {
+	if held := h.file.Held(); h.held.Swap(held) != held {
 		h.save()
 	}
 }

@@ -67,5 +67,8 @@ func (f *File) copyFetched(p []byte, offset uint64) (n int) {
 	return n
 }
 
+// Held is the first record that the file holds.
+func (f *File) Held() uint64 { return f.cursor.Held() }
+
 // Close releases the file's hold on the log.
 func (f *File) Close() { f.cursor.Close() }
