@@ -136,6 +136,7 @@ func (f *fileSystem) tagOf(file *file, in *fuse.WriteIn) (_ vfs.Tag, retry bool)
 func savedState(fileCell, stateCell shm.Cell) (state vfs.HandleState, err error) {
 	err = codec.Unmarshal(stateCell.Bytes(), &state)
 	state.Progress = vfs.Progress{ContinueAt: fileCell.Word(continueAtWord).Load(), Pipelined: fileCell.Word(pipelinedWord).Load()}
+	state.LastWrite = fileCell.Word(sequenceWord).Load()
 	return state, err
 }
 

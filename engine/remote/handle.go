@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -24,6 +25,7 @@ type handle struct {
 	opened    meta.Info
 	closesLog bool
 	ahead     readAhead
+	lastWrite atomic.Uint64 // as in vfs.HandleState
 
 	// The site's lock guards these.
 	at      place              // where the handle is open; it has no link during a move
@@ -67,7 +69,7 @@ func (h *handle) currentState() vfs.HandleState {
 	h.saving.Lock()
 	defer h.saving.Unlock()
 	state := h.state
-	state.Progress = h.Progress()
+	state.Progress, state.LastWrite = h.Progress(), h.lastWrite.Load()
 	return state
 }
 

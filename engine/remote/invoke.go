@@ -50,6 +50,7 @@ type invocation struct {
 func (in *invocation) frame(number uint64, message []byte) wire.Frame {
 	if in.write != nil {
 		in.write.Handle = number
+		in.handle.lastWrite.Store(in.write.Tag.Sequence)
 		in.write.Retry = in.write.Retry || in.sent
 		return wire.Frame{Kind: wire.WriteFrame, Message: in.write.AppendTo(message), Data: in.write.Data}
 	}

@@ -45,6 +45,7 @@ func (f *FileSystem) Resume(_ context.Context, state vfs.HandleState) (vfs.Handl
 	h := &handle{fs: f, flags: state.Flags, uid: state.Caller.UID, view: state.Ref.View, state: state, progress: state.Progress}
 	h.opened.Entry = meta.Entry{ID: state.Ref.ID, Kind: meta.Log}
 	h.closesLog = state.Writer != nil && state.Writer.ClosesLog
+	h.lastWrite.Store(state.LastWrite)
 	var l *link
 	if state.Remote != nil {
 		h.former = append(h.former, *state.Remote)

@@ -54,6 +54,8 @@ type HandleState struct {
 	// Held is the first record that a reader of the log itself holds against trimming.
 	Held     uint64 `cbor:",omitempty"`
 	Progress Progress
+	// LastWrite is set by the mount, for Resume. It is the sequence of the last write that may have reached the handle.
+	LastWrite uint64 `cbor:",omitempty"`
 	// Remote is set by a client mount, which has the handle abandoned there once it has been resumed.
 	Remote *RemoteHandle `cbor:",omitempty"`
 	// Recheck is set by a node that does not trust the state's sender to have opened the file.

@@ -206,6 +206,8 @@ type mountedHandle struct {
 	mu       sync.Mutex
 	state    []byte
 	progress vfs.Progress
+	// lastWrite is the sequence of the last write that a daemon has begun.
+	lastWrite atomic.Uint64
 }
 
 func (h *mountedHandle) adopt(d *daemon, inner vfs.Handle) {
@@ -235,7 +237,7 @@ func (h *mountedHandle) savedState() (state vfs.HandleState) {
 	if err := codec.Unmarshal(h.state, &state); err != nil {
 		h.mount.run.fail("error: the state of a handle: %v", err)
 	}
-	state.Progress = h.progress
+	state.Progress, state.LastWrite = h.progress, h.lastWrite.Load()
 	return state
 }
 
@@ -285,6 +287,7 @@ func (h *mountedHandle) Write(ctx context.Context, w vfs.Write) error {
 	w.Tag = vfs.Tag{Slot: h.slot, Sequence: h.mount.numbers.Add(1)}
 	h.mount.springAmbush()
 	return h.call(ctx, func(ctx context.Context, inner vfs.Handle) error {
+		h.lastWrite.Store(w.Tag.Sequence)
 		w.Retry = vfs.AttemptOf(ctx).Retry
 		if !w.Retry && !w.Sync && inner.CanStartWrite(w) {
 			return startWrite(inner, w)

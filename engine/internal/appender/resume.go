@@ -49,6 +49,10 @@ func (a *Appender) Resume(ctx context.Context, c meta.Caller, log tlog.ID, state
 	w.tagged.Store(saved.Tagged)
 	w.since, w.slot = saved.Since, saved.Slot
 	w.saved = savedLines{saved.Lines, saved.Framed, saved.Volatile}
+	w.lastFramed = saved.Framed
+	if len(saved.Lines) > 0 && state.LastWrite > saved.Framed {
+		w.inDoubt = state.LastWrite
+	}
 	for _, line := range saved.Lines {
 		held := WriteOf(&line, lock)
 		held.Data = bytes.Clone(held.Data)
@@ -155,14 +159,15 @@ func (f *framer) save(framed uint64) savedLines {
 }
 
 // distrustLines is called before some lines are flushed, and reports whether there are any. A flush has no tag, so until it
-// has ended the state must not offer them again. If the flush is itself a retry, they are dropped and reported instead.
+// has ended the state must not offer them again. If the flush is itself a retry, or a write is in doubt, they are dropped and reported instead.
 func (w *Writer) distrustLines(ctx context.Context, chosen func(Write) bool) bool {
 	w.mu.Lock()
 	found := slices.ContainsFunc(w.framer.unfinished, chosen)
 	if found {
 		w.saved = savedLines{framed: w.saved.framed, volatile: true}
 	}
-	if doubtful := func(line Write) bool { return line.Retry && chosen(line) }; found && vfs.AttemptOf(ctx).Retry && slices.ContainsFunc(w.framer.unfinished, doubtful) {
+	doubtful := func(line Write) bool { return line.Retry && chosen(line) }
+	if found && (vfs.AttemptOf(ctx).Retry || w.inDoubt != 0) && slices.ContainsFunc(w.framer.unfinished, doubtful) {
 		w.framer.unfinished = slices.DeleteFunc(w.framer.unfinished, doubtful)
 		w.fail(errLostInMemory)
 	}
@@ -171,6 +176,20 @@ func (w *Writer) distrustLines(ctx context.Context, chosen func(Write) bool) boo
 		w.onChange()
 	}
 	return found
+}
+
+// dropLinesInDoubt is called before a write. If that is not the one in doubt, the mount has given that one up, and the unfinished lines are lost.
+func (w *Writer) dropLinesInDoubt(next vfs.Tag) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.inDoubt == 0 || w.inDoubt == next.Sequence {
+		return
+	}
+	w.inDoubt = 0
+	if len(w.framer.unfinished) > 0 {
+		w.framer.unfinished = nil
+		w.fail(errLostInMemory)
+	}
 }
 
 // absorbRetry reports whether a retried write has taken effect already. If so, it brings the unfinished lines up to date with it.
@@ -191,7 +210,7 @@ func (w *Writer) absorbRetry(ctx context.Context, request Write) (absorbed bool,
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.framer.frame(request)
-	w.lastFramed = request.Tag.Sequence
+	w.lastFramed, w.inDoubt = request.Tag.Sequence, 0
 	return true, nil
 }
 

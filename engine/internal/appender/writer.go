@@ -104,6 +104,8 @@ type Writer struct {
 	writing    int
 	lastFramed uint64
 	saved      savedLines
+	// inDoubt is a write from before the writer was resumed, which may have put an unfinished line in the log. Only its retry can tell.
+	inDoubt uint64
 }
 
 // Open opens a log for writing.
@@ -166,6 +168,7 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 		return errcode.TooLarge.New("one write may have %d bytes", maxWriteBytes)
 	}
 	w.handle.Flushed.Store(false)
+	w.dropLinesInDoubt(request.Tag)
 	if failure := w.failed(); failure != nil {
 		return cmp.Or(w.reportFailure(ctx), failure) // Another caller may be given it first.
 	}
@@ -194,6 +197,7 @@ func (w *Writer) frameAndQueue(ctx context.Context, request Write) error {
 	_, err := w.queueWrite(ctx, request.Sync || request.AtOffset || request.Retry, func() (next *write) {
 		framed = true
 		w.writing++
+		w.inDoubt = 0
 		next, undo = w.framer.frame(request)
 		return next
 	})

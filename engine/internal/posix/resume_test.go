@@ -120,6 +120,7 @@ func TestAnUnfinishedLineOutlivesItsHandle(t *testing.T) {
 			}
 			first.Abandon(t.Context())
 
+			state.LastWrite = 2
 			second := resume(t, n, state)
 			nodetest.Must(t, second.try(2, "o\nthr", true))
 			nodetest.Must(t, second.try(3, "ee\nfour", false))
@@ -127,6 +128,24 @@ func TestAnUnfinishedLineOutlivesItsHandle(t *testing.T) {
 			n.WantRecords(log, "one\n", "two\n", "three\n", "four")
 		})
 	}
+}
+
+func TestALineIsNotBegunAgainAfterAWriteThatWasGivenUp(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log := n.Create("log")
+		n.Set(log, "framing", "lines")
+		first := keep(t, open(t, n, meta.System, "log", appending).Handle)
+		nodetest.Must(t, first.try(1, "on", false))
+		state := first.saved()
+		state.LastWrite = 2
+		nodetest.Must(t, first.try(2, "e\n", false))
+
+		nodetest.MustFail(t, resume(t, n, state).Close(t.Context()), errcode.Unavailable)
+		second := resume(t, n, state)
+		nodetest.MustFail(t, second.try(3, "two\n", false), errcode.Unavailable)
+		nodetest.Must(t, second.try(4, "two\n", false))
+		n.WantRecords(log, "one\n", "two\n")
+	})
 }
 
 func TestWhatWasOnlyInMemoryIsReportedOnce(t *testing.T) {
