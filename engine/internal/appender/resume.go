@@ -214,6 +214,13 @@ func (w *Writer) absorbRetry(ctx context.Context, request Write) (absorbed bool,
 	return true, nil
 }
 
+// mayPassLater reports whether a refusal of a retry need not hold for the first attempt, which may still
+// arrive. By then there may be room, or a rotation or a new log may have given the writer somewhere to go.
+func mayPassLater(request Write, refusal error) bool {
+	ended := errors.Is(refusal, errcode.Closed) || errors.Is(refusal, errcode.Deleted)
+	return errors.Is(refusal, errcode.NoSpace) || ended && !request.AtOffset
+}
+
 // wasAppended asks the writer's log, and those that rotation has put in its place, whether they have a write.
 func (w *Writer) wasAppended(ctx context.Context, tag vfs.Tag) (bool, error) {
 	a, state := w.appender, w.State()

@@ -185,9 +185,6 @@ func (w *Writer) Write(ctx context.Context, request Write) error {
 	if errors.Is(err, errEarlierWriteFailed) {
 		return cmp.Or(w.reportFailure(ctx), err)
 	}
-	if request.Retry && errors.Is(err, errcode.NoSpace) { // The first attempt may still arrive, and find room.
-		return errFateUnknown
-	}
 	return err
 }
 
@@ -203,6 +200,9 @@ func (w *Writer) frameAndQueue(ctx context.Context, request Write) error {
 	})
 	if !framed {
 		return err
+	}
+	if request.Retry && mayPassLater(request, err) {
+		err = errcode.Unavailable.New("%v; a second attempt was refused: %v", errFateUnknown, err)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -106,6 +106,19 @@ func TestARetryIsRecognisedAfterRotations(t *testing.T) {
 	})
 }
 
+func TestARetryOnAClosedLogDoesNotRuleOutTheFirstAttempt(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log := n.Create("log")
+		first := keep(t, open(t, n, meta.System, "log", appending).Handle)
+		second := resume(t, n, first.saved())
+		nodetest.Must(t, n.Attrs.CloseLog(t.Context(), meta.System, log))
+		nodetest.MustFail(t, second.try(1, "late", true), errcode.Unavailable)
+		n.Set(log, "rotate", "log.1")
+		nodetest.Must(t, first.try(1, "late", false))
+		n.WantRecords(n.Lookup("log"), "late")
+	})
+}
+
 func TestAnUnfinishedLineOutlivesItsHandle(t *testing.T) {
 	for _, stateIncludesWrite := range []bool{false, true} {
 		nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
