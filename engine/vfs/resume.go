@@ -91,6 +91,8 @@ type WriterState struct {
 	Since uint64
 	// Slot is that of the handle's tags, once a write has been pipelined.
 	Slot uint64 `cbor:",omitempty"`
+	// ByLine is the framing that the handle last knew, which a log that has been deleted can no longer tell it.
+	ByLine bool `cbor:",omitempty"`
 	// Lines are unfinished, and wait for their newlines. They include the write whose sequence is Framed.
 	Lines  []Write `cbor:",omitempty"`
 	Framed uint64  `cbor:",omitempty"`

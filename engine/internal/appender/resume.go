@@ -49,7 +49,7 @@ func (a *Appender) Resume(ctx context.Context, c meta.Caller, log tlog.ID, state
 	w.tagged.Store(saved.Tagged)
 	w.since, w.slot = saved.Since, saved.Slot
 	w.saved = savedLines{saved.Lines, saved.Framed, saved.Volatile}
-	w.lastFramed = saved.Framed
+	w.lastFramed, w.framer.lines = saved.Framed, saved.ByLine
 	if len(saved.Lines) > 0 && state.LastWrite > saved.Framed {
 		w.inDoubt = state.LastWrite
 	}
@@ -96,6 +96,7 @@ func (w *Writer) State() *vfs.WriterState {
 	return &vfs.WriterState{
 		Target: tlog.ID(w.target.Load()), Lineage: w.queue.lineage, Name: w.handle.Name, Created: w.created, Stream: w.ownStream,
 		Tagged: w.tagged.Load(), Since: w.since, Slot: w.slot, Lines: w.saved.lines, Framed: w.saved.framed, Volatile: w.saved.volatile,
+		ByLine: w.framer.lines,
 	}
 }
 

@@ -267,8 +267,12 @@ func (w *Writer) reframe(ctx context.Context) error {
 	}
 	w.pipelined.Store(state.Attrs.Settings.Pipelined)
 	w.mu.Lock()
+	changed := w.framer.lines != state.Attrs.Settings.Lines
 	w.framer.lines = state.Attrs.Settings.Lines
 	w.mu.Unlock()
+	if changed {
+		w.onChange()
+	}
 	return w.finishLines(ctx, func(Write) bool { return !state.Attrs.Settings.Lines })
 }
 

@@ -143,6 +143,22 @@ func TestAnUnfinishedLineOutlivesItsHandle(t *testing.T) {
 	}
 }
 
+func TestAHandleThatIsResumedOnADeletedLogKeepsItsLinesWhole(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		n.Set(meta.Root, "framing", "lines")
+		n.Create("log")
+		first := keep(t, open(t, n, meta.System, "log", appending).Handle)
+		nodetest.Must(t, first.try(1, "on", false))
+		first.Abandon(t.Context())
+		nodetest.Must(t, n.FileSystem.Rename(t.Context(), meta.System, meta.Name{Dir: meta.Root, Name: "log"}, meta.Name{Dir: meta.Root, Name: "log.1"}, false))
+		nodetest.Must(t, n.Remove("log.1"))
+		log := n.Create("log")
+
+		nodetest.Must(t, resume(t, n, first.saved()).try(2, "e\ntw", false))
+		n.WantRecords(log, "one\n")
+	})
+}
+
 func TestALineIsNotBegunAgainAfterAWriteThatWasGivenUp(t *testing.T) {
 	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
 		log := n.Create("log")
