@@ -14,6 +14,9 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
+// longestAbsence ends the calls of a mount whose node never comes back, so that the run can report that.
+const longestAbsence = 2 * time.Minute
+
 // daemon is one run of the process that serves a mount. What it says or saves after ctx has ended is lost.
 type daemon struct {
 	ctx   context.Context
@@ -61,9 +64,9 @@ func (m *mount) killDaemon(downtime time.Duration) {
 	}
 }
 
-// awaitDaemon returns nil if the mount has ended, or has had no daemon for longer than -patience.
+// awaitDaemon returns nil if the mount has ended, or has had no daemon for too long.
 func (m *mount) awaitDaemon() *daemon {
-	for began := time.Now(); m.process.ctx.Err() == nil && time.Since(began) < *patience; time.Sleep(20 * time.Millisecond) {
+	for began := time.Now(); m.process.ctx.Err() == nil && time.Since(began) < longestAbsence; time.Sleep(20 * time.Millisecond) {
 		if d := m.serving(); d != nil && d.ctx.Err() == nil {
 			return d
 		}
