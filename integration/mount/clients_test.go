@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -23,6 +24,9 @@ var clients = flag.Bool("clients", false, "run every test on client mounts, in p
 func onClients(t *testing.T) bool {
 	return *clients || strings.HasPrefix(t.Name(), "TestOnClientMounts/")
 }
+
+// daemonOf returns the process that serves a node's mount.
+func daemonOf(n *cluster.Node) *cluster.Node { return cmp.Or(n.StandIn, n) }
 
 // skipOnClients skips a test that has no meaning on a client mount.
 func skipOnClients(t *testing.T, why string) {

@@ -183,7 +183,7 @@ func TestRestartsUnderLoad(t *testing.T) {
 
 func TestStoppingCommitsWhatIsBuffered(t *testing.T) {
 	t.Parallel()
-	node := start(t, 1).Nodes[0]
+	node := daemonOf(start(t, 1).Nodes[0])
 	cluster.SetAttrs(t, node.Mount, "ack=pipelined", "framing=lines")
 	file := open(t, node.Path("log"), appending)
 	cluster.Must(t, write(file, "whole\nhalf"))

@@ -46,7 +46,7 @@ func runScript(t *testing.T, path string) {
 	shell(t, c, "source "+absolute(t, path))
 }
 
-// shell runs bash in the first node's mount. $N1, $N2... are the mounts, and $WORK is an ordinary directory.
+// shell runs bash in the first node's mount. $N1, $N2... are the mounts, $HOST names the daemon of the first, and $WORK is an ordinary directory.
 func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 	t.Helper()
 	binary, err := cluster.Binary()
@@ -58,6 +58,7 @@ func shell(t *testing.T, c *cluster.Cluster, script string, prefix ...string) {
 		"LC_ALL=C",
 		"WORK=" + work,
 		"DOCS=" + absolute(t, "../../docs"),
+		"HOST=" + daemonOf(c.Nodes[0]).Name,
 		"DATA=" + c.Nodes[0].Data,
 		"PATH=" + filepath.Dir(binary) + ":" + os.Getenv("PATH"),
 		"SHORT=" + strconv.FormatBool(testing.Short()),

@@ -56,7 +56,7 @@ func TestAStoppedAndContinuedFollowerReadsOn(t *testing.T) {
 		// Once awk has read all that was written, the next request in which it sleeps is the read at the end.
 		awaitProc(t, cmd, "fdinfo/3", fmt.Sprintf(`pos:\s+%d\n`, len(want)))
 		awaitProc(t, cmd, "wchan", "request_wait_answer")
-		awaitDaemon(t, node)
+		awaitDaemon(t, daemonOf(node))
 		cluster.Must(t, cmd.Process.Signal(syscall.SIGSTOP))
 		// The process is in state D while its interrupted request is unanswered, and in state T after that.
 		awaitProc(t, cmd, "status", `State:\s+[DT]`)
@@ -96,7 +96,7 @@ func TestADaemonThatCannotSeeItsCallers(t *testing.T) {
 	t.Parallel()
 	cluster.Need(t, "root", "fuse", "unshare", "setpriv", "setfattr")
 	startHidden := func(t *testing.T, nodes int) *cluster.Cluster {
-		return cluster.ForTest(t, cluster.Config{Nodes: nodes, Args: []string{"--allow-other", longTimeout}, Configure: func(n *cluster.Node) {
+		return cluster.ForTest(t, cluster.Config{Nodes: nodes, ClientsStandIn: onClients(t), Args: []string{"--allow-other", longTimeout}, Configure: func(n *cluster.Node) {
 			if n.Name == "n1" {
 				n.Prefix = []string{"unshare", "--pid", "--kill-child"}
 			}

@@ -155,9 +155,9 @@ func TestWhatACrashLosesIsReported(t *testing.T) {
 	host, peer := c.Nodes[0], c.Nodes[1]
 	locked := open(t, host.Path("locked"), appending)
 	cluster.Must(t, syscall.Flock(int(locked.Fd()), syscall.LOCK_EX))
-	host.Kill()
+	daemonOf(host).Kill()
 	cluster.Must(t, syscall.Flock(int(open(t, peer.Path("locked"), os.O_RDONLY).Fd()), syscall.LOCK_EX))
-	cluster.Must(t, host.Start())
+	cluster.Must(t, daemonOf(host).Start())
 	gives(t, write(locked, "x\n"), syscall.ENOLCK)
 
 	cluster.SetAttrs(t, host.Mount, "ack=pipelined")
@@ -181,7 +181,7 @@ func TestWhatACrashLosesIsReported(t *testing.T) {
 func TestWithNoDaemonCallersWaitAndThenGetEIO(t *testing.T) {
 	t.Parallel()
 	c := start(t, 1, "--write-timeout=2s")
-	host := c.Nodes[0]
+	host := daemonOf(c.Nodes[0])
 	writer := open(t, host.Path("log"), appending)
 	cluster.Must(t, host.Stop())
 
@@ -203,7 +203,7 @@ func TestWithNoDaemonCallersWaitAndThenGetEIO(t *testing.T) {
 func TestAWaitingCallerCanBeKilled(t *testing.T) {
 	t.Parallel()
 	c := start(t, 1, "--write-timeout=0")
-	host := c.Nodes[0]
+	host := daemonOf(c.Nodes[0])
 	cluster.Must(t, echo(host.Path("log"), "x\n"))
 	follow := func() *exec.Cmd {
 		cat := c.Group().Command("cat", host.Path("log@follow"))
@@ -227,7 +227,7 @@ func TestOnlyCtrlCAndUmountEndAMount(t *testing.T) {
 	t.Parallel()
 	cluster.Need(t, "root")
 	c := start(t, 1, "--write-timeout=0")
-	host := c.Nodes[0]
+	host := daemonOf(c.Nodes[0])
 	umount := func() { cluster.Must(t, c.Group().Command("umount", host.Mount).Run()) }
 	for _, end := range []func(){
 		func() { cluster.Must(t, host.Interrupt()) },
@@ -258,7 +258,7 @@ func TestOnlyCtrlCAndUmountEndAMount(t *testing.T) {
 
 func TestAHolderThatIsKilledIsReplaced(t *testing.T) {
 	t.Parallel()
-	host := start(t, 1).Nodes[0]
+	host := daemonOf(start(t, 1).Nodes[0])
 	writer, first := open(t, host.Path("log"), appending), holdersOf(t, host)[0]
 	cluster.Must(t, syscall.Kill(first, syscall.SIGKILL))
 	awaitHolders(t, host, func(pids []int) bool { return len(pids) == 1 && pids[0] != first })
@@ -270,6 +270,7 @@ func TestAHolderThatIsKilledIsReplaced(t *testing.T) {
 func TestAMountIsTakenOverOnlyOnItsOwnTerms(t *testing.T) {
 	t.Parallel()
 	cluster.Need(t, "root")
+	skipOnClients(t, "there is no data directory")
 	host := start(t, 1).Nodes[0]
 	writer := open(t, host.Path("log"), appending)
 	cluster.Must(t, host.Stop())

@@ -264,7 +264,7 @@ func TestStatusNamesAReaderThatHoldsRecordsBack(t *testing.T) {
 	_, err := reader.ReadAt(make([]byte, 100), 600)
 	cluster.Must(t, err)
 	cluster.SetAttrs(t, log, "retain.records=1")
-	want := []holdingReader{{Host: "n2", PID: os.Getpid(), UID: os.Getuid(), Record: 1}}
+	want := []holdingReader{{Host: daemonOf(c.Nodes[1]).Name, PID: os.Getpid(), UID: os.Getuid(), Record: 1}}
 	cluster.Eventually(t, func() error {
 		if got := holdingReaders(t, log); !slices.Equal(got, want) {
 			return fmt.Errorf("the holding readers are %+v, want %+v", got, want)

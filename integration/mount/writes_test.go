@@ -118,6 +118,7 @@ func TestPipelinedWrites(t *testing.T) {
 
 func TestWithoutAQuorumAPipelinedWriteReturnsAndOnlyALocalViewReads(t *testing.T) {
 	t.Parallel()
+	skipOnClients(t, "nodes without a quorum serve no host")
 	c := start(t, 3)
 	node := c.Nodes[0]
 	cluster.SetAttrs(t, node.Mount, "ack=pipelined")

@@ -78,5 +78,10 @@ ann setfattr -n user.tlog.protect -v until-archived tmp/kept
 fails EPERM ann setfattr -n user.tlog.protect -v none tmp/kept
 fails EPERM ann setfattr -x user.tlog.protect tmp/kept
 fails EPERM ann rm tmp/kept
-put protect none tmp/kept
+if [[ $HOST == n1 ]]; then
+	put protect none tmp/kept
+else # Root on a host is never the operator.
+	fails EPERM put protect none tmp/kept
+	tlogfs attr --data "$DATA" tmp/kept protect none
+fi
 ann rm tmp/kept

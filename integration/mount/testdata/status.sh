@@ -1,6 +1,7 @@
 # serve: --allow-other
 # needs: root setpriv jq
 # tlogfs status works for whoever can read the path, although only the daemon's user can reach the socket.
+unset TLOGFS_CERTS TLOGFS_NAME
 mkdir dir
 append dir/log a b
 install -o 2001 -m 600 <(echo x) dir/private
@@ -16,4 +17,4 @@ ann bash -c 'exec 3<dir/log; echo $$; exec sleep infinity' >"$WORK/pid" &
 eventually test -s "$WORK/pid"
 put retain.records 0 dir/log
 holding() { get status dir/log | jq -r '.readers.holding[] | .host, .pid, .uid, .record'; }
-eventually is "n1 $(cat "$WORK/pid") 2001 0" holding
+eventually is "$HOST $(cat "$WORK/pid") 2001 0" holding
