@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -179,6 +180,27 @@ func TestANodeThatStopsOnPurposeCostsNoErrorAndNoWait(t *testing.T) {
 	})
 }
 
+func TestANodeWithoutAQuorumIsLeftAndWhatItHadInMemoryIsReported(t *testing.T) {
+	run(t, 3, func(t *testing.T, c *cluster) {
+		h := c.mount("h")
+		durable, pipelined := h.open("durable", appending), h.open("pipelined", appending)
+		h.set(pipelined, "ack", "pipelined")
+		must(t, errors.Join(durable.lock(), pipelined.write("kept "), pipelined.Sync(t.Context())))
+		c.plugs["n1"].pull()
+		must(t, pipelined.write("lost "))
+		began := time.Now()
+		must(t, durable.start("once"))
+		if took := time.Since(began); took > 2500*time.Millisecond {
+			t.Errorf("the write took %v", took)
+		}
+		nodetest.MustFail(t, pipelined.write("refused "), errcode.Unavailable)
+		must(t, pipelined.write("later"))
+		must(t, pipelined.Close(t.Context()))
+		h.wantText("durable", "once")
+		h.wantText("pipelined", "kept later")
+	})
+}
+
 func TestWritersMoveToTheLeaderWithTheirLocks(t *testing.T) {
 	run(t, 3, func(t *testing.T, c *cluster) {
 		var files []*file
@@ -220,6 +242,12 @@ func TestACallWaitsForTheWriteTimeoutAndThenSaysWhy(t *testing.T) {
 		}
 		wantMention(t, h.get(f, "error"), "quorum")
 		wantMention(t, h.Ready(), "quorum")
+
+		began = time.Now()
+		must(t, errors.Join(f.Sync(t.Context()), f.Flush(t.Context(), 1)))
+		if took := time.Since(began); took > 0 {
+			t.Errorf("with nothing to commit, fsync and close took %v", took)
+		}
 	})
 }
 

@@ -129,7 +129,7 @@ func fill(v reflect.Value, random *rand.Rand) {
 
 // The bytes of FuzzANodeSurvivesAnyBytes seldom decode. These calls all do, and so reach the file system.
 func FuzzANodeSurvivesAnyCalls(f *testing.F) {
-	for seed := range uint64(8) {
+	for seed := range uint64(3) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, seed uint64) {

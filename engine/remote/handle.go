@@ -26,6 +26,8 @@ type handle struct {
 	closesLog bool
 	ahead     readAhead
 	lastWrite atomic.Uint64 // as in vfs.HandleState
+	// untagged says that a write has had no tag, so that the progress cannot tell whether it has committed.
+	untagged atomic.Bool
 
 	// The site's lock guards these.
 	at      place              // where the handle is open; it has no link during a move
@@ -114,8 +116,14 @@ func (h *handle) Truncate(ctx context.Context, offset uint64) error {
 	return h.do(ctx, &wire.Request{Op: wire.TruncateHandle, Offset: offset})
 }
 
+// buffers reports whether the handle has accepted bytes that may not have committed.
+func (h *handle) buffers() bool {
+	writer := h.currentState().Writer
+	return h.untagged.Load() || h.dependsOnNode() || writer != nil && len(writer.Lines) > 0
+}
+
 func (h *handle) Drain(ctx context.Context, closesLog bool) {
-	if h.flags.Write {
+	if h.buffers() {
 		_ = h.do(ctx, &wire.Request{Op: wire.Drain, ClosesLog: closesLog}) // A later call reports what could not be committed.
 	}
 }
@@ -139,7 +147,7 @@ func (h *handle) Flush(ctx context.Context, process uint64) error {
 // flushMatters reports whether a flush may have something to commit, or a lock to release. If not, it only tells
 // the node that a release may follow, and an outage must not hold it up: every exec(2) closes descriptors.
 func (h *handle) flushMatters() bool {
-	if state := h.currentState(); h.dependsOnNode() || state.Writer != nil && len(state.Writer.Lines) > 0 {
+	if h.buffers() {
 		return true
 	}
 	return h.site.locks.Load() && slices.ContainsFunc(h.site.all(), func(other *handle) bool {
@@ -158,7 +166,7 @@ func (r whileConnected) enter() (place, error) {
 }
 
 func (h *handle) Sync(ctx context.Context) error {
-	if !h.flags.Write {
+	if !h.buffers() {
 		return nil
 	}
 	return h.do(ctx, &wire.Request{Op: wire.Sync})

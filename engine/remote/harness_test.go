@@ -19,6 +19,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
 	"github.com/tlogfs/tlogfs/engine/meta"
+	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/engine/remote"
 	"github.com/tlogfs/tlogfs/engine/remote/server"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -39,7 +40,38 @@ type cluster struct {
 	names   []string
 	engines map[string]*engine.Engine
 	servers map[string]*server.Server
+	plugs   map[string]*plug
 	slots   atomic.Uint64
+}
+
+// plug is a node's network, which can be cut off from the other nodes for good.
+type plug struct {
+	network.Network
+	conns  sync.Map
+	pulled atomic.Bool
+}
+
+func (p *plug) Dial(ctx context.Context, address string) (net.Conn, string, error) {
+	return p.note(p.Network.Dial(ctx, address))
+}
+
+func (p *plug) Accept() (net.Conn, string, error) { return p.note(p.Network.Accept()) }
+
+func (p *plug) note(conn net.Conn, name string, err error) (net.Conn, string, error) {
+	if err == nil {
+		p.conns.Store(conn, nil)
+		if p.pulled.Load() {
+			conn.Close()
+		}
+	}
+	return conn, name, err
+}
+
+func (p *plug) pull() {
+	p.pulled.Store(true)
+	for conn := range p.conns.Range {
+		conn.(net.Conn).Close()
+	}
 }
 
 // bugs fails the test if a server logs an error, as it does when it has recovered from a panic.
@@ -54,7 +86,7 @@ func (b bugs) Write(p []byte) (int, error) {
 func run(t *testing.T, nodes int, test func(t *testing.T, c *cluster)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		c := &cluster{t: t, engines: map[string]*engine.Engine{}, servers: map[string]*server.Server{}}
+		c := &cluster{t: t, engines: map[string]*engine.Engine{}, servers: map[string]*server.Server{}, plugs: map[string]*plug{}}
 		peers := map[string]string{}
 		for i := range nodes {
 			name := fmt.Sprint("n", i+1)
@@ -65,9 +97,11 @@ func run(t *testing.T, nodes int, test func(t *testing.T, c *cluster)) {
 		engines, errs := make([]*engine.Engine, nodes), make([]error, nodes)
 		var starting sync.WaitGroup
 		for i, name := range c.names {
+			plugged := &plug{Network: networks[name]}
+			c.plugs[name] = plugged
 			starting.Go(func() {
 				engines[i], errs[i] = engine.Open(t.Context(), engine.Config{
-					Name: name, Network: networks[name], Peers: peers, Disk: crashable.New(1 << 30).Mount(),
+					Name: name, Network: plugged, Peers: peers, Disk: crashable.New(1 << 30).Mount(),
 					Store: tlog.Options{JournalBytes: 64 << 10}, SegmentBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler),
 				})
 			})

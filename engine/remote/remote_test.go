@@ -3,12 +3,12 @@ package remote_test
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -152,27 +152,22 @@ func TestARevokedHostLosesItsHandlesAndIsToldWhy(t *testing.T) {
 	})
 }
 
-func TestWritesBeyondWhatAConnectionMayHaveUnderWayAllArrive(t *testing.T) {
+func TestCallsBeyondWhatAConnectionMayHaveUnderWayAreMadeLater(t *testing.T) {
 	run(t, 3, func(t *testing.T, c *cluster) {
 		h := c.mount("h")
-		const count = 6000
-		files := make([]*file, count)
-		for i := range files {
-			files[i] = h.open("log", appending)
-		}
-		var writing sync.WaitGroup
-		for _, f := range files {
-			writing.Add(1)
-			f.StartWrite(f.next("x"), func() {}, func(err error) {
-				if err != nil {
+		c.plugs["n1"].pull() // Its calls now pile up, until the mount leaves it.
+		var listing sync.WaitGroup
+		for range 40 {
+			listing.Go(func() {
+				if _, err := h.List(t.Context(), root, meta.Root); err != nil {
 					t.Error(err)
 				}
-				writing.Done()
 			})
 		}
-		writing.Wait()
-		if next := h.get(files[0], "next"); next != fmt.Sprint(count) {
-			t.Errorf("the log has %s records", next)
+		synctest.Wait()
+		if sentBack := h.Stats().Retries; sentBack != 24 {
+			t.Errorf("the node sent %d listings back, and has room for 16", sentBack)
 		}
+		listing.Wait()
 	})
 }

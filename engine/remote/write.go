@@ -17,6 +17,9 @@ type write struct {
 }
 
 func (h *handle) newWrite(request *vfs.Write) *write {
+	if request.Tag.Sequence == 0 {
+		h.untagged.Store(true)
+	}
 	w := &write{began: time.Now()}
 	w.message = wire.Write{Write: *request, Locate: h.site.mustLocate(w.began)}
 	w.invocation = invocation{write: &w.message, handle: h}

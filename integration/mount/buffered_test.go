@@ -47,7 +47,7 @@ func TestWatchersGetAnEventWhenABufferedRecordCommits(t *testing.T) {
 			cluster.Must(t, write(file, "first\n"))
 			cluster.Must(t, file.Close())
 			// The restart ensures that no event for the first record is still pending.
-			cluster.Must(t, node.Restart())
+			cluster.Must(t, daemonOf(node).Restart())
 			file = open(t, node.Path("log"), appending)
 			events := watch(t, node.Path("log"), unix.IN_MODIFY)
 			pause(t, c.Others(node))

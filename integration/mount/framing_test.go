@@ -35,7 +35,7 @@ func TestAChangeOfFramingAppliesToTheRecordsThatFollow(t *testing.T) {
 func TestAnUnfinishedLineIsNotJoinedToAnotherWriters(t *testing.T) {
 	t.Parallel()
 	for name, flush := range map[string]func(*cluster.Node, *os.File) error{
-		"SIGTERM": func(node *cluster.Node, _ *os.File) error { return node.Stop() },
+		"SIGTERM": func(node *cluster.Node, _ *os.File) error { return daemonOf(node).Stop() },
 		"close":   func(_ *cluster.Node, file *os.File) error { return file.Close() },
 		"fsync":   func(_ *cluster.Node, file *os.File) error { return file.Sync() },
 	} {

@@ -23,6 +23,7 @@ var scriptTimeout = flag.Duration("script-timeout", 5*time.Minute, "how long one
 //	# nodes: 3
 //	# serve: --segment-size 4096
 //	# needs: root rsync
+//	# operator: yes
 func TestScripts(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.sh")
 	cluster.Must(t, err)
@@ -41,6 +42,9 @@ func runScript(t *testing.T, path string) {
 		return strings.Fields(match[1])
 	}
 	cluster.Need(t, append(header("needs"), "setfattr")...)
+	if header("operator") != nil {
+		skipOnClients(t, "nobody is the operator")
+	}
 	nodes, _ := strconv.Atoi(strings.Join(header("nodes"), ""))
 	c := start(t, nodes, header("serve")...)
 	shell(t, c, "source "+absolute(t, path))

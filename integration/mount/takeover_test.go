@@ -20,7 +20,7 @@ import (
 func eachKindOfMount(t *testing.T, args []string, test func(t *testing.T, c *cluster.Cluster, host *cluster.Node)) {
 	t.Run("member", func(t *testing.T) {
 		c := start(t, 3, args...)
-		test(t, c, c.Nodes[0])
+		test(t, c, daemonOf(c.Nodes[0]))
 	})
 	t.Run("client", func(t *testing.T) {
 		cluster.Need(t, "fuse")

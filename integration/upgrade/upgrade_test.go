@@ -73,6 +73,7 @@ func TestUpgradeFromTheFirstRelease(t *testing.T) {
 		u.checkVersionStays()
 	}
 	u.checkNewCertificates()
+	u.checkClientMountsAreRefused()
 	u.apply(step{node: "n1", build: newBuild})
 	u.awaitVersionRise()
 	u.changeThroughEveryNode()

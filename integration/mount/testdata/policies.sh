@@ -1,5 +1,6 @@
 # nodes: 3
 # needs: awk
+# operator: yes
 rotated() { compgen -G "$1.2*" >/dev/null; }
 
 # The audit job, as the docs give it.
