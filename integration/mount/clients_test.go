@@ -36,12 +36,11 @@ func skipOnClients(t *testing.T, why string) {
 	}
 }
 
-// TestOnClientMounts is a part of what -clients runs.
+// TestOnClientMounts is a part of what -clients runs. It does not run in parallel, because some of these must not.
 func TestOnClientMounts(t *testing.T) {
 	if *clients {
 		t.Skip("-clients runs all of these")
 	}
-	t.Parallel()
 	t.Run("records", TestTheLargestRecordIsOneRecordAtAnyAlignment)
 	t.Run("offsets", TestAWriteThatContinuesItsHandleIsAnAppend)
 	t.Run("locks", TestFcntlLocks)

@@ -97,8 +97,8 @@ func TestAnIdleReaderDoesNotKeepADeletedLog(t *testing.T) {
 	}
 }
 
+// This test does not run in parallel, because a process that another test forks would briefly inherit the writer that it closes.
 func TestAWriterPreventsRemovalOnlyUnderTheNameThatItOpened(t *testing.T) {
-	t.Parallel()
 	c := start(t, 3)
 	for _, remover := range c.Nodes[:2] {
 		for kind, flags := range map[string]int{"append": appending, "offsets": os.O_WRONLY | os.O_CREATE} {
