@@ -13,4 +13,5 @@ func (u *upgrade) checkClientMountsAreRefused() {
 		client.Servers = []*cluster.Node{n}
 		cluster.WantText(u.t, client.Start(), "cluster version 2")
 	}
+	u.Clients = nil // They must not be started with the nodes.
 }
