@@ -40,6 +40,7 @@ property() { systemctl show --value --property "$2" "$1"; }
 is_mounted() { findmnt --nocanonicalize --mountpoint "$1" >/dev/null; }
 has_restarted() { [[ $(property "$1" MainPID) != "$2" ]] && systemctl --quiet is-active "$1"; }
 has_acked() { (($(wc -l <"$results/$1.acked") >= $2)); }
+has_processes() { pgrep --exact tlogfs >/dev/null || pgrep --exact tlog-holder >/dev/null; }
 has_stray() { grep -qsx stray "$1"*; }
 has_voters() { (($(tlogfs node ls --data /srv/data/n1 | grep -cE 'voter|leader') == $1)); }
 
@@ -199,7 +200,7 @@ keep_strays() {
 	local dir
 	step 'the bare mount points are protected, and strays are kept'
 	umount "$client" $node
-	await not pgrep -x 'tlogfs|tlog-holder' >/dev/null
+	await not has_processes
 	for dir in $node "$client"; do
 		refused 'not permitted' touch "$dir/a"
 		chattr -i "$dir"
@@ -226,9 +227,10 @@ remove_package() {
 	step 'remove the package while files are open, and one daemon is stopped'
 	exec 7>>"$client/back" 8>>$node/held
 	systemctl stop "$client_unit" peer2
+	has_processes
 	dpkg --remove tlogfs 7>&- 8>&-
-	await not pgrep -x 'tlogfs|tlog-holder' >/dev/null
-	not findmnt --types fuse.tlogfs
+	await not has_processes
+	not grep fuse.tlogfs /proc/mounts
 	rmdir $node "$client"
 }
 
