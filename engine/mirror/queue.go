@@ -171,7 +171,7 @@ func (q *queue) attach(ctx context.Context, log sighting) (*treeCopy, error) {
 
 // retire gives up the newest log's name. The copy takes its own source's if that is in the same directory, and otherwise waits for the next scan.
 func (q *queue) retire(ctx context.Context, c *treeCopy, next sighting) error {
-	if err := c.checkNoGap(ctx, next.Info); err != nil {
+	if err := c.checkNoGap(ctx, next.Info, true); err != nil {
 		return err
 	}
 	to := asidePath(c.at, c.source)

@@ -24,16 +24,28 @@ func (m *mirror) logAfter(ctx context.Context, series, log uint64) (*client.Info
 	return next, retryOn(err, errcode.Deleted)
 }
 
-// checkNoGap refuses to go on to a log that has lost records which the mirror's pointer was holding.
-func (l *link) checkNoGap(ctx context.Context, next *client.Info) error {
-	if next.First == next.Start {
+// checkNoGap refuses to go on to a log if records after the copy's end have gone while the mirror was to hold them.
+// With mayPredate, a gap that can be older than the mirror's pointer gets only a warning.
+func (l *link) checkNoGap(ctx context.Context, next *client.Info, mayPredate bool) error {
+	end := next.Start
+	if copied, err := l.Target.ID(l.target).Stat(ctx); err == nil {
+		end = copied.Next
+	} else if !errors.Is(err, errcode.Deleted) {
+		return err
+	}
+	if end >= next.First {
 		return nil
 	}
 	at, err := l.Source.ID(next.Id).Pointer(ctx, l.Pointer)
-	if err == nil && at < next.First {
-		return fmt.Errorf("%w: the target needs record %d, and the first that the source has kept is %d", ErrGap, next.Start, next.First)
+	if except(err, errcode.NoAttribute) != nil {
+		return err
 	}
-	return except(err, errcode.NoAttribute)
+	released, overtaken := err != nil, next.First != next.Start && at < next.First
+	if released || overtaken || !mayPredate {
+		return fmt.Errorf("%w: the target needs record %d, and the first that the source has kept is %d", ErrGap, end, next.First)
+	}
+	l.Logger.Warn("going on past records that the source no longer has", "target", l.path, "from", end, "before", next.First)
+	return nil
 }
 
 // retire closes a complete copy and moves it from one path to another in the same directory. If the next log carries
@@ -172,7 +184,8 @@ func (s single) advance(ctx context.Context, l *link) (*link, error) {
 	if next == nil {
 		return nil, fmt.Errorf("%w: the next log has been deleted", errRaced)
 	}
-	if err := l.checkNoGap(ctx, next); err != nil {
+	// This mirror began after the series' last gap, so any that it meets is new.
+	if err := l.checkNoGap(ctx, next, false); err != nil {
 		return nil, err
 	}
 	retired, err := s.retiredPath(ctx, l.source)

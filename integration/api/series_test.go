@@ -137,3 +137,25 @@ func TestAMirrorOfASeriesAfterDeletionsAndTrims(t *testing.T) {
 	wantText(t, source.fails(8, mirror("dir/log", "single")...), "needs record 6")
 	wantText(t, source.fails(8, mirror("dir", "tree")...), "needs record 6")
 }
+
+func TestAMirrorWhosePointerWasReleasedSkipsNoDeletedLog(t *testing.T) {
+	t.Parallel()
+	_, from := oneNode(t)
+	_, to := oneNode(t)
+	source := shell{t, from}
+	mirror := func(path, pointer string) []string {
+		return []string{"mirror", path, pointer, "--once", "--pointer", pointer, "--to-socket", to.Socket()}
+	}
+	source.ok("mkdir", "dir")
+	source.ok("append", "dir/log", "copied")
+	source.ok(mirror("dir/log", "single")...)
+	source.ok(mirror("dir", "tree")...)
+	source.ok("attr", "-x", "dir/log", "pointer.single")
+	source.ok("attr", "-x", "dir/log", "pointer.tree")
+	source.ok("append", "dir/log", "missed")
+	source.ok("attr", "dir/log", "rotate", "log.0")
+	source.ok("append", "dir/log", "kept")
+	source.ok("rm", "dir/log.0")
+	wantText(t, source.fails(8, mirror("dir/log", "single")...), "needs record 1")
+	wantText(t, source.fails(8, mirror("dir", "tree")...), "needs record 1")
+}
