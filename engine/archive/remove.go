@@ -43,19 +43,27 @@ func Remove(ctx context.Context, at Location) error {
 		return err
 	}
 	if !ours {
-		return fmt.Errorf("%w: there is no archive at %v, finished or not", ErrNotFound, at)
+		return at.errNothingToRemove()
 	}
 	return at.removeObjects(ctx, objects)
 }
 
 // RemoveOwn is like [Remove], but only for what a job of the given log has written. It refuses anything else
-// with ErrForeign, and succeeds if there is nothing to delete.
+// with ErrForeign.
 func RemoveOwn(ctx context.Context, at Location, of Origin) error {
 	objects, err := at.listOwnObjects(ctx, of)
 	if err != nil {
 		return err
 	}
-	return at.removeObjects(ctx, objects)
+	// With no objects, this still removes the directory that an interrupted call has left.
+	if err := at.removeObjects(ctx, objects); err != nil || len(objects) > 0 {
+		return err
+	}
+	return at.errNothingToRemove()
+}
+
+func (l Location) errNothingToRemove() error {
+	return fmt.Errorf("%w: there is no archive at %v, finished or not", ErrNotFound, l)
 }
 
 func (l Location) listOwnObjects(ctx context.Context, of Origin) ([]string, error) {

@@ -23,7 +23,7 @@ func TestRemoveInEachStore(t *testing.T) {
 
 		check(t, archive.Remove(t.Context(), locate(t, first.String())))
 		expectError(t, archive.Remove(t.Context(), first), archive.ErrNotFound)
-		check(t, archive.RemoveOwn(t.Context(), first, testOrigin))
+		expectError(t, archive.RemoveOwn(t.Context(), first, testOrigin), archive.ErrNotFound)
 		check(t, archive.RemoveOwn(t.Context(), second, testOrigin))
 		expectEntries(t, root.Store(), ".", store.Entry{Name: "c1-7-2", IsDir: true})
 		expectEntries(t, root.Store(), "c1-7-2", store.Entry{Name: "notes.txt"})

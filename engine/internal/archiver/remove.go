@@ -2,6 +2,7 @@ package archiver
 
 import (
 	"context"
+	"errors"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
@@ -30,7 +31,13 @@ func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) er
 			return err
 		}
 	}
-	if err := archive.RemoveOwn(ctx, at, a.origin(log)); err != nil || s == nil || s.Series == uint64(log) {
+	err = archive.RemoveOwn(ctx, at, a.origin(log))
+	if errors.Is(err, archive.ErrNotFound) { // An earlier call may have deleted it, so this is no failure.
+		a.Logger.Warn("this node does not find an expired log's archive; if the nodes do not share the root, delete it with 'tlogfs archive rm' on the one that has it",
+			"log", job.Path, "url", job.URL)
+		err = nil
+	}
+	if err != nil || s == nil || s.Series == uint64(log) {
 		return err
 	}
 	return a.removeReceipts(ctx, at, log, s)

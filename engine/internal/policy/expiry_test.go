@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
+	"github.com/tlogfs/tlogfs/engine/internal/node"
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -112,6 +114,22 @@ func TestExpiryLeavesAnotherLogsArchive(t *testing.T) {
 			t.Errorf("the root has %d entries; the replica is left: %v", got, n.HasReplica(log))
 		}
 	}, rootAt(dir))
+}
+
+func TestExpiryWarnsOfAnArchiveThatItDoesNotFind(t *testing.T) {
+	messages, err := os.Create(filepath.Join(t.TempDir(), "messages"))
+	nodetest.Must(t, err)
+	defer messages.Close()
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log, archive := archiveToExpire(t, n)
+		nodetest.Must(t, os.RemoveAll(archive)) // So it looks to a node that does not share the root.
+		wantNames(t, n, 20*time.Second, "")
+		logged, err := os.ReadFile(messages.Name())
+		nodetest.Must(t, err)
+		if _, rest, _ := strings.Cut(string(logged), "archive rm"); !strings.Contains(rest, archive) || n.HasReplica(log) {
+			t.Errorf("the replica is left: %v; the daemon's log has:\n%s", n.HasReplica(log), logged)
+		}
+	}, rootAt(t.TempDir()), func(c *node.Config) { c.Logger = slog.New(slog.NewTextHandler(messages, nil)) })
 }
 
 func TestAWrongClockOnAMinorityRemovesNothing(t *testing.T) {
