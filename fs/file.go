@@ -76,6 +76,10 @@ func (f *fileSystem) addFile(file *file, request uint64) uint64 {
 // track keeps a handle's state in shared memory. What happens once the loop is frozen is the engine stopping, and is left out.
 func (f *fileSystem) track(file *file, id uint64) {
 	file.Track(func(state vfs.HandleState) {
+		// The state may count a pipelined write as made, so the next daemon must not find it without the word that doubts that write.
+		if state.Progress.Pipelined != 0 {
+			f.saveProgress(file)
+		}
 		file.stateMu.Lock()
 		defer file.stateMu.Unlock()
 		switch {
