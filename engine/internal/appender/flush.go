@@ -39,7 +39,7 @@ func (w *Writer) finishLines(ctx context.Context, chosen func(Write) bool) error
 	if !w.distrustLines(ctx, chosen) {
 		return nil
 	}
-	defer w.saveLines()
+	defer w.endFlush()
 	for {
 		framed, err := w.queueWrite(ctx, true, func() *write { return w.framer.finishLine(chosen) })
 		if !framed {

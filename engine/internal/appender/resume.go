@@ -160,11 +160,13 @@ func (f *framer) save(framed uint64) savedLines {
 }
 
 // distrustLines is called before some lines are flushed, and reports whether there are any. A flush has no tag, so until it
-// has ended the state must not offer them again. If the flush is itself a retry, or a write is in doubt, they are dropped and reported instead.
+// has ended the state must neither offer them again nor vouch for them. If the flush is itself a retry, or a write is
+// in doubt, they are dropped and reported instead. If there are any, endFlush must follow.
 func (w *Writer) distrustLines(ctx context.Context, chosen func(Write) bool) bool {
 	w.mu.Lock()
 	found := slices.ContainsFunc(w.framer.unfinished, chosen)
 	if found {
+		w.writing++
 		w.saved = savedLines{framed: w.saved.framed, volatile: true}
 	}
 	doubtful := func(line Write) bool { return line.Retry && chosen(line) }
@@ -191,6 +193,13 @@ func (w *Writer) dropLinesInDoubt(next vfs.Tag) {
 		w.framer.unfinished = nil
 		w.fail(errLostInMemory)
 	}
+}
+
+func (w *Writer) endFlush() {
+	w.mu.Lock()
+	w.writing--
+	w.mu.Unlock()
+	w.saveLines()
 }
 
 // absorbRetry reports whether a retried write has taken effect already. If so, it brings the unfinished lines up to date with it.

@@ -100,7 +100,7 @@ type Writer struct {
 	closed bool
 	// since and slot are those of a vfs.WriterState.
 	since, slot uint64
-	// writing counts the calls of Write that have been framed and have not ended. lastFramed is the sequence of the latest.
+	// writing counts the framed writes, and the flushes of lines, that have not ended. lastFramed is the sequence of the latest write.
 	writing    int
 	lastFramed uint64
 	saved      savedLines
