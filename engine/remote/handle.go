@@ -191,21 +191,27 @@ func (h *handle) SetLock(ctx, waiting context.Context, l vfs.Lock) error {
 }
 
 func (h *handle) Close(ctx context.Context) error {
-	o, err := h.invoke(ctx, &invocation{request: &wire.Request{Op: wire.Close}})
-	h.release(o.reply != nil)
+	request := &wire.Request{Op: wire.Close}
+	o, err := h.invoke(ctx, &invocation{request: request})
+	var closed uint64
+	if o.reply != nil {
+		closed = request.Handle
+	}
+	h.release(closed)
 	if errors.Is(err, errHandleClosed) || !h.flags.Write {
 		return nil
 	}
 	return err
 }
 
-func (h *handle) Abandon(context.Context) { h.release(false) }
+func (h *handle) Abandon(context.Context) { h.release(0) }
 
-// release forgets the handle, and has it abandoned wherever it may still be open.
-func (h *handle) release(closedOnNode bool) {
+// release forgets the handle, and has it abandoned wherever it may still be open. closed is the number under which
+// a node has closed it, or 0. A move that was waiting for that close may have resumed it under another since.
+func (h *handle) release(closed uint64) {
 	if h.fs.part(h) {
 		h.Track(nil)
-		h.displace(!closedOnNode)
+		h.displace(h.place().number != closed)
 		h.abandonFormer()
 	}
 }
