@@ -59,6 +59,7 @@ type HandleState struct {
 	// Remote is set by a client mount, which has the handle abandoned there once it has been resumed.
 	Remote *RemoteHandle `cbor:",omitempty"`
 	// Recheck is set by a node that does not trust the state's sender to have opened the file.
+	// That node must itself clear Writer.Created and Writer.ClosesLog, unless the caller owns the log.
 	Recheck bool `cbor:"-"`
 }
 

@@ -44,7 +44,7 @@ func (a *Appender) Resume(ctx context.Context, c meta.Caller, log tlog.ID, state
 	} else if !errors.Is(err, errcode.Deleted) { // The writer of a deleted log may yet follow it.
 		return nil, err
 	}
-	w := &Writer{appender: a, caller: c, created: saved.Created && !state.Recheck, log: log, ownStream: saved.Stream, onChange: onChange}
+	w := &Writer{appender: a, caller: c, created: saved.Created, log: log, ownStream: saved.Stream, onChange: onChange}
 	w.target.Store(uint64(saved.Target))
 	w.tagged.Store(saved.Tagged)
 	w.since, w.slot = saved.Since, saved.Slot

@@ -110,3 +110,23 @@ func TestAViewOutlivesItsLogOnlyInASeriesThatIsInside(t *testing.T) {
 		must(t, h.Close(t.Context()))
 	})
 }
+
+func TestAServiceGoesOnCopyingAReadOnlyFile(t *testing.T) {
+	run(t, func(t *testing.T, s *site) {
+		f := s.mount(service)
+		first, err := f.OpenOrCreate(t.Context(), user, at(s.web, "copy"), 0o444, vfs.OpenFlags{Write: true})
+		must(t, err)
+		must(t, s.write(first, "a"))
+		state := stateOf(first)
+		first.Abandon(t.Context())
+
+		h, err := f.Resume(t.Context(), state)
+		must(t, err)
+		must(t, s.write(h, "b"))
+		if !h.ClosesLog() {
+			t.Error("the handle no longer closes its log")
+		}
+		must(t, h.Close(t.Context()))
+		s.WantRecords(state.Ref.ID, "a", "b")
+	})
+}

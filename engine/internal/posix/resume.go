@@ -36,7 +36,7 @@ func (f *FileSystem) Resume(ctx context.Context, state vfs.HandleState) (_ vfs.H
 		return nil, err
 	}
 	if state.Writer != nil {
-		h.closesLog = state.Writer.ClosesLog && !state.Recheck
+		h.closesLog = state.Writer.ClosesLog
 		h.writer, err = f.Appender.Resume(ctx, h.caller, h.opened.ID, &state, h.fence(), h.save)
 	} else {
 		err = h.resumeReader(ctx, state.View)
@@ -63,6 +63,9 @@ func (h *handle) recheck(ctx context.Context, saved *vfs.HandleState) error {
 	}
 	if saved.Writer == nil {
 		return allow(saved.Ref.ID, meta.Read)
+	}
+	if saved.Writer.Created { // Whoever has created a log may use it whatever its mode.
+		return nil
 	}
 	want := meta.Write
 	if saved.Flags.Read {
