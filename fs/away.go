@@ -45,6 +45,9 @@ func ownersAtStake(left map[shm.Kind][]shm.Cell) map[uint64]bool {
 		for _, line := range state.Writer.Lines {
 			owners[line.Process] = true
 		}
+		for _, process := range state.Writer.Unsaved {
+			owners[process] = true
+		}
 		if state.Writer.Volatile || state.Progress.Pipelined != 0 {
 			owners[c.Word(writerWord).Load()] = true
 		}

@@ -99,6 +99,8 @@ type WriterState struct {
 	Framed uint64  `cbor:",omitempty"`
 	// Volatile says that the handle has accepted bytes which are neither committed nor in Lines.
 	Volatile bool `cbor:",omitempty"`
+	// Unsaved are the processes whose unfinished lines are among those bytes, so that each hears of a loss when it closes.
+	Unsaved []uint64 `cbor:",omitempty"`
 }
 
 // ViewPosition is a place in a view at or before the next byte to be read.

@@ -1,6 +1,7 @@
 package appender_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/tlogfs/tlogfs/engine/internal/appender"
@@ -28,7 +29,7 @@ func TestAWriteDuringAFlushDoesNotVouchForItsLine(t *testing.T) {
 			during = w.State()
 		}
 		nodetest.Must(t, w.Flush(ctx, 1))
-		if after := w.State(); !during.Volatile || after.Volatile || len(after.Lines) != 1 {
+		if after := w.State(); !during.Volatile || !slices.Contains(during.Unsaved, 1) || after.Volatile || len(after.Lines) != 1 {
 			t.Errorf("the state is %+v during the flush, and %+v after it", during, after)
 		}
 		nodetest.Must(t, w.Close(ctx))

@@ -32,6 +32,7 @@ type savedLines struct {
 	lines    []vfs.Write
 	framed   uint64
 	volatile bool
+	unsaved  []uint64
 }
 
 // Resume returns a writer that carries on from a state. Its unfinished lines depend on lock, which may be nil.
@@ -48,7 +49,7 @@ func (a *Appender) Resume(ctx context.Context, c meta.Caller, log tlog.ID, state
 	w.target.Store(uint64(saved.Target))
 	w.tagged.Store(saved.Tagged)
 	w.since, w.slot = saved.Since, saved.Slot
-	w.saved = savedLines{saved.Lines, saved.Framed, saved.Volatile}
+	w.saved = savedLines{saved.Lines, saved.Framed, saved.Volatile, saved.Unsaved}
 	w.lastFramed, w.framer.lines = saved.Framed, saved.ByLine
 	if len(saved.Lines) > 0 && state.LastWrite > saved.Framed {
 		w.inDoubt = state.LastWrite
@@ -96,7 +97,7 @@ func (w *Writer) State() *vfs.WriterState {
 	return &vfs.WriterState{
 		Target: tlog.ID(w.target.Load()), Lineage: w.queue.lineage, Name: w.handle.Name, Created: w.created, Stream: w.ownStream,
 		Tagged: w.tagged.Load(), Since: w.since, Slot: w.slot, Lines: w.saved.lines, Framed: w.saved.framed, Volatile: w.saved.volatile,
-		ByLine: w.framer.lines,
+		Unsaved: w.saved.unsaved, ByLine: w.framer.lines,
 	}
 }
 
@@ -137,8 +138,11 @@ func (w *Writer) saveLines() {
 	w.mu.Lock()
 	unchanged := w.writing > 0 || len(w.framer.unfinished) == 0 && len(w.saved.lines) == 0 && !w.saved.volatile && w.failed() == nil
 	if !unchanged {
+		before := w.saved
 		w.saved = w.framer.save(w.lastFramed)
-		w.saved.volatile = w.saved.volatile || w.failed() != nil
+		if !w.saved.volatile && w.failed() != nil {
+			w.saved.volatile, w.saved.unsaved = true, before.unsaved
+		}
 	}
 	w.mu.Unlock()
 	if !unchanged {
@@ -154,7 +158,16 @@ func (f *framer) save(framed uint64) savedLines {
 		saved.lines = append(saved.lines, vfs.Write{Data: slices.Clip(held.Data), Append: held.Stream != 0, Process: held.Process, UID: held.UID})
 	}
 	if size > maxSavedLineBytes {
-		return savedLines{framed: framed, volatile: true}
+		return f.saveNone(framed)
+	}
+	return saved
+}
+
+// saveNone is save for lines that the state cannot have.
+func (f *framer) saveNone(framed uint64) savedLines {
+	saved := savedLines{framed: framed, volatile: true}
+	for _, held := range f.unfinished {
+		saved.unsaved = append(saved.unsaved, held.Process)
 	}
 	return saved
 }
@@ -167,7 +180,7 @@ func (w *Writer) distrustLines(ctx context.Context, chosen func(Write) bool) boo
 	found := slices.ContainsFunc(w.framer.unfinished, chosen)
 	if found {
 		w.writing++
-		w.saved = savedLines{framed: w.saved.framed, volatile: true}
+		w.saved = w.framer.saveNone(w.saved.framed)
 	}
 	doubtful := func(line Write) bool { return line.Retry && chosen(line) }
 	if found && (vfs.AttemptOf(ctx).Retry || w.inDoubt != 0) && slices.ContainsFunc(w.framer.unfinished, doubtful) {

@@ -144,6 +144,10 @@ func (c *session) translateOwners(state vfs.HandleState) vfs.HandleState {
 		for i := range state.Writer.Lines {
 			state.Writer.Lines[i].Process = c.owner(state.Writer.Lines[i].Process)
 		}
+		state.Writer.Unsaved = slices.Clone(state.Writer.Unsaved)
+		for i, process := range state.Writer.Unsaved {
+			state.Writer.Unsaved[i] = c.owner(process)
+		}
 	}
 	return state
 }
