@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -110,13 +111,13 @@ func New(nowNanos func() int64, onChange func()) *Catalog {
 
 // Genesis returns the snapshot of a new cluster.
 func Genesis(founders []Member, root meta.Attrs) []byte {
-	return request.Marshal(snapshot{stored{LastID: meta.Root, Members: founders}, []*Entry{{ID: meta.Root, Kind: meta.Directory, Attrs: root}}})
+	return codec.Marshal(snapshot{stored{LastID: meta.Root, Members: founders}, []*Entry{{ID: meta.Root, Kind: meta.Directory, Attrs: root}}})
 }
 
 // Restore implements raftnode.Machine.
 func (c *Catalog) Restore(encoded []byte) error {
 	var s snapshot
-	if err := request.Unmarshal(encoded, &s); err != nil {
+	if err := codec.Unmarshal(encoded, &s); err != nil {
 		return err
 	}
 	defer c.announce()
@@ -141,7 +142,7 @@ func (c *Catalog) Restore(encoded []byte) error {
 func (c *Catalog) Snapshot() []byte {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return request.Marshal(snapshot{c.stored, slices.SortedFunc(maps.Values(c.entries), func(a, b *Entry) int { return cmp.Compare(a.ID, b.ID) })})
+	return codec.Marshal(snapshot{c.stored, slices.SortedFunc(maps.Values(c.entries), func(a, b *Entry) int { return cmp.Compare(a.ID, b.ID) })})
 }
 
 // Lead implements raftnode.Machine.
@@ -167,7 +168,7 @@ func (c *Catalog) Decide(proposal []byte, _ []raftnode.ReplicaID) ([]byte, any) 
 
 func parse(payload []byte) (r request.Request, op Op, err error) {
 	if r, err = request.Parse(payload); err == nil {
-		err = request.Unmarshal(r.Op, &op)
+		err = codec.Unmarshal(r.Op, &op)
 	}
 	return r, op, err
 }

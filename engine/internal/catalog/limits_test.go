@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -82,7 +82,7 @@ func TestTheLargestCatalogueFitsInAFrame(t *testing.T) {
 	}
 	count := min(MaxNames, maxBytes/e.bytes())
 	e.Placement = Placement{Version: 1000, Converged: 999, Want: 5, Replicas: replicas, Retiring: replicas[:1]} // every log is leaving a node
-	if size := count * len(request.Marshal(&e)); size > raftnode.MaxFrameBytes {
+	if size := count * len(codec.Marshal(&e)); size > raftnode.MaxFrameBytes {
 		t.Errorf("%d logs take %d bytes", count, size)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tlogfs/tlogfs/engine/internal/request"
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -44,7 +44,7 @@ func New(calls Calls, networked bool, watcher Watcher) *Announcer {
 	a := &Announcer{calls: calls, networked: networked, watcher: watcher, pending: notify.NewSignal()}
 	calls.HandleRaw(rpc.Grew, func(call raftnode.Incoming) {
 		var logs []tlog.ID
-		if request.Unmarshal(call.Body, &logs) == nil {
+		if codec.Unmarshal(call.Body, &logs) == nil {
 			watcher(logs, logs)
 		}
 		call.Reply(nil)

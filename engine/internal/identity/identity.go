@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/mesh"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 )
 
 const key = "identity"
@@ -38,11 +38,11 @@ func Load(store Store) (id Identity, err error) {
 		id.Disk = mesh.RandomName()
 		return id, err
 	}
-	return id, request.Unmarshal(stored, &id)
+	return id, codec.Unmarshal(stored, &id)
 }
 
 // Save makes the identity durable.
-func (id Identity) Save(store Store) error { return store.Put(key, request.Marshal(id)) }
+func (id Identity) Save(store Store) error { return store.Put(key, codec.Marshal(id)) }
 
 // Flags are what the command line says about who a node is.
 type Flags struct {

@@ -3,6 +3,7 @@ package logstate
 import (
 	"sync/atomic"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/raftnode"
@@ -47,12 +48,12 @@ func NewMachine(log tlog.ID, node Node, segmentBytes int64) *Machine {
 }
 
 // Encode returns a state as a machine's snapshot.
-func Encode(s *State) []byte { return request.Marshal(indexedState{State: s}) }
+func Encode(s *State) []byte { return codec.Marshal(indexedState{State: s}) }
 
 // Decode returns the state in a machine's snapshot.
 func Decode(snapshot []byte) (*State, error) {
 	v := indexedState{State: &State{}}
-	return v.State, request.Unmarshal(snapshot, &v)
+	return v.State, codec.Unmarshal(snapshot, &v)
 }
 
 // State is the state as of the last entry applied, or nil if the replica is blank. It must not be changed.
@@ -61,7 +62,7 @@ func (m *Machine) State() *State { return m.published.Load() }
 // Restore implements raftnode.Machine.
 func (m *Machine) Restore(snapshot []byte) error {
 	m.applied = indexedState{State: &State{}}
-	if err := request.Unmarshal(snapshot, &m.applied); err != nil {
+	if err := codec.Unmarshal(snapshot, &m.applied); err != nil {
 		return err
 	}
 	m.published.Store(m.applied.State)
@@ -70,7 +71,7 @@ func (m *Machine) Restore(snapshot []byte) error {
 }
 
 // Snapshot implements raftnode.Machine.
-func (m *Machine) Snapshot() []byte { return request.Marshal(m.applied) }
+func (m *Machine) Snapshot() []byte { return codec.Marshal(m.applied) }
 
 // Lead implements raftnode.Machine.
 func (m *Machine) Lead() {
@@ -90,7 +91,7 @@ func (m *Machine) SegmentBytes() int64 {
 func parse(payload []byte) (r request.Request, op Op, err error) {
 	if r, err = request.Parse(payload); err == nil && len(r.Op) > 0 {
 		var decoded Op // Decoding moves this to the heap. With op itself, a plain append would allocate too.
-		err = request.Unmarshal(r.Op, &decoded)
+		err = codec.Unmarshal(r.Op, &decoded)
 		op = decoded
 	}
 	return r, op, err
@@ -169,7 +170,7 @@ func (m *Machine) Decide(proposal []byte, voters []raftnode.ReplicaID) ([]byte, 
 	r.Runs = nil
 	op = Op{Refused: result.Err}
 	m.tip.run(&r, &op)
-	return request.Payload(&r.Header, request.Marshal(op), 0), nil
+	return request.Payload(&r.Header, codec.Marshal(op), 0), nil
 }
 
 // admit checks and stamps a request's records.

@@ -1,8 +1,8 @@
 package logstate
 
 import (
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -55,7 +55,7 @@ func (c Conditions) Encode() []byte {
 	if c == (Conditions{}) {
 		return nil
 	}
-	return request.Marshal(Op{Append: new(c)})
+	return codec.Marshal(Op{Append: new(c)})
 }
 
 // Trimming moves the start of the log, or frees the segments before it.

@@ -9,8 +9,8 @@ import (
 	"net"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -82,7 +82,7 @@ func (e *RefusedError) Error() string { return fmt.Sprintf("refused by %s: %s", 
 var errWireVersion = errors.New("unknown wire version")
 
 func writeHello(conn io.Writer, h *hello) error {
-	body := request.Marshal(h)
+	body := codec.Marshal(h)
 	header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32([]byte(helloMagic), h.version), uint32(len(body)))
 	_, err := conn.Write(append(header, body...))
 	return err
@@ -107,7 +107,7 @@ func readHello(conn io.Reader) (*hello, error) {
 		return nil, err
 	}
 	h := &hello{version: version}
-	return h, request.Unmarshal(body, h)
+	return h, codec.Unmarshal(body, h)
 }
 
 // greet dials a node and exchanges hellos. If name is given, the node must have it.

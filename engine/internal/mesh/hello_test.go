@@ -9,8 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -51,7 +51,7 @@ func TestAHelloArrivesAsSentOrNotAtAll(t *testing.T) {
 		"does not speak tlogfs":  []byte("GET / HTTP/1.1\r\n\r\n"),
 		"unknown wire version 3": framed(tlog.LatestVersion+1, encoded[helloHeaderBytes:]),
 		"over the limit":         framed(1, make([]byte, maxHelloBytes+1))[:helloHeaderBytes],
-		"unknown field":          framed(1, request.Marshal(struct{ Later int }{})),
+		"unknown field":          framed(1, codec.Marshal(struct{ Later int }{})),
 		"extraneous data":        framed(1, append(encoded[helloHeaderBytes:], 0)),
 	} {
 		if _, err := readHello(bytes.NewReader(bad)); err == nil || !strings.Contains(err.Error(), reason) {

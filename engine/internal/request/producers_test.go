@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 )
 
@@ -88,7 +89,7 @@ func TestEachRequestTakesEffectOnceAndInOrder(t *testing.T) {
 			}
 			// A replica that starts from a snapshot must answer as the one that made it would.
 			restored := testLog{next: original.next}
-			if err := Unmarshal(Marshal(original.Producers), &restored.Producers); err != nil {
+			if err := codec.Unmarshal(codec.Marshal(original.Producers), &restored.Producers); err != nil {
 				t.Fatal(err)
 			}
 			for _, log := range []testLog{original, restored} {

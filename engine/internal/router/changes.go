@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
@@ -70,7 +71,7 @@ func (r *Router) change(ctx context.Context, group tlog.ID, op any) (uint64, err
 		return 0, err
 	}
 	defer release()
-	submission := r.NewSubmission(&header, request.Payload(&header, request.Marshal(op), 0))
+	submission := r.NewSubmission(&header, request.Payload(&header, codec.Marshal(op), 0))
 	result, err := submission.Wait(ctx)
 	return result.Value, err
 }

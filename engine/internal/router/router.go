@@ -14,11 +14,11 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
@@ -187,7 +187,7 @@ func (r *Router) distrustLeader(group tlog.ID) {
 func (r *Router) serveDistrust(call raftnode.Incoming) {
 	go func() { // The group may have to be loaded.
 		var group tlog.ID
-		if request.Unmarshal(call.Body, &group) == nil {
+		if codec.Unmarshal(call.Body, &group) == nil {
 			r.distrustLeader(group)
 		}
 		call.Reply(nil)

@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
@@ -53,7 +54,7 @@ func TestARequestThatIsSentAgainThroughAnotherNodeTakesEffectOnce(t *testing.T) 
 		log := nodes[0].Create("log")
 		header := nodes[0].Router.SerialHeader(log)
 		for _, n := range nodes {
-			submission := n.Router.NewSubmission(&header, request.Payload(&header, request.Marshal(setXattr("a")), 0))
+			submission := n.Router.NewSubmission(&header, request.Payload(&header, codec.Marshal(setXattr("a")), 0))
 			_, err := submission.Wait(t.Context())
 			nodetest.Must(t, err)
 		}

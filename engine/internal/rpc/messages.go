@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/request"
@@ -124,7 +125,7 @@ func EncodeReply(r Reply, err error) []byte {
 	for i := range r.Runs {
 		size += r.Runs[i].EncodedBytes()
 	}
-	encoded := tlog.NewPayload(request.Marshal(&r), size)
+	encoded := tlog.NewPayload(codec.Marshal(&r), size)
 	for i := range r.Runs {
 		encoded = tlog.AppendRun(encoded, &r.Runs[i])
 	}
@@ -134,7 +135,7 @@ func EncodeReply(r Reply, err error) []byte {
 func decodeReply(encoded []byte) (r Reply, err error) {
 	head, runs, err := tlog.SplitPayload(encoded)
 	if err == nil {
-		err = request.Unmarshal(head, &r)
+		err = codec.Unmarshal(head, &r)
 	}
 	switch {
 	case err != nil || r.Uncertain:

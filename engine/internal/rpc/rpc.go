@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -75,7 +75,7 @@ func (c *Calls) Serve(call raftnode.Incoming) {
 
 func (c *Calls) serveQuery(method raftnode.Method, body []byte) []byte {
 	var q Query
-	if err := request.Unmarshal(body, &q); err != nil {
+	if err := codec.Unmarshal(body, &q); err != nil {
 		return EncodeReply(Reply{}, errcode.Invalid.New("the query is malformed: %v", err))
 	}
 	ctx, cancel := context.WithTimeout(c.life, AttemptTimeout+AwaitTimeout)
@@ -98,7 +98,7 @@ func (c *Calls) Ask(ctx context.Context, node raftnode.NodeID, method raftnode.M
 	if node == c.self {
 		return c.answer(ctx, method, q, buffer)
 	}
-	call, err := c.links.Start(node, method, request.Marshal(q))
+	call, err := c.links.Start(node, method, codec.Marshal(q))
 	if err != nil {
 		return Reply{}, err
 	}
@@ -120,7 +120,7 @@ func Wait(ctx context.Context, call raftnode.Outgoing, timeout time.Duration) (R
 
 // Broadcast sends a value to every other live node, and waits for no reply.
 func (c *Calls) Broadcast(method raftnode.Method, value any) {
-	c.links.Broadcast(method, request.Marshal(value))
+	c.links.Broadcast(method, codec.Marshal(value))
 }
 
 // GaveUp is the error of an operation whose context ended while it waited for the cluster.

@@ -9,8 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -35,7 +35,7 @@ func TestAnErrorKeepsItsMeaningOnTheWire(t *testing.T) {
 }
 
 func TestAReplyThatCannotBeReadLeavesTheOutcomeOpen(t *testing.T) {
-	for _, encoded := range [][]byte{{0xff}, tlog.NewPayload(request.Marshal(map[int]int{99: 1}), 0)} {
+	for _, encoded := range [][]byte{{0xff}, tlog.NewPayload(codec.Marshal(map[int]int{99: 1}), 0)} {
 		if _, err := decodeReply(encoded); !errors.Is(err, raftnode.ErrUncertain) {
 			t.Errorf("%x: got %v", encoded, err)
 		}
@@ -56,10 +56,10 @@ func TestRunsKeepTheirPlacesOnTheWire(t *testing.T) {
 func TestWhatANodeDoesNotKnowIsRefusedAndNotRetried(t *testing.T) {
 	c := New(t.Context(), 1, nil)
 	c.Handle(Stat, func(context.Context, Query, *tlog.Buffer) (Reply, error) { return Reply{}, nil })
-	if _, err := decodeReply(c.serveQuery(Reframe, request.Marshal(Query{}))); !errors.Is(err, errcode.Unsupported) {
+	if _, err := decodeReply(c.serveQuery(Reframe, codec.Marshal(Query{}))); !errors.Is(err, errcode.Unsupported) {
 		t.Errorf("an unknown method: got %v", err)
 	}
-	if _, err := decodeReply(c.serveQuery(Stat, request.Marshal(map[int]int{99: 1}))); !errors.Is(err, errcode.Invalid) {
+	if _, err := decodeReply(c.serveQuery(Stat, codec.Marshal(map[int]int{99: 1}))); !errors.Is(err, errcode.Invalid) {
 		t.Errorf("an unknown field: got %v", err)
 	}
 }
@@ -74,7 +74,7 @@ func TestAnotherNodesQueryIsBoundedInSizeAndTime(t *testing.T) {
 			return Reply{}, ctx.Err()
 		})
 		began := time.Now()
-		_, err := decodeReply(c.serveQuery(Read, request.Marshal(Query{MaxBytes: 1 << 30})))
+		_, err := decodeReply(c.serveQuery(Read, codec.Marshal(Query{MaxBytes: 1 << 30})))
 		if took := time.Since(began); !Transient(err) || maxBytes != MaxReadBytes || took != AttemptTimeout+AwaitTimeout {
 			t.Errorf("the handler was asked for %d bytes, and ended after %v with %v", maxBytes, took, err)
 		}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -165,7 +165,7 @@ var (
 )
 
 // Marshal encodes a message.
-func Marshal(message any) []byte { return request.Marshal(message) }
+func Marshal(message any) []byte { return codec.Marshal(message) }
 
 // UnmarshalRequest decodes the message of a CallFrame.
 func UnmarshalRequest(encoded []byte, r *Request) error { return strict.Unmarshal(encoded, r) }
