@@ -155,7 +155,6 @@ func (h *handle) resumeOn(l *link) {
 	s.mu.Unlock()
 	if resumed {
 		h.fs.resumes.Add(1)
-		h.remind() // A resumed reader holds the whole log until it reads.
 	} else if unwanted := at.vacate(); o.fate != lost {
 		h.fs.pool.abandon(unwanted)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
@@ -39,9 +38,6 @@ func (p *piece) copyTo(dst []byte, offset uint64) int {
 
 // readAhead keeps bytes of a log that its reader has yet to ask for. Committed bytes never change, so only the log's end must come from a node.
 type readAhead struct {
-	// fetchedTo is the end of the last bytes that a node gave. It is read without the lock.
-	fetchedTo atomic.Uint64
-
 	mu      sync.Mutex
 	last    piece
 	askedAt time.Time
@@ -82,7 +78,7 @@ func (h *handle) readLog(ctx context.Context, p []byte, offset uint64) (n int, e
 	n = a.last.copyTo(p, offset)
 	if n == len(p) && n > 0 && time.Since(a.askedAt) > remindInterval {
 		a.askedAt = time.Now()
-		h.remind()
+		go h.fetch(h.fs.life, nil, a.last.end()-1, 1)
 	}
 	for n < len(p) && err == nil {
 		at := offset + uint64(n)
@@ -96,13 +92,6 @@ func (h *handle) readLog(ctx context.Context, p []byte, offset uint64) (n int, e
 		a.replace(piece{})
 	}
 	return n, err
-}
-
-// remind reads the last byte that was fetched again, which tells the node where the reader is and that it is reading.
-func (h *handle) remind() {
-	if end := h.ahead.fetchedTo.Load(); end > 0 {
-		go h.fetch(h.fs.life, nil, end-1, 1)
-	}
 }
 
 // advance makes the piece at an offset the last one. It returns only an error that is current.
@@ -147,7 +136,4 @@ func (a *readAhead) takeNext(ctx context.Context, wanted bool) piece {
 func (a *readAhead) replace(next piece) {
 	a.last.data.Release()
 	a.last = next
-	if next.data != nil {
-		a.fetchedTo.Store(next.end())
-	}
 }

@@ -60,6 +60,7 @@ func TestStraysAreKept(t *testing.T) {
 }
 
 func TestStraysWaitForAQuorum(t *testing.T) {
+	skipOnClients(t, "stopping a node does not bare the mount point")
 	c := start(t, 3, "--write-timeout", "1s")
 	n := c.Nodes[0]
 	cluster.Must(t, n.Interrupt())
