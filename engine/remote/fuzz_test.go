@@ -148,6 +148,12 @@ func FuzzANodeSurvivesAnyCalls(f *testing.F) {
 				_, err := conn.Write(encode(frame))
 				must(t, err)
 				time.Sleep(time.Millisecond)
+				// A second read would wait on a mutex behind a follower's, and that stops the virtual clock.
+				if r := new(wire.Request); wire.UnmarshalRequest(frame.Message, r) == nil && r.Op == wire.ReadAt {
+					_, err = conn.Write(encode(wire.Frame{Kind: wire.CancelFrame, ID: frame.ID}))
+					must(t, err)
+					synctest.Wait()
+				}
 				frame = randomFrame(random, states)
 			}
 			conn.Close()
