@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/node"
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -106,6 +107,23 @@ func TestARetryIsRecognisedAfterRotations(t *testing.T) {
 	})
 }
 
+func TestALateFirstAttemptIsRecognisedAfterRotations(t *testing.T) {
+	// With no timeout a write has no age, and counts as late.
+	waitForEver := func(c *node.Config) { c.WriteTimeout = 0 }
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		n.Create("log")
+		first := keep(t, open(t, n, meta.System, "log", appending).Handle)
+		n.Set(n.Lookup("log"), "rotate", "log.1")
+		nodetest.Must(t, resume(t, n, first.saved()).try(1, "a", true))
+		n.Set(n.Lookup("log"), "rotate", "log.2")
+
+		nodetest.MustFail(t, first.try(1, "a", false), errcode.Unavailable)
+		nodetest.Must(t, first.try(2, "b", false))
+		n.WantRecords(n.Lookup("log.2"), "a")
+		n.WantRecords(n.Lookup("log"), "b")
+	}, waitForEver)
+}
+
 func TestARetryOnAClosedLogDoesNotRuleOutTheFirstAttempt(t *testing.T) {
 	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
 		log := n.Create("log")
@@ -150,7 +168,7 @@ func TestAHandleThatIsResumedOnADeletedLogKeepsItsLinesWhole(t *testing.T) {
 		first := keep(t, open(t, n, meta.System, "log", appending).Handle)
 		nodetest.Must(t, first.try(1, "on", false))
 		first.Abandon(t.Context())
-		nodetest.Must(t, n.FileSystem.Rename(t.Context(), meta.System, meta.Name{Dir: meta.Root, Name: "log"}, meta.Name{Dir: meta.Root, Name: "log.1"}, false))
+		nodetest.Must(t, n.Rename("log", "log.1"))
 		nodetest.Must(t, n.Remove("log.1"))
 		log := n.Create("log")
 
