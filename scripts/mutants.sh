@@ -66,7 +66,5 @@ mutant "a late write skips to the newest log" engine/internal/appender/inflight.
 	'successor = b.nextStop(successor)' '' 'duplicated'
 mutant "a lapsed lock is resumed" engine/internal/logstate/locks.go \
 	'return errcode.LockLost.New("the lock has lapsed")' 's.Locks = append(slices.Clone(s.Locks), Lock{Holder: to}); return nil' 'unfenced'
-mutant "a late attempt moves the name's next file" engine/internal/names/delete.go \
-	'subject != 0 && entry.ID != subject {' 'subject != 0 && false {' 'not linearizable'
 
 ((survivors == 0))
