@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
@@ -41,6 +42,7 @@ func TestNodesThatStopTogetherDoNotWaitForEachOther(t *testing.T) {
 // waits for a quorum. The node must be able to stop all the same.
 func TestANodeStopsWhileItsWritersWaitForEver(t *testing.T) {
 	t.Parallel()
+	cluster.Need(t, "root")
 	c := cluster.ForTest(t, cluster.Config{Nodes: 3, Args: []string{"--write-timeout=0"}})
 	n := c.Nodes[0]
 	var writers sync.WaitGroup
@@ -67,5 +69,7 @@ func TestANodeStopsWhileItsWritersWaitForEver(t *testing.T) {
 	// The inotify event for the last record becomes due during this sleep.
 	cluster.Sleep(t.Context(), time.Second)
 	cluster.Must(t, n.Stop())
+	// The writers now wait for the next daemon. A forced unmount ends that, though their files keep it from succeeding.
+	_ = unix.Unmount(n.Mount, unix.MNT_FORCE)
 	writers.Wait()
 }
