@@ -37,7 +37,7 @@ func TestMetricsAndSystemdNotices(t *testing.T) {
 	}
 	node.Standalone, node.Env = false, []string{"NOTIFY_SOCKET=" + noticePath}
 	must(t, node.Start())
-	wantEqual(t, notice(), "READY=1")
+	wantEqual(t, notice(), "READY=1\nSTATUS=ready")
 
 	sh := shell{t, node}
 	sh.feed(numbered(0, 7), "append", "log")
