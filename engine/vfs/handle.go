@@ -63,7 +63,7 @@ type Handle interface {
 	// CanStartWrite reports whether a write, of which only Append and Offset matter, may be made with StartWrite.
 	CanStartWrite(w Write) bool
 	// StartWrite is Write for a caller that has no goroutine for each write. It keeps the data, which must not be empty.
-	// It calls beforeWait if it is about to block. done may run on any goroutine, and must not block.
+	// It calls beforeWait if it is about to block, and never blocks if that is nil. done may run on any goroutine, and must not block.
 	StartWrite(w Write, beforeWait func(), done func(error))
 	// Truncate succeeds only if the log ends at the offset.
 	Truncate(ctx context.Context, offset uint64) error

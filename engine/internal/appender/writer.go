@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,18 +24,6 @@ const maxWriteBytes = MaxBatchBytes / 4
 
 // errAbandoned is not Interrupted, which would tell the caller that it can safely write again.
 var errAbandoned = errcode.Unavailable.New("gave up waiting for the write, which may yet be appended")
-
-// Options say how a log is opened for writing.
-type Options struct {
-	// Name is the name that the caller opened, by default the one that the log has.
-	Name meta.Name
-	// Created is for the caller who has just made the log, and may write to it whatever its mode.
-	Created bool
-	// Resume opens a log even if it has closed, to learn what became of batches that were sent before.
-	Resume bool
-	// OnChange, if set, is called when State has changed, with no lock held. It must not block.
-	OnChange func()
-}
 
 // Write is bytes to append, and how.
 type Write struct {
@@ -107,59 +94,6 @@ type Writer struct {
 	// inDoubt is a write from before the writer was resumed, which may have put an unfinished line in the log. Only its retry can tell.
 	inDoubt uint64
 }
-
-// Open opens a log for writing.
-func (a *Appender) Open(ctx context.Context, c meta.Caller, log tlog.ID, options Options) (*Writer, error) {
-	entry, err := a.Router.LogEntry(ctx, log)
-	if err != nil {
-		return nil, err
-	}
-	// The caller's groups are fixed now, because its process may be gone when they matter again.
-	w := &Writer{appender: a, caller: c.Resolved(), created: options.Created, log: log, ownStream: rand.Uint64() | 1}
-	w.onChange = options.OnChange
-	if w.onChange == nil {
-		w.onChange = func() {}
-	}
-	w.tagged.Store(w.mustStartTagging())
-	w.target.Store(uint64(log))
-	w.handle = handles.Writer{Lineage: entry.Lineage, Name: cmp.Or(options.Name, meta.Name{Dir: entry.Parent, Name: entry.Name})}
-	if err := a.Handles.AddWriter(&w.handle); err != nil {
-		return nil, a.Refusals.Note(log, c.UID, err)
-	}
-	w.queue = a.queues.acquire(entry.Lineage)
-	w.opened, err = a.Router.StateAtOpen(ctx, log)
-	if err == nil {
-		err = mayOpen(w.caller, w.opened, options)
-	}
-	if err != nil {
-		w.release()
-		return nil, a.Refusals.Note(log, c.UID, err)
-	}
-	w.pipelined.Store(w.opened.Attrs.Settings.Pipelined)
-	w.since = w.opened.Next.Record
-	w.framer.lines = w.opened.Attrs.Settings.Lines
-	// Before cluster version 2 nobody tells a writer of a change of framing, which is possible only while the log is empty.
-	if w.opened.Size() == 0 && a.Catalog.ClusterVersion() < 2 {
-		w.handle.Reframed.Store(true)
-	}
-	return w, nil
-}
-
-func mayOpen(c meta.Caller, state *logstate.State, options Options) error {
-	switch err := state.Phase.Allows(logstate.Append); {
-	case err != nil && options.Resume, err == nil && options.Created:
-		return nil
-	case err != nil:
-		return err
-	}
-	return state.Attrs.Allow(c, meta.Write)
-}
-
-// Log is the log that was opened.
-func (w *Writer) Log() tlog.ID { return w.log }
-
-// Opened is the log's state when it was opened.
-func (w *Writer) Opened() *logstate.State { return w.opened }
 
 // Write appends bytes as one record, or as the log's framing says, and keeps no reference to them.
 // Unless the log is pipelined, they are on a majority of its replicas when it returns nil.
@@ -356,7 +290,7 @@ func (w *Writer) CanStart() bool {
 
 // Start is Write for a caller that serves many writers and has no goroutine for each. It keeps the data, which must not
 // be empty, and calls done with the outcome. If the queue is idle it sends the batch on the caller's goroutine,
-// and calls beforeWait if it is about to wait for the disk or the network.
+// and calls beforeWait if it is about to wait for the disk or the network. With a nil beforeWait it never waits.
 func (w *Writer) Start(request Write, beforeWait func(), done func(error)) {
 	w.handle.Flushed.Store(false)
 	next := newWrite(request, false)
@@ -364,7 +298,11 @@ func (w *Writer) Start(request Write, beforeWait func(), done func(error)) {
 	w.mu.Lock()
 	q, wasIdle := w.enqueueLocked(next)
 	w.mu.Unlock()
-	if wasIdle {
+	switch {
+	case !wasIdle:
+	case beforeWait == nil:
+		w.appender.sendNext(q)
+	default:
 		w.appender.send(w.appender.life, q, smallBatchBytes, raftnode.AlwaysInline, beforeWait)
 	}
 }
@@ -381,18 +319,4 @@ func (w *Writer) finish(ended *write, err error) {
 	w.fail(err)
 	w.appender.queuedBytes.add(-ended.memoryBytes())
 	w.pending.add(-1)
-}
-
-// Close is Sync, and then releases the handle. A second call does nothing.
-func (w *Writer) Close(ctx context.Context) error {
-	err := w.Sync(ctx)
-	if !w.Abandon() {
-		return nil
-	}
-	return err
-}
-
-func (w *Writer) release() {
-	w.appender.Handles.RemoveWriter(&w.handle)
-	w.appender.queues.release(w.queue)
 }

@@ -37,6 +37,9 @@ func (c *session) serveWrite(f *wire.Received) (replaced bool, err error) {
 			go c.read()
 		}
 	}
+	if c.conn.HasMore() { // The writes of one burst then share a sync, and need no second reader.
+		beforeWait = nil
+	}
 	h.StartWrite(w.Write, beforeWait, func(err error) { c.answerWrite(id, l, h, locate, err) })
 	return replaced, nil
 }

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/notify"
@@ -19,6 +21,7 @@ const (
 	// Small frames are copied together into chunks of this size.
 	chunkBytes = 64 << 10
 	readBytes  = 16 << 10
+	maxYields  = 16
 )
 
 // Conn is one end of a connection. One goroutine at a time may call Receive, and any may send. Sending never waits.
@@ -84,6 +87,9 @@ func (c *Conn) Receive() (f Received, err error) {
 	}
 	return f, err
 }
+
+// HasMore reports whether a part of the next frame has been read already. It is for the goroutine that calls Receive.
+func (c *Conn) HasMore() bool { return c.reader.Buffered() > 0 }
 
 // Send copies a frame and leaves it to the connection's goroutine, so that others can join it while that wakes.
 func (c *Conn) Send(f Frame) {
@@ -173,12 +179,25 @@ func (c *Conn) writeUntilClosed() {
 		case <-c.closed:
 			return
 		}
+		c.gather()
 		if c.eager != nil {
 			c.written(&Buffer{}, c.write(nil)) // This sends what TryWrite has left.
 		}
 		for b := c.take(); b != nil; b = c.take() {
 			c.written(b, c.write(b.bytes))
 		}
+	}
+}
+
+// gather gives the processor away for as long as small frames keep coming, so that a burst of them shares one system call.
+func (c *Conn) gather() {
+	for seen, yields := int64(0), 0; yields < maxYields; yields++ {
+		queued := c.queuedBytes.Load()
+		if queued == seen || queued >= chunkBytes {
+			return
+		}
+		seen = queued
+		unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0) //nolint:errcheck // It cannot fail.
 	}
 }
 
