@@ -39,7 +39,7 @@ func (f *FileSystem) open(ctx context.Context, choose anyLink, request *wire.Req
 	return h, nil
 }
 
-// Resume does not wait for a node, so that a daemon can take a mount over during an outage. If the
+// Resume does not wait for a node, so that one log without a quorum holds up no other's handles. If the
 // node refuses the state, every call on the handle says so.
 func (f *FileSystem) Resume(_ context.Context, state vfs.HandleState) (vfs.Handle, error) {
 	h := &handle{fs: f, flags: state.Flags, uid: state.Caller.UID, view: state.Ref.View, state: state, progress: state.Progress}

@@ -17,6 +17,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/series"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 const (
@@ -43,7 +44,12 @@ type found struct {
 
 // take fills in a snapshot but for its pieces and pointers, and returns the pointers.
 func (v *survey) take(ctx context.Context, dir tlog.ID, s *backup.Snapshot) (pointers, error) {
-	for range maxRounds {
+	var pause backoff.Backoff
+	for round := range maxRounds {
+		// A rotation that a failover has left pending takes seconds to finish.
+		if round > maxRounds/2 && !pause.Wait(ctx) {
+			return nil, ctx.Err()
+		}
 		if err := v.Router.SyncCatalog(ctx); err != nil {
 			return nil, err
 		}
