@@ -104,6 +104,7 @@ cp -r docs "$guest/src"
 cp -r integration/mount/testdata "$guest/src/integration/mount"
 cp scripts/kernels/init.sh "$guest/init"
 GOARCH=$goarch CGO_ENABLED=0 go build -ldflags '-s -w' -o "$guest/src/bin/tlogfs" ./cmd/tlogfs
+GOARCH=$goarch CGO_ENABLED=0 go build -ldflags '-s -w -buildid=other' -o "$guest/src/bin/tlogfs-other" ./cmd/tlogfs
 GOARCH=$goarch CGO_ENABLED=0 go test -c -ldflags '-s -w' -o "$guest/src/mount.test" ./integration/mount
 printf '%s\0' -test.parallel=2 -test.timeout=2h -script-timeout=20m "$@" >"$guest/src/flags"
 chmod -R a+rX "$guest"

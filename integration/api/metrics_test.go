@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/integration/cluster"
 )
 
@@ -49,6 +50,9 @@ func TestMetricsAndSystemdNotices(t *testing.T) {
 	wantText(t, fetch(t, node, "/debug/pprof/goroutine?debug=1"), "200 goroutine profile")
 
 	// The manual and the alert rules name every metric, and no other.
+	host := get(c.AddClient(certs.Terms{Role: certs.Host}))(t)
+	must(t, host.Start())
+	metrics += fetch(t, host, "/metrics")
 	manual := string(get(os.ReadFile("../../docs/monitoring.md"))(t))
 	for _, name := range regexp.MustCompile(`\b(?:tlogfs|process)_[a-z_]+`).FindAllString(manual+string(get(os.ReadFile("../../docs/alerts.yml"))(t)), -1) {
 		wantText(t, metrics, "\n"+name)

@@ -29,7 +29,7 @@ mapfile -d '' flags </src/flags
 cd /src/integration/mount
 status=0
 # With CI=true a test that lacks a program fails, where it would otherwise be skipped.
-CI=true TLOGFS_BINARY=/src/bin/tlogfs /src/mount.test "${flags[@]}" || status=$?
+CI=true TLOGFS_BINARY=/src/bin/tlogfs TLOGFS_OTHER_BINARY=/src/bin/tlogfs-other /src/mount.test "${flags[@]}" || status=$?
 echo "kernels: the tests exited with status $status"
 # Setting the terminal waits until its output has been sent.
 stty opost
