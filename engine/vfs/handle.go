@@ -30,6 +30,8 @@ type Write struct {
 	Tag       Tag
 	// Retry says that an earlier attempt with the same tag may have been appended.
 	Retry bool
+	// Remote says that the mount can give this attempt up while it goes on. Such a write may fail with ErrSendAgain.
+	Remote bool `cbor:"-"`
 }
 
 // LockType is what a lock allows.

@@ -3,6 +3,7 @@ package vfs
 import (
 	"context"
 
+	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
@@ -17,6 +18,10 @@ type Tag struct {
 	// Sequence rises with each write in the slot. A write is made only after the one before it has returned.
 	Sequence uint64
 }
+
+// ErrSendAgain refuses a remote write that would have passed over a log in which its retry may be. Nothing was appended, and the
+// handle has moved past that log. A mount that still waits for the answer has made no retry, and sends the write again.
+var ErrSendAgain = errcode.Conflict.New("the handle has followed its log; send the write again")
 
 // Attempt identifies a call other than a write. It travels in the call's context.
 type Attempt struct {

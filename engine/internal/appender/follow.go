@@ -84,12 +84,19 @@ func (b *inFlight) nextStop(newest tlog.ID) tlog.ID {
 	return cmp.Or(a.Catalog.PartAfter(head.Series(), b.submission.Group()), head).ID
 }
 
+// leadsStraightTo reports whether no record lies between the batch's log and a successor, which may be nil.
+func (b *inFlight) leadsStraightTo(successor *catalog.Entry) bool {
+	log, _ := b.appender.Catalog.Get(b.submission.Group())
+	return log != nil && log.Ending != nil && successor != nil && successor.Origin != nil && successor.Origin.Record == log.Ending.Next.Record
+}
+
 var errDisbanded = errors.New("the batch's writes have been failed or queued again")
 
 // disbandIfBarred reports whether a successor's mode or place bars any writer of the batch. If so it fails their writes, and queues the others again.
+// It does the same with remote writes that would pass over a log.
 func (b *inFlight) disbandIfBarred(successor tlog.ID) bool {
 	entry, _ := b.appender.Catalog.Get(successor)
-	refusal := func(w *write) error {
+	barred := func(w *write) error {
 		if entry == nil {
 			return nil
 		}
@@ -98,15 +105,20 @@ func (b *inFlight) disbandIfBarred(successor tlog.ID) bool {
 		}
 		return entry.Attrs.Allow(w.writer.caller, meta.Write)
 	}
-	if !slices.ContainsFunc(b.writes, func(w *write) bool { return refusal(w) != nil }) {
+	skips := !b.leadsStraightTo(entry)
+	if !slices.ContainsFunc(b.writes, func(w *write) bool { return barred(w) != nil || skips && w.canBeSentAgain() }) {
 		return false
 	}
 	var allowed []*write
 	for _, w := range b.writes {
-		if err := refusal(w); err != nil {
+		if err := barred(w); err != nil {
 			w.writer.finish(w, b.appender.Refusals.Note(successor, w.records.UID, err))
+			continue
+		}
+		w.writer.retarget(successor) // This keeps barred writes out of its next batch.
+		if skips && w.canBeSentAgain() {
+			w.writer.finish(w, vfs.ErrSendAgain)
 		} else {
-			w.writer.retarget(successor) // This keeps barred writes out of its next batch.
 			allowed = append(allowed, w)
 		}
 	}
@@ -147,9 +159,15 @@ func (w *Writer) followName(ctx context.Context, refused []*write) error {
 	w.pipelined.Store(state.Attrs.Settings.Pipelined)
 	w.handle.Reframed.Store(true)
 	a.Handles.MoveWriter(&w.handle, log.Lineage)
-	wasIdle := to.add(&a.queues, slices.Concat(refused, from.removeWritesOf(w))...)
+	moving := slices.Concat(refused, from.removeWritesOf(w))
+	wasIdle := to.add(&a.queues, slices.DeleteFunc(slices.Clone(moving), (*write).canBeSentAgain)...)
 	w.mu.Unlock()
 	w.onChange()
+	for _, returned := range moving {
+		if returned.canBeSentAgain() {
+			w.finish(returned, vfs.ErrSendAgain)
+		}
+	}
 	a.queues.release(from)
 	if wasIdle {
 		a.sendNext(to)

@@ -67,7 +67,7 @@ func newWrite(request Write, byLine bool) *write {
 		return nil
 	}
 	w := &write{
-		atOffset: request.AtOffset, offset: request.Offset, lock: request.Lock, announced: request.Announced, tag: request.Tag, retry: request.Retry,
+		atOffset: request.AtOffset, offset: request.Offset, lock: request.Lock, announced: request.Announced, tag: request.Tag, retry: request.Retry, remote: request.Remote,
 		byLine: byLine, stream: request.Stream, endsMidLine: byLine && request.Data[len(request.Data)-1] != '\n',
 	}
 	w.records = tlog.Run{UID: request.UID, Data: request.Data, Sizes: w.sizes[:0]}

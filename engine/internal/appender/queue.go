@@ -33,6 +33,7 @@ type write struct {
 	tag                 vfs.Tag
 	// retry says that an earlier attempt may have been appended. With alone, the write shares its batch with no other.
 	retry, alone bool
+	remote       bool
 	// done is nil if the write is pipelined, and the write then owns its records.
 	done func(error)
 	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by queue.mu.
@@ -40,6 +41,9 @@ type write struct {
 }
 
 func (w *write) memoryBytes() int64 { return int64(len(w.records.Data) + queuedOverheadBytes) }
+
+// canBeSentAgain reports whether the write's caller waits for it, and takes vfs.ErrSendAgain.
+func (w *write) canBeSentAgain() bool { return w.remote && w.done != nil && w.tag != vfs.Tag{} }
 
 // log is where the write goes. An offset means something only in the log that was opened.
 func (w *write) log() tlog.ID {

@@ -43,15 +43,16 @@ type Write struct {
 	Announced bool
 	// Lock, if set, must still be held.
 	Lock *locks.Lock
-	// Tag and Retry are those of a vfs.Write.
-	Tag   vfs.Tag
-	Retry bool
+	// Tag, Retry and Remote are those of a vfs.Write.
+	Tag           vfs.Tag
+	Retry, Remote bool
 }
 
 // WriteOf returns a mount's write as an append that depends on a lock, which may be nil.
 func WriteOf(w *vfs.Write, lock *locks.Lock) Write {
 	request := Write{
-		Data: w.Data, Offset: w.Offset, Process: w.Process, UID: w.UID, Sync: w.Sync, Announced: w.Announced, Lock: lock, Tag: w.Tag, Retry: w.Retry,
+		Data: w.Data, Offset: w.Offset, Process: w.Process, UID: w.UID, Sync: w.Sync, Announced: w.Announced, Lock: lock,
+		Tag: w.Tag, Retry: w.Retry, Remote: w.Remote,
 	}
 	if w.Append { // Processes that share an offset share one stream too.
 		request.Stream = w.Process
@@ -309,7 +310,7 @@ func (w *Writer) Start(request Write, beforeWait func(), done func(error)) {
 
 // finish ends one of the writer's writes.
 func (w *Writer) finish(ended *write, err error) {
-	if !errors.Is(err, errEarlierWriteFailed) {
+	if !errors.Is(err, errEarlierWriteFailed) && !errors.Is(err, vfs.ErrSendAgain) {
 		_ = w.appender.Refusals.Note(ended.log(), ended.records.UID, err)
 	}
 	if ended.done != nil {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -113,14 +114,12 @@ func TestOnlyWhatTheStoreLacksIsCopied(t *testing.T) {
 // meddling calls a function after an export has first learned a log's state.
 type meddling struct {
 	exporter.Router
-	meddle *func()
+	meddle func()
 }
 
 func (m meddling) StateAtOpen(ctx context.Context, log tlog.ID) (*logstate.State, error) {
 	state, err := m.Router.StateAtOpen(ctx, log)
-	meddle := *m.meddle
-	*m.meddle = func() {}
-	meddle()
+	m.meddle()
 	return state, err
 }
 
@@ -138,7 +137,7 @@ func TestChangesUnderAnExport(t *testing.T) {
 	} {
 		run(t, func(s *site) {
 			log := s.Create("a", "one", "two")
-			s.Exporter.Router = meddling{s.Router, new(func() { meddle(s, log) })}
+			s.Exporter.Router = meddling{s.Router, sync.OnceFunc(func() { meddle(s, log) })}
 			snapshot, _ := s.export(meta.System, meta.Root)
 			s.wantFiles(snapshot, want)
 		})

@@ -137,6 +137,34 @@ func TestARetryOnAClosedLogDoesNotRuleOutTheFirstAttempt(t *testing.T) {
 	})
 }
 
+func TestALateRemoteWriteDoesNotPassOverTheLogThatHadItsRetry(t *testing.T) {
+	for _, rotates := range []bool{true, false} {
+		nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+			n.Create("log")
+			first := keep(t, open(t, n, meta.System, "log", appending).Handle)
+			second := resume(t, n, first.saved())
+			nodetest.Must(t, second.try(1, "once", true))
+			if rotates {
+				n.Set(n.Lookup("log"), "rotate", "old")
+			} else {
+				nodetest.Must(t, n.Rename("log", "old"))
+				n.Create("log")
+			}
+			old := n.Lookup("old")
+			nodetest.Must(t, n.Remove("old"))
+			nodetest.Eventually(t, "the log is purged", func() bool { return !n.HasReplica(old) })
+
+			late := vfs.Write{Data: []byte("once"), Append: true, Tag: vfs.Tag{Slot: 7, Sequence: 1}, Remote: true}
+			if err := first.Write(t.Context(), late); !errors.Is(err, vfs.ErrSendAgain) {
+				t.Errorf("the late write gave %v", err)
+			}
+			late.Data, late.Tag.Sequence = []byte("next"), 2
+			nodetest.Must(t, first.Write(t.Context(), late))
+			n.WantRecords(n.Lookup("log"), "next")
+		})
+	}
+}
+
 func TestAnUnfinishedLineOutlivesItsHandle(t *testing.T) {
 	for _, stateIncludesWrite := range []bool{false, true} {
 		nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {

@@ -1,8 +1,11 @@
 package server
 
 import (
+	"errors"
+
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
+	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -14,6 +17,7 @@ func (c *session) serveWrite(f *wire.Received) (replaced bool, err error) {
 		return false, err
 	}
 	w.Data, w.Process = f.Data.Bytes(), c.owner(w.Process)
+	w.Remote = true
 	id, buffer, l := f.ID, f.Data, load{bytes: len(w.Data)}
 	h, ok := c.begin(id, l, usesHandle, w.Handle)
 	if !ok {
@@ -46,6 +50,11 @@ func (c *session) serveWrite(f *wire.Received) (replaced bool, err error) {
 
 // answerWrite must not block, since it may run on a goroutine that all logs share.
 func (c *session) answerWrite(id uint64, l load, h *handle, locate bool, err error) {
+	if errors.Is(err, vfs.ErrSendAgain) {
+		defer h.calls.Done()
+		c.send(wire.Frame{Kind: wire.BusyFrame, ID: id}, c.release(id, l))
+		return
+	}
 	if locate || err != nil {
 		go func() {
 			defer h.calls.Done()
