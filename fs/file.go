@@ -104,13 +104,16 @@ func (f *fileSystem) saveProgress(file *file) {
 	}
 }
 
+// stopResuming is for a file that is released without a handle. resumeAll may come to it later, and must find nothing to resume.
+// It reports whether that has given the file a handle after all.
+func (f *file) stopResuming() (hasHandle bool) {
+	f.resuming <- struct{}{}
+	defer func() { <-f.resuming }()
+	return f.resumed.Swap(true)
+}
+
 // forgetFile frees what was saved of a file that has been closed.
 func (f *fileSystem) forgetFile(file *file) {
-	if file.resuming != nil { // resumeAll may come to the file later, and must find nothing to resume.
-		file.resuming <- struct{}{}
-		file.resumed.Store(true)
-		<-file.resuming
-	}
 	file.progressMu.Lock()
 	f.ledger.Free(file.cell)
 	file.cell = shm.Cell{}

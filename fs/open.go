@@ -123,7 +123,7 @@ func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 func (f *fileSystem) close(file *file, retry bool) error {
 	ctx := vfs.WithAttempt(context.Background(), vfs.Attempt{Retry: retry})
 	err := f.resume(ctx, file)
-	if err == nil {
+	if err == nil || file.stopResuming() {
 		err = file.Close(ctx)
 	}
 	if !f.loop.Frozen() {

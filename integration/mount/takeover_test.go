@@ -93,6 +93,7 @@ func TestAllThatIsOpenCarriesOn(t *testing.T) {
 		fill(t, host.Path("doomed"), 0, 20, 10)
 		json := read(t, host.Path("log@json"))
 		plain, view, deleted := open(t, host.Path("log"), os.O_RDONLY), open(t, host.Path("log@json"), os.O_RDONLY), open(t, host.Path("doomed"), os.O_RDONLY)
+		open(t, peer.Path("doomed"), os.O_RDONLY) // This keeps the log however long the restart takes.
 		readSome(t, plain, 15)
 		readSome(t, view, 150)
 		cluster.Must(t, os.Remove(host.Path("doomed")))
@@ -128,6 +129,18 @@ func TestAllThatIsOpenCarriesOn(t *testing.T) {
 		cluster.Must(t, locked.Close())
 		cluster.Must(t, syscall.Flock(int(rival.Fd()), syscall.LOCK_EX))
 	})
+}
+
+func TestAReaderKeepsADeletedLogThroughRestartsOfItsOnlyNode(t *testing.T) {
+	t.Parallel()
+	host := start(t, 1).Nodes[0]
+	text := fill(t, host.Path("log"), 0, 20, 10)
+	reader := open(t, host.Path("log"), os.O_RDONLY)
+	cluster.Must(t, os.Remove(host.Path("log")))
+	for range 5 {
+		crashAndRestart(t, host)
+	}
+	equal(t, readRest(t, reader), text)
 }
 
 func TestACloseThatHasALineToCommitWaitsForTheNextDaemon(t *testing.T) {

@@ -318,10 +318,18 @@ func (h *mountedHandle) SetLock(ctx, waiting context.Context, l vfs.Lock) error 
 }
 
 func (h *mountedHandle) Close(ctx context.Context) error {
-	err := h.call(ctx, func(ctx context.Context, inner vfs.Handle) error { return inner.Close(ctx) })
+	var closed vfs.Handle
+	err := h.call(ctx, func(ctx context.Context, inner vfs.Handle) error {
+		closed = inner
+		return inner.Close(ctx)
+	})
 	h.turn <- struct{}{}
 	h.released = true
+	inner, servedBy := h.inner, h.servedBy
 	<-h.turn
+	if inner != closed && servedBy.Err() == nil { // The handle was resumed in the background just after this call had failed to.
+		err = inner.Close(servedBy)
+	}
 	m := h.mount
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -19,6 +19,7 @@ import (
 )
 
 // A node's readers are waited for this long after its link is lost, because it may be back at once.
+// They are waited for as long again after it has restarted, because its mount has yet to resume them.
 const readerLease = 3 * time.Second
 
 // Cluster is the nodes that a census asks.
@@ -31,6 +32,7 @@ type Cluster interface {
 // Links says which nodes can be reached.
 type Links interface {
 	Live(node raftnode.NodeID) bool
+	Peer(node raftnode.NodeID) raftnode.PeerState
 	LivePeers() []raftnode.NodeID
 }
 
@@ -43,6 +45,8 @@ type Census struct {
 	Retry func(ctx context.Context, try func() error) error
 	// Version is the cluster version, which says what the other nodes understand.
 	Version func() uint32
+	// Started is when this node did.
+	Started time.Time
 }
 
 func (c *Census) askAll(ctx context.Context, method raftnode.Method, q rpc.Query) (total rpc.Usage, err error) {
@@ -99,9 +103,16 @@ func (c *Census) Reframe(ctx context.Context, lineage tlog.ID) (err error) {
 	return err
 }
 
-// Incomplete reports whether a node went away so recently that its readers must still be reckoned with.
+// Incomplete reports whether a node went away or restarted so recently that its readers must still be reckoned with.
 func (c *Census) Incomplete() bool {
 	return slices.ContainsFunc(c.Cluster.Current(), func(m catalog.Member) bool {
-		return !c.Links.Live(m.ID) && c.Cluster.DownFor(m.ID) < readerLease
+		if !c.Links.Live(m.ID) {
+			return c.Cluster.DownFor(m.ID) < readerLease
+		}
+		peer := c.Links.Peer(m.ID)
+		if m.ID == c.Cluster.Self() {
+			peer.Since = c.Started
+		}
+		return peer.Boot > 1 && time.Since(peer.Since) < readerLease
 	})
 }
