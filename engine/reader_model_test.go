@@ -97,6 +97,7 @@ func (m *readerModel) restart(t *rapid.T) {
 	var err error
 	m.log, err = m.engine.Session().Find(context.Background(), "log", engine.FindOptions{})
 	m.expect(t, err, nil)
+	time.Sleep(3 * time.Second) // Trimming waits this long for a mount to resume its readers.
 	m.trim(t)
 }
 
