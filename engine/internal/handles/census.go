@@ -45,8 +45,6 @@ type Census struct {
 	Retry func(ctx context.Context, try func() error) error
 	// Version is the cluster version, which says what the other nodes understand.
 	Version func() uint32
-	// Started is when this node did.
-	Started time.Time
 }
 
 func (c *Census) askAll(ctx context.Context, method raftnode.Method, q rpc.Query) (total rpc.Usage, err error) {
@@ -110,9 +108,6 @@ func (c *Census) Incomplete() bool {
 			return c.Cluster.DownFor(m.ID) < readerLease
 		}
 		peer := c.Links.Peer(m.ID)
-		if m.ID == c.Cluster.Self() {
-			peer.Since = c.Started
-		}
 		return peer.Boot > 1 && time.Since(peer.Since) < readerLease
 	})
 }

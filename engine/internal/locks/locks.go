@@ -48,7 +48,6 @@ type Manager struct {
 	logs    Logs
 	nodes   Nodes
 	calls   *rpc.Calls
-	started time.Time
 	version func() uint32
 	// closing holds each *Lock whose release may be on its way, by its owner.
 	closing sync.Map
@@ -56,7 +55,7 @@ type Manager struct {
 
 // NewManager returns a manager. Releases are retried until life ends. version gives the cluster version.
 func NewManager(life context.Context, logs Logs, nodes Nodes, calls *rpc.Calls, version func() uint32) *Manager {
-	return &Manager{life: life, logs: logs, nodes: nodes, calls: calls, started: time.Now(), version: version}
+	return &Manager{life: life, logs: logs, nodes: nodes, calls: calls, version: version}
 }
 
 // Lock is one owner's claim on a log.
@@ -156,9 +155,6 @@ func (l *Lock) survey(ctx context.Context, exclusive bool) (blocker *logstate.Lo
 func (m *Manager) isGone(holder logstate.Holder) bool {
 	node := raftnode.NodeID(holder.Node)
 	peer := m.nodes.Peer(node)
-	if node == m.nodes.Self() {
-		peer.Since = m.started
-	}
 	return peer.Boot > holder.Boot && time.Since(peer.Since) > resumeGrace || m.nodes.DownFor(node) > grace
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
@@ -13,7 +15,11 @@ import (
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
+
+// A deleted log that has no leader for this long, though all its nodes are up, is given up.
+const purgePatience = 20 * time.Second
 
 var errHasWriter = errcode.Busy.New("the log is open for writing; stop its writers, or rename or rotate it first")
 
@@ -162,8 +168,8 @@ func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entr
 // expired it first deletes its archive. It reports whether it freed the log, and if not whether the archive's store was the reason.
 func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) (purged, storeFailed bool) {
 	if !t.Nodes.LostForGood(&log.Placement) {
-		state, err := t.Router.LogState(ctx, log.ID)
-		if state == nil || !errors.Is(err, errcode.Deleted) {
+		state := t.lastState(ctx, log)
+		if state == nil {
 			return false, false
 		}
 		if usage, err := t.Census.Readers(ctx, log.ID, state, false); err != nil || usage.Readers > 0 || t.Census.Incomplete() {
@@ -175,4 +181,28 @@ func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) (purged, storeFail
 	}
 	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Purge: log.ID})
 	return err == nil, false
+}
+
+// lastState returns the state of a deleted log, or nil if that cannot be had yet. Damage can leave a log without
+// a quorum for good, and recover does not bring back one that has been deleted. Its first state must then do.
+func (t *Tree) lastState(ctx context.Context, log *catalog.Entry) *logstate.State {
+	isAway := func(replica raftnode.ReplicaID) bool { return !t.Nodes.Peer(replica.Node()).Live }
+	asking, cancel := context.WithTimeout(ctx, purgePatience)
+	defer cancel()
+	for pause := (backoff.Backoff{}); pause.Wait(asking); {
+		state, err := t.Router.LogState(asking, log.ID)
+		if state != nil && errors.Is(err, errcode.Deleted) {
+			return state
+		}
+		if !errcode.Uncertain(err) || slices.ContainsFunc(log.Placement.Replicas, isAway) {
+			return nil
+		}
+	}
+	if ctx.Err() != nil || !t.Router.HasQuorum() {
+		return nil
+	}
+	t.Logger.Warn("a deleted log has no quorum, and is freed without one; if it had expired, its archive stays", "log", log.Name)
+	state := log.Genesis()
+	state.Phase = logstate.Deleted
+	return state
 }

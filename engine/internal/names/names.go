@@ -41,6 +41,7 @@ type Nodes interface {
 	AnyFull() bool
 	LostForGood(p *catalog.Placement) bool
 	Member(node raftnode.NodeID) catalog.Member
+	Peer(node raftnode.NodeID) raftnode.PeerState
 }
 
 // Census counts the open handles of all nodes.

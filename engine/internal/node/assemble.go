@@ -67,7 +67,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 
 	// These serve readers, and know of all open handles.
 	n.Refusals = refusals.New()
-	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry, Version: n.Catalog.ClusterVersion, Started: time.Now()}
+	census := &handles.Census{Cluster: n.Nodes, Links: n.Host, Calls: n.calls, Retry: n.Router.Retry, Version: n.Catalog.ClusterVersion}
 	n.Locks = locks.NewManager(n.Life, n.Router, n.Nodes, n.calls, n.Catalog.ClusterVersion)
 	n.Handles.Serve(n.calls, n.Catalog, n.Locks.AwaitRelease)
 	n.growth = growth.New(n.calls, n.mesh != nil, n.Watchers.Grew)
