@@ -20,6 +20,9 @@ import (
 // A sector is written whole or not at all.
 const sectorBytes = 512
 
+// zeroSector is never changed. Most sectors are empty before they are written, and they all share it.
+var zeroSector = make([]byte, sectorBytes)
+
 // ErrPowerLost is what every call returns once the power has gone.
 var ErrPowerLost = errors.New("the disk lost power")
 
@@ -126,6 +129,9 @@ func (n *inode) markSynced() {
 }
 
 func (n *inode) resize(size int64) {
+	if size > int64(cap(n.data)) { // Append alone grows a large slice by a quarter, and so copies it often.
+		n.data = append(make([]byte, 0, max(size, 2*int64(len(n.data)))), n.data...)
+	}
 	n.data = append(n.data, make([]byte, max(0, size-int64(len(n.data))))...)[:size]
 }
 
@@ -135,9 +141,14 @@ func (n *inode) remember(from, to int64) {
 		n.synced = map[int64][]byte{}
 	}
 	for offset := from &^ (sectorBytes - 1); offset < to; offset += sectorBytes {
-		if n.synced[offset] == nil {
+		content := n.data[min(offset, int64(len(n.data))):min(offset+sectorBytes, int64(len(n.data)))]
+		switch {
+		case n.synced[offset] != nil:
+		case bytes.HasPrefix(zeroSector, content):
+			n.synced[offset] = zeroSector
+		default:
 			n.synced[offset] = make([]byte, sectorBytes)
-			copy(n.synced[offset], n.data[min(offset, int64(len(n.data))):])
+			copy(n.synced[offset], content)
 		}
 	}
 }
