@@ -7,7 +7,7 @@
 //
 // Some clients work through mounts, of members and of hosts, which outlive their daemons.
 //
-//	go test ./integration/sim -seeds 10000
+//	scripts/simulate.sh /tmp/failures 1 10000
 //	go test ./integration/sim -first 1234 -seeds 1 -count 20 -trace
 //
 // A seed does not fix the order in which goroutines run, nor Raft's election

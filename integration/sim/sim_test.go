@@ -5,22 +5,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"runtime/debug"
-	"runtime/pprof"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
-var (
-	firstSeed = flag.Uint64("first", 1, "the first seed")
-	seedCount = flag.Uint64("seeds", 0, "how many seeds to run; by default a quick slice")
-	showTrace = flag.Bool("trace", false, "print all that happened in a run that fails")
-	// The default allows for two rounds of the slowest maintenance.
-	patience = flag.Duration("patience", 90*time.Second, "the virtual time that a healed cluster may take over each step")
-)
+// The default allows for two rounds of the slowest maintenance.
+var patience = flag.Duration("patience", 90*time.Second, "the virtual time that a healed cluster may take over each step")
 
 func TestSimulation(t *testing.T) {
 	forSeeds(t, 400, func(r *run) {
@@ -28,23 +20,6 @@ func TestSimulation(t *testing.T) {
 		r.storm()
 		r.heal()
 	})
-}
-
-// forSeeds runs a scenario on the cluster of each seed. usual is how many there are unless a flag says otherwise.
-func forSeeds(t *testing.T, usual uint64, scenario func(*run)) {
-	defer debug.SetGCPercent(debug.SetGCPercent(800))
-	count := *seedCount
-	if count == 0 {
-		count = usual
-		if testing.Short() {
-			count = usual / 16
-		}
-	}
-	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
-		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed, scenario) }) {
-			return // A long run reports its first failure at once.
-		}
-	}
 }
 
 // plan is what a seed holds constant for a whole run.
@@ -132,11 +107,6 @@ type traceLine struct {
 }
 
 func simulate(t *testing.T, seed uint64, scenario func(*run)) {
-	// Virtual time stands still while a goroutine spins or waits for a mutex.
-	defer time.AfterFunc(2*time.Minute, func() {
-		debug.SetTraceback("all")
-		panic(fmt.Sprintf("seed %d hangs", seed))
-	}).Stop()
 	archives, err := os.MkdirTemp("/dev/shm", "tlogfs-sim")
 	if err != nil {
 		archives = t.TempDir()
@@ -146,6 +116,7 @@ func simulate(t *testing.T, seed uint64, scenario func(*run)) {
 	r := &run{seed: seed, archiveRoot: "file://" + archives}
 	r.plan = choosePlan(r.dice("plan"))
 	r.history = newHistory(r.Lines)
+	defer r.watchForHang().Stop()
 	defer r.report(t)
 	synctest.Test(t, func(*testing.T) {
 		r.began = time.Now()
@@ -196,21 +167,6 @@ func (r *run) fail(format string, args ...any) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failures = append(r.failures, fmt.Sprintf(format, args...))
-}
-
-func (r *run) report(t *testing.T) {
-	if leak := recover(); leak != nil { // Synctest panics if a goroutine never ends.
-		var stacks strings.Builder
-		_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-		r.fail("leak: %v\n%s", leak, &stacks)
-	}
-	if len(r.failures) == 0 {
-		return
-	}
-	for _, line := range r.trace {
-		fmt.Fprintf(t.Output(), "%9.4f %s\n", line.at.Seconds(), fmt.Sprintf(line.format, line.args...))
-	}
-	t.Errorf("%+v\n%s", r.plan, strings.Join(r.failures[:min(5, len(r.failures))], "\n"))
 }
 
 // dice is one actor's own random source.
