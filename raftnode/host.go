@@ -49,8 +49,9 @@ func NewHost(config Config) *Host {
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.transport = transport.New(transport.Config{
-		Node: h.Node, Boot: h.Boot, Handler: handler{h}, Logger: h.Logger, Clock: h.Clock, DiskFull: h.Store.Full,
+		Node: h.Node, Boot: h.Boot, Handler: handler{h}, Logger: h.Logger, Clock: h.Clock, MeasureShortage: h.Store.MeasureShortage,
 	})
+	h.MeasureSpace()
 	h.holdTimer.flush = h.transport.Flush
 	h.Store.AfterSync(h.transport.Flush)
 	h.workers.Go(func() { h.ticker.run(h.ctx, h.dispatch) })

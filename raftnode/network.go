@@ -82,7 +82,11 @@ func (h *Host) MajorityLive(voters []ReplicaID) bool { return cluster.MajorityLi
 func (h *Host) MajorityHasRoom(voters []ReplicaID) bool { return cluster.MajorityHasRoom(h, voters) }
 
 // MeasureSpace updates whether this node counts as full, which otherwise happens with each heartbeat.
+// It may wait for the disk.
 func (h *Host) MeasureSpace() { h.transport.MeasureSpace() }
+
+// EstimateSpace is MeasureSpace without a system call. It goes by what has been written since the last measurement.
+func (h *Host) EstimateSpace() { h.transport.SetShortage(h.Store.Shortage()) }
 
 // Now is this node's clock, unless that is more than a second from the median of the members' clocks that it has heard.
 func (h *Host) Now() time.Time { return h.transport.Now() }

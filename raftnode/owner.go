@@ -6,7 +6,7 @@ import "github.com/tlogfs/tlogfs/tlog"
 //
 // Its methods are called one at a time: while the group loads, and from then on under the group's lock,
 // often on a goroutine that all groups share. They may take locks of their own that nobody holds while calling
-// a Group, and may call the Host's Now, MeasureSpace, Peer, Live, Full, LivePeers, MajorityLive and
+// a Group, and may call the Host's Now, EstimateSpace, Peer, Live, Full, LivePeers, MajorityLive and
 // MajorityHasRoom. They must not call anything else in this package, read a log, or wait for another goroutine.
 // An error or a panic stops the replica, which is later loaded again.
 type Machine interface {

@@ -47,7 +47,7 @@ func (h *Host) Propose(group tlog.ID, p Proposal) {
 // Propose queues a proposal, electing a leader if there is none. Proposals are decided in order.
 func (g *Group) Propose(p Proposal) {
 	// A full disk can make the write wait for longer than a proposer that waits for Done may.
-	inline := p.Inline == AlwaysInline || p.Inline == InlineIfAlone && g.singleVoter.Load() && !g.host.Store.Full()
+	inline := p.Inline == AlwaysInline || p.Inline == InlineIfAlone && g.singleVoter.Load() && g.host.hasRoom()
 	direct, ran := g.stepKeepingWrite(func() {
 		g.replica.Propose(proposal.Proposal{Payload: p.Payload, Origin: p.Origin, Done: p.Done})
 	})
@@ -70,4 +70,9 @@ func (g *Group) Propose(p Proposal) {
 	} else if direct != nil {
 		go g.write(direct)
 	}
+}
+
+func (h *Host) hasRoom() bool {
+	_, full := h.Store.Shortage()
+	return !full
 }

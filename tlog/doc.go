@@ -18,6 +18,6 @@
 // # Lock order
 //
 // Locks are taken in this order: Log.writing, Store.committing, the owner's lock (through the function given
-// to Log.SetSnapshotter), Log.mu, Store.mu. The first two are held across syncs. journal.mu and fileCache.mu
+// to Log.SetSnapshotter), Log.mu, room.measuring, Store.mu. The first two are held across syncs. journal.mu and fileCache.mu
 // are leaves. Log.Queue never blocks on Log.writing, so the owner may call it under its own lock.
 package tlog

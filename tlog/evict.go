@@ -18,6 +18,6 @@ func (l *Log) Evict(before Point) {
 	l.mu.Unlock()
 	// The error is ignored because the kernel can reclaim the pages by itself.
 	_ = l.store.files.with(segmentName(l.id, segment.Start.Index), disk.Read, func(file disk.File) error {
-		return file.Evict(0, disk.RoundDown(before.Byte))
+		return file.Evict(0, disk.RoundDownToPage(before.Byte))
 	})
 }

@@ -14,6 +14,8 @@ import (
 type fileCache struct {
 	fs    disk.FS
 	limit int
+	// retry repeats a call while it lacks a resource.
+	retry func(call func() error) error
 
 	mu       sync.Mutex
 	released sync.Cond
@@ -44,7 +46,11 @@ func newFileCache(fs disk.FS, limit int) *fileCache {
 // with calls use with an open file. use must not call with again, because that could deadlock at the limit of
 // open files.
 func (c *fileCache) with(name string, mode disk.Mode, use func(disk.File) error) error {
-	file, err := c.acquire(fileKey{name, mode})
+	var file *cachedFile
+	err := c.retry(func() (err error) {
+		file, err = c.acquire(fileKey{name, mode})
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -64,7 +70,7 @@ func (c *fileCache) acquire(key fileKey) (*cachedFile, error) {
 	}
 	file := c.byKey[key]
 	if file == nil {
-		opened, err := c.fs.Open(key.name, key.mode)
+		opened, err := c.openOrMakeRoom(key)
 		if err != nil {
 			return nil, err
 		}
@@ -79,6 +85,17 @@ func (c *fileCache) acquire(key fileKey) (*cachedFile, error) {
 	}
 	file.users++
 	return file, nil
+}
+
+// openOrMakeRoom closes idle files for as long as the process has no descriptor left.
+func (c *fileCache) openOrMakeRoom(key fileKey) (disk.File, error) {
+	for {
+		file, err := c.fs.Open(key.name, key.mode)
+		if lacks, short := disk.Lacking(err); !short || lacks != disk.Descriptors || c.idle.Len() == 0 {
+			return file, err
+		}
+		c.forget(c.idle.Front().Value.(*cachedFile))
+	}
 }
 
 func (c *fileCache) release(file *cachedFile) {
@@ -122,7 +139,7 @@ func (c *fileCache) drop(name string, modes ...disk.Mode) {
 }
 
 func (c *fileCache) remove(name string) error {
-	err := c.fs.Remove(name)
+	err := c.retry(func() error { return c.fs.Remove(name) })
 	c.drop(name, disk.Read, disk.Write)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -148,8 +165,10 @@ func (c *fileCache) read(name string, p []byte, offset int64, fresh bool) error 
 				return err
 			}
 		}
-		n, err = file.ReadAt(p, offset)
-		return err
+		return c.retry(func() (err error) {
+			n, err = file.ReadAt(p, offset)
+			return err
+		})
 	})
 	clear(p[n:])
 	if errors.Is(err, io.EOF) {

@@ -106,8 +106,8 @@ func (l *Log) scan(x extent, memory *[]byte, fresh bool, step func(*scanner) (en
 		for enough := false; err == nil && !enough && len(s.data) > 0; {
 			enough, err = step(&s)
 		}
-		if err == nil {
-			return s.at, nil
+		if err == nil || errors.Is(err, ErrGaveUp) {
+			return s.at, err
 		}
 		if start, _ := l.Bounds(); start.Index > x.segment || l.store.Log(l.id) != l {
 			return s.at, ErrTrimmed

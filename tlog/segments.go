@@ -175,6 +175,7 @@ func (l *Log) Reset(hard HardState, checkpoint Entry) error {
 	}
 	// The order is: sync the new file, save the row, remove the old files. The row thus never names a missing
 	// file.
+	defer l.store.endPromise(l)
 	fresh := Log{store: l.store, id: l.id}
 	fresh.restartAt(Point{Index: checkpoint.Index})
 	if err := fresh.writeSegment([]Entry{checkpoint}); err != nil {
@@ -244,6 +245,7 @@ func (l *Log) Remove() error {
 }
 
 func (l *Log) erase() error {
+	defer l.store.endPromise(l)
 	segments := slices.Clone(l.sealed)
 	l.forgetRows(segments...)
 	if len(l.points) > 0 {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -30,6 +31,10 @@ type Options struct {
 	IndexBytes   int // between the points of a segment's index: 256 KiB
 	// OnSync is called with the duration of each write and its sync.
 	OnSync func(time.Duration)
+	// Logger is told what the store waits for. It is slog.Default if it is nil.
+	Logger *slog.Logger
+	// Patience, if set, has the effect of StopWaitingForRoom when it ends, and so can also end a wait in Open.
+	Patience context.Context
 }
 
 // Store is all the logs on one disk.
@@ -60,14 +65,10 @@ type Store struct {
 	failed   chan struct{}
 	err      error // set before failed is closed
 
-	mu           sync.Mutex
-	logs         map[ID]*Log
-	dirty        map[*Log]struct{}
-	reserved     bool
-	measured     time.Time
-	freeBytes    uint64
-	totalBytes   uint64
-	writtenBytes uint64 // since measured
+	mu    sync.Mutex
+	logs  map[ID]*Log
+	dirty map[*Log]struct{}
+	room
 }
 
 // Open recovers the logs on a disk. The store owns fs from here on.
@@ -80,7 +81,7 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 		flushNow: notify.NewSignal(), closing: make(chan struct{}), failed: make(chan struct{}),
 		logs: map[ID]*Log{}, dirty: map[*Log]struct{}{},
 	}
-	s.spaceWait, s.cancelSpaceWait = context.WithCancel(context.Background())
+	s.initRoom()
 	if err := s.recover(); err != nil {
 		s.files.closeAll()
 		return nil, errors.Join(err, fs.Close())
@@ -136,12 +137,15 @@ func (s *Store) failIf(err error) error {
 	if err == nil {
 		return nil
 	}
-	s.stop(fmt.Errorf("the disk failed: %w", err))
+	if !errors.Is(err, ErrGaveUp) {
+		err = fmt.Errorf("the disk failed: %w", err)
+	}
+	s.stop(err)
 	return s.err
 }
 
-// durably runs a change to the disk. It waits for space if the disk is full, and stops the store on any other
-// error.
+// durably runs a change to the disk. It waits for any resource that has run out, and stops the store on any
+// other error.
 func (s *Store) durably(change func() error) error { return s.failIf(s.retryWhileFull(change)) }
 
 func (s *Store) writeAndSync(file disk.File, blocks []byte, offset int64) error {

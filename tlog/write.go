@@ -11,9 +11,15 @@ import (
 
 // Write makes Raft's state and entries durable. Entries replace any the log has from the same index on.
 func (l *Log) Write(hard HardState, entries []Entry) error {
+	if _, end := l.Bounds(); end.Index == 0 && len(entries) > 0 {
+		if err := l.store.awaitInode(l); err != nil {
+			return err
+		}
+	}
 	l.writing.lock()
 	defer l.writing.unlock()
 	if err := l.prepare(entries); err != nil {
+		l.store.endPromise(l)
 		return err
 	}
 	for {
@@ -69,6 +75,9 @@ func (l *Log) append(hard HardState, entries []Entry) error {
 		if err := l.chooseSegment(&entries[0]); err != nil {
 			return err
 		}
+	}
+	if len(entries) > 0 && !l.linked {
+		l.store.promiseInode(l)
 	}
 	size := framesBytes(entries)
 	l.store.markDirty(l, size)
@@ -152,6 +161,7 @@ func (l *Log) writeSegment(entries []Entry) error {
 		return err
 	}
 	if !l.linked {
+		l.store.endPromise(l)
 		if err := l.store.failIf(l.store.fs.SyncDir()); err != nil {
 			return err
 		}

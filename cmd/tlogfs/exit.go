@@ -7,6 +7,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/mirror"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 const exitCodesHelp = `Exit codes: 0 done, 1 failed, 2 bad usage or value, 3 not found, 4 not allowed,
@@ -32,7 +33,7 @@ var exitCodes = []struct {
 }{
 	{7, []error{errTimedOut}},
 	{10, []error{errCommandFailed}},
-	{exitInterrupted, []error{context.Canceled}},
+	{exitInterrupted, []error{context.Canceled, tlog.ErrGaveUp}},
 	{9, []error{errcode.Damaged, archive.ErrDamaged}},
 	{8, []error{errcode.Trimmed, mirror.ErrGap}},
 	{6, []error{errcode.Unavailable, errcode.Interrupted, archive.ErrTimeout}},

@@ -15,7 +15,7 @@ const (
 )
 
 // FS is one flat directory and one table. A missing file is fs.ErrNotExist and
-// a full disk is syscall.ENOSPC.
+// Lacking recognises the errors of a disk that is full in some way.
 type FS interface {
 	Table
 	Open(name string, mode Mode) (File, error)
@@ -24,6 +24,7 @@ type FS interface {
 	// SyncDir makes the creation and removal of files durable.
 	SyncDir() error
 	Space() (freeBytes, totalBytes uint64, err error)
+	FreeInodes() (uint64, error)
 	// UsedBytes is what all files on the disk take. The disk may reserve space that is neither used nor free.
 	UsedBytes() (uint64, error)
 	Close() error

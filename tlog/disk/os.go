@@ -128,7 +128,7 @@ func (f *osFS) Scan(prefix []byte, visit func(key, value []byte) error) error {
 }
 
 func (f *osFS) Commit(rows []Row) error {
-	return f.db.Update(func(tx *bolt.Tx) error {
+	return explainCommit(f.db.Update(func(tx *bolt.Tx) error {
 		b, err := tx.CreateBucketIfNotExists(bucket)
 		for i := 0; err == nil && i < len(rows); i++ {
 			if rows[i].Value == nil {
@@ -138,7 +138,7 @@ func (f *osFS) Commit(rows []Row) error {
 			}
 		}
 		return err
-	})
+	}))
 }
 
 type osFile struct {
@@ -163,8 +163,18 @@ func (f osFile) Size() (int64, error) {
 }
 
 func (f osFile) Evict(offset, length int64) error {
-	// The range is widened to whole blocks, because the kernel does not evict a page that it covers only in
-	// part.
-	start := RoundDown(offset)
-	return unix.Fadvise(f.fd, start, RoundUp(offset+length)-start, unix.FADV_DONTNEED)
+	if length == 0 { // The kernel would take that for the rest of the file.
+		return nil
+	}
+	offset, length = wholePages(offset, length, int64(os.Getpagesize()))
+	return unix.Fadvise(f.fd, offset, length, unix.FADV_DONTNEED)
 }
+
+// wholePages widens a range, because the kernel does not evict a page that it covers only in part.
+func wholePages(offset, length, pageBytes int64) (start, widened int64) {
+	start = offset &^ (pageBytes - 1)
+	return start, (offset+length+pageBytes-1)&^(pageBytes-1) - start
+}
+
+// RoundDownToPage rounds n down to whole pages of the kernel's cache, which may be larger than blocks.
+func RoundDownToPage(n int64) int64 { return n &^ int64(os.Getpagesize()-1) }

@@ -8,13 +8,15 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/request"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // Node is what a machine asks of the node it runs on. Applying an entry depends on none of it.
 type Node interface {
 	// NowNanos is the time to stamp requests with.
 	NowNanos() int64
-	HasRoom(voters []raftnode.ReplicaID) bool
+	// Shortage reports whether too many of the voters are full to take records, and for want of what.
+	Shortage(voters []raftnode.ReplicaID) (lacks disk.Resource, full bool)
 	// Changed is told of every change but an append, and of an append that brings a rotation nearer.
 	Changed(log tlog.ID)
 	// Grew is told of each append to a log that has a retention setting.
@@ -188,8 +190,8 @@ func (m *Machine) admit(r *request.Request, op *Op, voters []raftnode.ReplicaID)
 			return errcode.Invalid.New("the records are malformed")
 		}
 	}
-	if m.tip.State.Phase == Open && !m.node.HasRoom(voters) {
-		return errcode.NoSpace.New("the disks of the log's replicas are full")
+	if lacks, full := m.node.Shortage(voters); full && m.tip.State.Phase == Open {
+		return errcode.NoSpace.New("the log's replicas have run out of %v", lacks)
 	}
 	if op.Append != nil && op.Append.KeepTimes {
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // Links is what this node's connections say about each node, itself included.
@@ -149,6 +150,14 @@ func (v *View) AnyFull() bool {
 	return slices.ContainsFunc(v.All(), func(m catalog.Member) bool { return v.Peer(m.ID).Full })
 }
 
+// lacking returns what one of the full members has run out of.
+func (v *View) lacking() (lacks disk.Resource) {
+	for _, m := range v.All() {
+		lacks = max(lacks, v.Peer(m.ID).Lacks)
+	}
+	return lacks
+}
+
 // Candidates returns the nodes that a new log may be placed on. It refuses if too few have
 // room for a majority of the log's replicas, because asking the catalogue would take room too.
 func (v *View) Candidates(replicas int) (c catalog.Candidates, err error) {
@@ -165,7 +174,7 @@ func (v *View) Candidates(replicas int) (c catalog.Candidates, err error) {
 		}
 	}
 	if len(c.Live) <= min(len(c.Live)+len(c.Away), replicas)/2 && v.AnyFull() {
-		return c, errcode.NoSpace.New("too few nodes have room on their disks")
+		return c, errcode.NoSpace.New("too many nodes have run out of %v", v.lacking())
 	}
 	return c, nil
 }

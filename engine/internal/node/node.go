@@ -127,6 +127,10 @@ func Open(ctx context.Context, config Config) (*Node, error) {
 }
 
 func (n *Node) start(ctx context.Context) error {
+	// The store stops waiting for room if the start is given up. Once the node runs, Close decides that.
+	patience, giveUp := context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, giveUp)()
+	n.Config.Store.Patience, n.Config.Store.Logger = patience, n.Config.Logger
 	if err := n.openStorage(); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // owner is the node as its Raft groups see it: a raftnode.Owner and a logstate.Node. It is also the policy.Clock.
@@ -60,8 +61,11 @@ func (o owner) catalogChanged() {
 	o.node.controller.CatalogChanged()
 }
 
-func (o owner) NowNanos() int64                          { return o.node.Host.Now().UnixNano() }
-func (o owner) AgreedNanos() int64                       { return o.node.Host.AgreedNanos(len(o.node.Nodes.Current())) }
-func (o owner) Grew(log tlog.ID)                         { o.node.controller.LogGrew(log) }
-func (o owner) Changed(log tlog.ID)                      { o.node.controller.LogChanged(log) }
-func (o owner) HasRoom(voters []raftnode.ReplicaID) bool { return o.node.Router.HasRoom(voters) }
+func (o owner) NowNanos() int64     { return o.node.Host.Now().UnixNano() }
+func (o owner) AgreedNanos() int64  { return o.node.Host.AgreedNanos(len(o.node.Nodes.Current())) }
+func (o owner) Grew(log tlog.ID)    { o.node.controller.LogGrew(log) }
+func (o owner) Changed(log tlog.ID) { o.node.controller.LogChanged(log) }
+
+func (o owner) Shortage(voters []raftnode.ReplicaID) (disk.Resource, bool) {
+	return o.node.Router.Shortage(voters)
+}

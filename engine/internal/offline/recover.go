@@ -33,7 +33,7 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 		}
 	}()
 	for _, dir := range slices.Concat([]string{dir}, others) {
-		if err := r.open(dir); err != nil {
+		if err := r.open(ctx, dir); err != nil {
 			return nil, err
 		}
 	}
@@ -99,8 +99,8 @@ func (r *recovery) note(path, format string, args ...any) {
 	r.findings = append(r.findings, meta.Finding{Path: path, Text: fmt.Sprintf(format, args...)})
 }
 
-func (r *recovery) open(dir string) error {
-	store, err := openStopped(dir)
+func (r *recovery) open(ctx context.Context, dir string) error {
+	store, err := openStopped(ctx, dir)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ import (
 const catalogPath = "(catalogue)"
 
 // openStopped opens the data directory of a node that is not running, and makes none where there is none.
-func openStopped(dir string) (*tlog.Store, error) {
+func openStopped(ctx context.Context, dir string) (*tlog.Store, error) {
 	if _, err := os.Stat(filepath.Join(dir, disk.TableFile)); err != nil {
 		return nil, fmt.Errorf("%s is not a data directory: %w", dir, err)
 	}
@@ -27,7 +27,7 @@ func openStopped(dir string) (*tlog.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return tlog.Open(fs, tlog.Options{})
+	return tlog.Open(fs, tlog.Options{Patience: ctx})
 }
 
 func replayCatalog(log *tlog.Log) (names *catalog.Catalog, shared bool, err error) {
@@ -41,7 +41,7 @@ func replayCatalog(log *tlog.Log) (names *catalog.Catalog, shared bool, err erro
 
 // Verify checks every checksum in the data directory of a stopped node. Like a start, it first finishes recovery from a crash.
 func Verify(ctx context.Context, dir string) (report meta.Report, err error) {
-	store, err := openStopped(dir)
+	store, err := openStopped(ctx, dir)
 	if err != nil {
 		return report, err
 	}

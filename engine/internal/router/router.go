@@ -24,6 +24,7 @@ import (
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // After this long without a leader that answers, the replicas are told to distrust the one they have.
@@ -109,16 +110,30 @@ func (r *Router) retryOn(ctx context.Context, group tlog.ID, try func() error) e
 
 // gaveUpOn is rpc.GaveUp for a wait on a group. Disks with no room at all hold a group up as the loss of its quorum does.
 func (r *Router) gaveUpOn(ctx context.Context, group tlog.ID, last error) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) && !r.HasRoom(r.voters(group)) {
-		return errcode.Unavailable.New("timed out waiting for room on a full disk; free some space there from outside")
+	if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return rpc.GaveUp(ctx, last)
 	}
-	return rpc.GaveUp(ctx, last)
+	switch lacks, full := r.Shortage(r.voters(group)); {
+	case !full:
+		return rpc.GaveUp(ctx, last)
+	case lacks == disk.Space:
+		return errcode.Unavailable.New("timed out waiting for room on a full disk; free some space there from outside")
+	default:
+		return errcode.Unavailable.New("timed out waiting for a node that has run out of %v", lacks)
+	}
 }
 
-// HasRoom reports whether these voters have room for records. With no quorum it says yes, because the right error is then another.
-func (r *Router) HasRoom(voters []raftnode.ReplicaID) bool {
-	r.Host.MeasureSpace()
-	return r.Host.MajorityHasRoom(voters) || !r.Host.MajorityLive(voters)
+// Shortage reports whether too many of these voters are full to take records, and what one of them lacks. With no
+// quorum it says no, because the right error is then another. It makes no system call, so a state machine may call it.
+func (r *Router) Shortage(voters []raftnode.ReplicaID) (lacks disk.Resource, full bool) {
+	r.Host.EstimateSpace()
+	if r.Host.MajorityHasRoom(voters) || !r.Host.MajorityLive(voters) {
+		return 0, false
+	}
+	for _, voter := range voters {
+		lacks = max(lacks, r.Host.Peer(voter.Node()).Lacks)
+	}
+	return lacks, true
 }
 
 // HasQuorum reports whether this node has links to a majority of the catalogue's voters.

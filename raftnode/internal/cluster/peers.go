@@ -1,6 +1,10 @@
 package cluster
 
-import "time"
+import (
+	"time"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
 
 // PeerState is what this node knows of another.
 type PeerState struct {
@@ -8,7 +12,8 @@ type PeerState struct {
 	Since   time.Time // when Live last changed; zero if the node has not been seen
 	Boot    uint64    // counts the node's starts
 	Full    bool
-	Leaving bool // the node has said that it is stopping on purpose
+	Lacks   disk.Resource // what a full node has run out of
+	Leaving bool          // the node has said that it is stopping on purpose
 }
 
 // Peers gives the state of any node, including this one. It takes no lock.

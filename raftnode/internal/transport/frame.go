@@ -32,6 +32,8 @@ const (
 const (
 	fullFlag    = 1
 	leavingFlag = 2
+	// The top three bits are the disk.Resource that a full node lacks.
+	lacksShift = 5
 )
 
 type frame struct {

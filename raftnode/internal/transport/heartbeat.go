@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/raftnode/internal/clock"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 const heartbeatInterval = 200 * time.Millisecond
@@ -44,7 +45,20 @@ func (l *link) checkSilence() {
 }
 
 // MeasureSpace updates whether this node counts as full, which otherwise happens with each heartbeat.
-func (t *Transport) MeasureSpace() { t.full.Store(t.config.DiskFull()) }
+func (t *Transport) MeasureSpace() { t.SetShortage(t.config.MeasureShortage()) }
+
+// SetShortage says whether this node counts as full, and for want of what.
+func (t *Transport) SetShortage(lacks disk.Resource, full bool) {
+	var bits uint32
+	if full {
+		bits = fullFlag | uint32(lacks)<<lacksShift
+	}
+	t.shortage.Store(bits)
+}
+
+func shortageOf(bits Method) (_ disk.Resource, full bool) {
+	return disk.Resource(bits >> lacksShift), bits&fullFlag != 0
+}
 
 // Leave tells the other nodes that this one is stopping on purpose.
 func (t *Transport) Leave() {
@@ -54,9 +68,7 @@ func (t *Transport) Leave() {
 
 func (t *Transport) sendHeartbeats() {
 	beat := frame{kind: heartbeatFrame, id: uint64(t.config.Clock().UnixNano())}
-	if t.full.Load() {
-		beat.method |= fullFlag
-	}
+	beat.method |= Method(t.shortage.Load())
 	if t.leaving.Load() {
 		beat.method |= leavingFlag
 	}
@@ -70,7 +82,7 @@ func (t *Transport) sendHeartbeats() {
 func (t *Transport) receiveHeartbeat(l *link, beat frame) {
 	wasFull := t.Peer(l.node).Full
 	t.changeView(l, func(v *peerView) {
-		v.Full = beat.method&fullFlag != 0
+		v.Lacks, v.Full = shortageOf(beat.method)
 		v.Leaving = beat.method&leavingFlag != 0
 		v.clock = clock.Reading{UnixNano: int64(beat.id), At: time.Now()}
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/raftnode/internal/cluster"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // echo answers each call with its body.
@@ -28,7 +29,7 @@ func (echo) PeerChanged(cluster.NodeID)       {}
 func start(t *testing.T, node cluster.NodeID, log io.Writer, skew time.Duration) *Transport {
 	started := New(Config{
 		Node: node, Handler: echo{}, Logger: slog.New(slog.NewTextHandler(log, nil)),
-		Clock: func() time.Time { return time.Now().Add(skew) }, DiskFull: func() bool { return false },
+		Clock: func() time.Time { return time.Now().Add(skew) }, MeasureShortage: func() (disk.Resource, bool) { return 0, false },
 	})
 	t.Cleanup(started.Wait)
 	t.Cleanup(started.Close)

@@ -47,7 +47,8 @@ func (t *Transport) links() (links []*link) {
 // Peer returns the state of a node, which may be this one.
 func (t *Transport) Peer(node cluster.NodeID) cluster.PeerState {
 	if node == t.config.Node {
-		return cluster.PeerState{Live: true, Since: t.started, Boot: t.config.Boot, Full: t.full.Load(), Leaving: t.leaving.Load()}
+		lacks, full := shortageOf(Method(t.shortage.Load()))
+		return cluster.PeerState{Live: true, Since: t.started, Boot: t.config.Boot, Full: full, Lacks: lacks, Leaving: t.leaving.Load()}
 	}
 	return t.view(node).PeerState
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/raftnode/internal/cluster"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 // Handler is told what comes from other nodes. Its methods run on a
@@ -37,20 +38,20 @@ type Config struct {
 	Handler Handler
 	Logger  *slog.Logger
 	Clock   func() time.Time
-	// DiskFull measures whether this node has run out of room for records.
-	DiskFull func() bool
+	// MeasureShortage finds out whether this node has run out of something that records need.
+	MeasureShortage func() (_ disk.Resource, full bool)
 }
 
 // Transport is a node's links to the others, and what it has heard over them.
 type Transport struct {
-	config  Config
-	started time.Time
-	closed  chan struct{}
-	workers sync.WaitGroup
-	full    atomic.Bool
-	leaving atomic.Bool
-	passed  atomic.Int64 // see NotePassed
-	due     dueConnections
+	config   Config
+	started  time.Time
+	closed   chan struct{}
+	workers  sync.WaitGroup
+	shortage atomic.Uint32 // the bits of a heartbeat that say whether this node is full, and why
+	leaving  atomic.Bool
+	passed   atomic.Int64 // see NotePassed
+	due      dueConnections
 
 	mu    sync.Mutex                               // orders the changes to peers, and closing
 	peers atomic.Pointer[map[cluster.NodeID]*peer] // The map is replaced and never changed.

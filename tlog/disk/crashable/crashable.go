@@ -5,6 +5,7 @@ package crashable
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -32,6 +33,7 @@ type Disk struct {
 	boot       int
 	capacity   uint64
 	beforeSync func() error
+	shortage   shortage
 	files      map[string]*inode
 	durable    map[string]*inode // the directory as of the last SyncDir
 	table      map[string][]byte
@@ -174,7 +176,7 @@ func (m *mount) sync(do func(*Disk)) error {
 	}
 	if hook != nil {
 		if err := hook(); err != nil {
-			return err
+			return fmt.Errorf("%w: %w", disk.ErrSync, err)
 		}
 	}
 	return m.locked(func(d *Disk) error { do(d); return nil })
@@ -190,6 +192,9 @@ func (d *Disk) free() uint64 {
 
 func (m *mount) Open(name string, mode disk.Mode) (opened disk.File, err error) {
 	err = m.locked(func(d *Disk) error {
+		if err := d.refuseOpen(name, mode); err != nil {
+			return err
+		}
 		if d.files[name] == nil {
 			if mode == disk.Read {
 				return fs.ErrNotExist
@@ -284,6 +289,9 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 		if end > size && uint64(end-size) > d.free() {
 			return syscall.ENOSPC
 		}
+		if err := d.refuseWrite(end - size); err != nil {
+			return err
+		}
 		f.node.remember(offset, end)
 		f.node.resize(max(end, size))
 		n = copy(f.node.data[offset:], p)
@@ -304,6 +312,9 @@ func (f *file) Allocate(size int64) error {
 	return f.mount.locked(func(d *Disk) error {
 		if size > f.node.allocated && uint64(size-f.node.allocated) > d.free() {
 			return syscall.ENOSPC
+		}
+		if err := d.refuseWrite(size - f.node.allocated); err != nil {
+			return err
 		}
 		f.node.allocated = size
 		return nil
