@@ -158,18 +158,22 @@ func (c *fileCache) closeAll() {
 // read fills p from a file, with zeros past its end. If fresh is set, it reads from the device rather than
 // the page cache.
 func (c *fileCache) read(name string, p []byte, offset int64, fresh bool) error {
-	n := 0
-	err := c.with(name, disk.Read, func(file disk.File) (err error) {
-		if fresh {
-			if err := file.Evict(offset, int64(len(p))); err != nil {
-				return err
-			}
-		}
-		return c.retry(func() (err error) {
-			n, err = file.ReadAt(p, offset)
-			return err
-		})
+	err := c.with(name, disk.Read, func(file disk.File) error {
+		return c.retry(func() error { return readAt(file, p, offset, fresh) })
 	})
+	if errors.Is(err, fs.ErrNotExist) {
+		clear(p)
+	}
+	return err
+}
+
+func readAt(file disk.File, p []byte, offset int64, fresh bool) error {
+	if fresh {
+		if err := file.Evict(offset, int64(len(p))); err != nil {
+			return err
+		}
+	}
+	n, err := file.ReadAt(p, offset)
 	clear(p[n:])
 	if errors.Is(err, io.EOF) {
 		return nil

@@ -55,12 +55,8 @@ func (s *Store) loadStoreRow() (row storeRow, err error) {
 		return row, err
 	}
 	if version == nil {
-		names, err := s.fs.List()
-		if err == nil && slices.ContainsFunc(names, isSegmentName) {
-			err = fmt.Errorf("%s is missing or empty, but there are segments; move the data directory away to start afresh", disk.TableFile)
-		}
 		s.version.Store(1)
-		return storeRow{Salt: rand.Uint64(), Clean: true}, err
+		return storeRow{Salt: rand.Uint64(), Clean: true}, nil
 	}
 	number, err := parseVersion(version)
 	if err != nil {

@@ -29,6 +29,8 @@ type Options struct {
 	MaxOpenFiles int // 128
 	JournalBytes int // of each of its two files: 16 MiB; a multiple of 32 KiB
 	IndexBytes   int // between the points of a segment's index: 256 KiB
+	// DespiteLoss opens a store that has a LossError, unless the loss is of its table. See Store.AcceptLoss.
+	DespiteLoss bool
 	// OnSync is called with the duration of each write and its sync.
 	OnSync func(time.Duration)
 	// Logger is told what the store waits for. It is slog.Default if it is nil.
@@ -45,6 +47,7 @@ type Store struct {
 	fs         disk.FS
 	options    Options
 	salt       uint64
+	loss       *LossError // what the store was opened in spite of
 	files      *fileCache
 	journal    *journal
 	raising    chanMutex // held while the version is raised, and taken before committing
@@ -71,7 +74,8 @@ type Store struct {
 	room
 }
 
-// Open recovers the logs on a disk. The store owns fs from here on.
+// Open recovers the logs on a disk. The store owns fs from here on. If the disk may lack something that was
+// acknowledged, Open changes nothing and returns a LossError.
 func Open(fs disk.FS, options Options) (*Store, error) {
 	options.MaxOpenFiles = cmp.Or(options.MaxOpenFiles, 128)
 	options.JournalBytes = cmp.Or(options.JournalBytes, 16<<20)
@@ -82,12 +86,25 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 		logs: map[ID]*Log{}, dirty: map[*Log]struct{}{},
 	}
 	s.initRoom()
-	if err := s.recover(); err != nil {
+	if err := s.start(); err != nil {
 		s.files.closeAll()
 		return nil, errors.Join(err, fs.Close())
 	}
 	s.flusher.Go(s.flushPeriodically)
 	return s, nil
+}
+
+func (s *Store) start() error {
+	err := s.vouch()
+	if loss, lost := errors.AsType[*LossError](err); lost && s.options.DespiteLoss && !loss.Table {
+		// Recovery destroys the signs of the loss, so a note must take their place.
+		s.loss = loss
+		err = s.noteLoss(loss)
+	}
+	if err != nil {
+		return err
+	}
+	return asLoss(s.recover())
 }
 
 // Close waits for the writes that are under way, refuses others, and flushes every log.

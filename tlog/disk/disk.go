@@ -2,6 +2,8 @@
 // a real directory and on a simulated disk that can lose power.
 package disk
 
+import "errors"
+
 // BlockBytes is the alignment of every write: its offset, length and memory.
 const BlockBytes = 4096
 
@@ -21,6 +23,14 @@ type FS interface {
 	Open(name string, mode Mode) (File, error)
 	Remove(name string) error
 	List() ([]string, error)
+	Stat(name string) (Info, error)
+	// SetAside moves files to a new folder, where nothing reads or deletes them.
+	SetAside(names ...string) (folder string, err error)
+	// SetAllAside does that with the table and every file. After a crash either nothing has moved, or the next
+	// mount moves the rest. Only Close may follow it.
+	SetAllAside() (folder string, err error)
+	// Check returns ErrDisplaced if another program has removed or replaced the directory or the table.
+	Check() error
 	// SyncDir makes the creation and removal of files durable.
 	SyncDir() error
 	Space() (freeBytes, totalBytes uint64, err error)
@@ -40,12 +50,29 @@ type File interface {
 	Allocate(size int64) error
 	Sync() error
 	Size() (int64, error)
+	Info() (Info, error)
 	// Evict makes the next read of a range come from the device.
 	Evict(offset, length int64) error
 	Close() error
 }
 
-// Table is a small sorted map whose commits are atomic and durable.
+// Info describes a file.
+type Info struct {
+	Size int64
+	// Inode tells a file that is open from any other.
+	Inode uint64
+	// Changed grows, though not with every change, when the file is written or takes another's name. No program can set it.
+	Changed int64
+}
+
+var (
+	// ErrBadTable reports a table that is cut short or is not in its format.
+	ErrBadTable = errors.New(TableFile + " is damaged")
+	// ErrDisplaced reports that a name no longer leads to the file that was opened under it.
+	ErrDisplaced = errors.New("was removed or replaced while the node ran")
+)
+
+// Table is a small sorted map whose commits are atomic and durable. Any call can return ErrBadTable.
 type Table interface {
 	// Get returns a copy of the value, or nil.
 	Get(key []byte) ([]byte, error)

@@ -1,15 +1,13 @@
 package disk
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/sys/unix"
 )
 
@@ -22,43 +20,100 @@ const TableFile = "state.db"
 // FilesDir is the name of the directory that has the segments and the journal.
 const FilesDir = "logs"
 
-var bucket = []byte("tlogfs")
+// lockTimeout is long enough for a killed daemon to exit and release its locks.
+const lockTimeout = time.Second
 
 type osFS struct {
-	dir *os.File
-	db  *bolt.DB
+	*boltTable
+	root *os.File // the data directory, which is locked
+	dir  *os.File
 }
 
-// OpenDir opens a data directory, creating it if need be, and locks it.
+// OpenDir opens a data directory, creating it if need be, and locks it. It succeeds even if the table is damaged.
 func OpenDir(path string) (FS, error) {
-	files := filepath.Join(path, FilesDir)
 	// Only the data directory is private. A mount point may share the directories above it.
 	if err := os.MkdirAll(filepath.Dir(filepath.Clean(path)), 0o755); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(files, 0o700); err != nil {
+	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, err
 	}
-	db, err := bolt.Open(filepath.Join(path, TableFile), 0o600, &bolt.Options{
-		Timeout:      time.Second, // long enough for a killed daemon to exit and release the lock
-		FreelistType: bolt.FreelistMapType,
-	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		err = ErrInUse
-	}
-	if err != nil {
-		return nil, fmt.Errorf("data directory %s: %w", path, err)
-	}
-	dir, err := os.Open(files)
-	if err != nil {
-		return nil, errors.Join(err, db.Close())
-	}
-	f := &osFS{dir, db}
-	// The new directories must be durable, or a power loss would take every file in them.
-	if err := unix.Syncfs(int(dir.Fd())); err != nil {
-		return nil, errors.Join(err, f.Close())
+	f := &osFS{}
+	if err := f.open(path); err != nil {
+		return nil, errors.Join(fmt.Errorf("data directory %s: %w", path, err), f.Close())
 	}
 	return f, nil
+}
+
+func (f *osFS) open(path string) (err error) {
+	if f.root, err = os.Open(path); err != nil {
+		return err
+	}
+	// The table has a lock of its own, but that is no use once its file has been deleted. A file system that
+	// cannot lock a directory makes do with it.
+	for began := time.Now(); errors.Is(unix.Flock(int(f.root.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK); time.Sleep(lockTimeout / 20) {
+		if time.Since(began) > lockTimeout {
+			return ErrInUse
+		}
+	}
+	if _, err := os.Stat(filepath.Join(path, AsideDir, movingDir)); err == nil {
+		if _, err := moveAllAside(path); err != nil {
+			return err
+		}
+	}
+	files := filepath.Join(path, FilesDir)
+	if err := os.MkdirAll(files, 0o700); err != nil {
+		return err
+	}
+	if f.boltTable, err = openTable(filepath.Join(path, TableFile)); err != nil {
+		return err
+	}
+	if f.dir, err = os.Open(files); err != nil {
+		return err
+	}
+	// The new directories must be durable, or a power loss would take every file in them.
+	return unix.Syncfs(int(f.dir.Fd()))
+}
+
+func (f *osFS) Close() (err error) {
+	if f.boltTable != nil {
+		err = f.close()
+	}
+	if f.dir != nil {
+		err = errors.Join(err, f.dir.Close())
+	}
+	if f.root != nil {
+		// A child process that has yet to exec shares the descriptor, so closing it might not unlock it.
+		_ = unix.Flock(int(f.root.Fd()), unix.LOCK_UN)
+		err = errors.Join(err, f.root.Close())
+	}
+	return err
+}
+
+func (f *osFS) Check() error {
+	for _, file := range []*os.File{f.root, f.dir, f.file} {
+		opened, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		named, err := os.Stat(file.Name())
+		if errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || err == nil && !os.SameFile(opened, named) {
+			return fmt.Errorf("%s %w", file.Name(), ErrDisplaced)
+		}
+	}
+	return nil
+}
+
+func (f *osFS) Stat(name string) (Info, error) {
+	return infoOf(os.Stat(filepath.Join(f.dir.Name(), name)))
+}
+
+func infoOf(info os.FileInfo, err error) (Info, error) {
+	if err != nil {
+		return Info{}, err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	return Info{Size: info.Size(), Inode: stat.Ino, Changed: stat.Ctim.Nano()}, nil
 }
 
 func (f *osFS) Open(name string, mode Mode) (File, error) {
@@ -78,7 +133,6 @@ func (f *osFS) Open(name string, mode Mode) (File, error) {
 
 func (f *osFS) Remove(name string) error { return os.Remove(filepath.Join(f.dir.Name(), name)) }
 func (f *osFS) SyncDir() error           { return f.dir.Sync() }
-func (f *osFS) Close() error             { return errors.Join(f.db.Close(), f.dir.Close()) }
 
 func (f *osFS) List() ([]string, error) {
 	entries, err := os.ReadDir(f.dir.Name())
@@ -101,46 +155,6 @@ func (f *osFS) UsedBytes() (uint64, error) {
 	return (stat.Blocks - stat.Bfree) * uint64(stat.Frsize), err
 }
 
-func (f *osFS) Get(key []byte) (value []byte, err error) {
-	err = f.db.View(func(tx *bolt.Tx) error {
-		if b := tx.Bucket(bucket); b != nil {
-			value = bytes.Clone(b.Get(key))
-		}
-		return nil
-	})
-	return value, err
-}
-
-func (f *osFS) Scan(prefix []byte, visit func(key, value []byte) error) error {
-	return f.db.View(func(tx *bolt.Tx) error {
-		b := tx.Bucket(bucket)
-		if b == nil {
-			return nil
-		}
-		cursor := b.Cursor()
-		for key, value := cursor.Seek(prefix); key != nil && bytes.HasPrefix(key, prefix); key, value = cursor.Next() {
-			if err := visit(key, value); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (f *osFS) Commit(rows []Row) error {
-	return explainCommit(f.db.Update(func(tx *bolt.Tx) error {
-		b, err := tx.CreateBucketIfNotExists(bucket)
-		for i := 0; err == nil && i < len(rows); i++ {
-			if rows[i].Value == nil {
-				err = b.Delete(rows[i].Key)
-			} else {
-				err = b.Put(rows[i].Key, rows[i].Value)
-			}
-		}
-		return err
-	}))
-}
-
 type osFile struct {
 	*os.File
 	fd int
@@ -153,6 +167,8 @@ func (f osFile) Sync() error {
 func (f osFile) Allocate(size int64) error {
 	return os.NewSyscallError("fallocate "+f.Name(), unix.Fallocate(f.fd, 0, 0, size))
 }
+
+func (f osFile) Info() (Info, error) { return infoOf(f.Stat()) }
 
 func (f osFile) Size() (int64, error) {
 	info, err := f.Stat()

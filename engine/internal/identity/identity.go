@@ -31,12 +31,14 @@ type Identity struct {
 	StoppedOnPurpose bool
 }
 
-// Load returns the stored identity, or a new one with only a name for the disk.
+// New returns an identity that has only a name for the disk.
+func New() Identity { return Identity{Identity: mesh.Identity{Disk: mesh.RandomName()}} }
+
+// Load returns the stored identity, or a new one.
 func Load(store Store) (id Identity, err error) {
 	stored, err := store.Get(key)
 	if err != nil || stored == nil {
-		id.Disk = mesh.RandomName()
-		return id, err
+		return New(), err
 	}
 	return id, codec.Unmarshal(stored, &id)
 }

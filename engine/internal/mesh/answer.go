@@ -90,6 +90,8 @@ func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 	case them.Cluster == "" && them.Peers != "" && me.Peers != "" && them.Peers != me.Peers:
 		reply.Final = cluster != nil
 		return fmt.Errorf("its peer list is %s, and this node's is %s", them.Peers, me.Peers)
+	case them.Cluster == "" && m.JoinOnly && cluster == nil:
+		return fmt.Errorf("%w: it has lost its data, and waits to join again", errNoClusterYet)
 	case them.Cluster == "" && h.Purpose == probe:
 		return nil
 	case cluster == nil:

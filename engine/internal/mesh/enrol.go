@@ -65,7 +65,7 @@ func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
 		case m.Join = <-m.callers:
 		case <-time.After(callerWait):
 			id := m.Identity()
-			return Found(id, []catalog.Member{{Name: id.Name, Address: m.Address, Disk: id.Disk}}, root), nil
+			return m.found(id, []catalog.Member{{Name: id.Name, Address: m.Address, Disk: id.Disk}}, root)
 		case <-ctx.Done():
 			return Identity{}, ctx.Err()
 		}
@@ -73,7 +73,7 @@ func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
 	for {
 		id, err := m.tryEnrol(ctx, root)
 		refused, _ := errors.AsType[*RefusedError](err)
-		if err == nil || refused != nil && refused.Final || m.Join != "" && misconfigured(err) {
+		if err == nil || errors.Is(err, ErrNoCluster) || refused != nil && refused.Final || m.Join != "" && misconfigured(err) {
 			return id, err
 		}
 		m.warnIfLasting("waiting to enter the cluster", id.Name, err)
@@ -122,6 +122,16 @@ func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs) (Identity, error) 
 	}
 	if problem != nil {
 		return id, problem
+	}
+	return m.found(id, founders, root)
+}
+
+// ErrNoCluster reports that a node which may only join has found no cluster.
+var ErrNoCluster = errors.New("no other node has a cluster to join")
+
+func (m *Mesh) found(id Identity, founders []catalog.Member, root meta.Attrs) (Identity, error) {
+	if m.JoinOnly {
+		return id, ErrNoCluster
 	}
 	return Found(id, founders, root), nil
 }

@@ -48,7 +48,9 @@ type Config struct {
 	Address string            // where other nodes reach this one
 	Peers   map[string]string // the founders' addresses, by name
 	Join    string
-	Logger  *slog.Logger
+	// JoinOnly keeps a node that has lost its data from founding a cluster, and from being one of the founders.
+	JoinOnly bool
+	Logger   *slog.Logger
 }
 
 // Mesh answers other nodes' handshakes and keeps a link to each member. Of two members, the one with the higher id dials.

@@ -131,10 +131,13 @@ func (n *Node) start(ctx context.Context) error {
 	patience, giveUp := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, giveUp)()
 	n.Config.Store.Patience, n.Config.Store.Logger = patience, n.Config.Logger
-	if err := n.openStorage(); err != nil {
-		return err
+	var stoppedOnPurpose bool
+	err := n.openStorage()
+	if loss, lost := errors.AsType[*tlog.LossError](err); lost {
+		err = n.rejoin(ctx, loss)
+	} else if err == nil {
+		stoppedOnPurpose, err = n.establishIdentity(ctx)
 	}
-	stoppedOnPurpose, err := n.establishIdentity(ctx)
 	if err != nil {
 		return err
 	}
@@ -168,14 +171,31 @@ func (n *Node) openStorage() (err error) {
 	if n.roots, err = archive.NewRoots(roots); err != nil {
 		return err
 	}
-	fs := c.Disk
-	if fs == nil {
-		if fs, err = disk.OpenDir(c.DataDir); err != nil {
-			return err
-		}
+	return n.openStore()
+}
+
+func (n *Node) openDisk() (disk.FS, error) {
+	if n.Config.Disk != nil {
+		return n.Config.Disk, nil
 	}
-	n.Store, err = tlog.Open(fs, c.Store)
+	return disk.OpenDir(n.Config.DataDir)
+}
+
+func (n *Node) openStore() error {
+	fs, err := n.openDisk()
+	if err != nil {
+		return err
+	}
+	n.Store, err = tlog.Open(fs, n.Config.Store)
 	return err
+}
+
+func (c *Config) flags() identity.Flags {
+	return identity.Flags{Name: c.Name, Address: c.Address, Peers: c.Peers, Join: c.Join, HasNetwork: c.Network != nil}
+}
+
+func (c *Config) mesh() mesh.Config {
+	return mesh.Config{Network: c.Network, Address: c.Address, Peers: c.Peers, Join: c.Join, Logger: c.Logger}
 }
 
 // establishIdentity loads who this node is, or founds or enters a cluster. It reports how the last run ended.
@@ -185,7 +205,7 @@ func (n *Node) establishIdentity(ctx context.Context) (stoppedOnPurpose bool, er
 	if err != nil {
 		return false, err
 	}
-	id, err := last.NextRun(identity.Flags{Name: c.Name, Address: c.Address, Peers: c.Peers, Join: c.Join, HasNetwork: c.Network != nil})
+	id, err := last.NextRun(c.flags())
 	if err != nil {
 		return false, err
 	}
@@ -199,20 +219,25 @@ func (n *Node) establishIdentity(ctx context.Context) (stoppedOnPurpose bool, er
 		return false, err
 	}
 	if c.Network != nil {
-		n.mesh = mesh.New(mesh.Config{Network: c.Network, Address: c.Address, Peers: c.Peers, Join: c.Join, Logger: c.Logger}, id.Identity)
+		n.mesh = mesh.New(c.mesh(), id.Identity)
 	}
 	if id.Cluster == "" {
 		if id.Identity, err = n.mesh.Enrol(ctx, root); err != nil {
 			return false, err
 		}
-		if err := n.Store.RaiseVersion(n.mesh.Version()); err != nil {
-			return false, err
-		}
-		id.Clustered = len(id.Seeds) > 1
-		err = id.Save(n.Store)
+		return false, n.saveEnrolment(id)
 	}
 	n.Identity = id
-	return last.StoppedOnPurpose, err
+	return last.StoppedOnPurpose, nil
+}
+
+func (n *Node) saveEnrolment(id identity.Identity) error {
+	if err := n.Store.RaiseVersion(n.mesh.Version()); err != nil {
+		return err
+	}
+	id.Clustered = len(id.Seeds) > 1
+	n.Identity = id
+	return id.Save(n.Store)
 }
 
 func (n *Node) watchDisk() {

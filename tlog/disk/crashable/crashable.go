@@ -37,9 +37,13 @@ type Disk struct {
 	files      map[string]*inode
 	durable    map[string]*inode // the directory as of the last SyncDir
 	table      map[string][]byte
+	clock      int64    // counts changes to files
+	aside      []string // the names of what has been set aside
 }
 
 type inode struct {
+	number    uint64
+	changed   int64
 	data      []byte
 	allocated int64
 	// synced holds the durable content of each sector written since the last sync.
@@ -110,6 +114,7 @@ func (d *Disk) Alter(name string, change func(content []byte) []byte) {
 	defer d.mu.Unlock()
 	if node := d.files[name]; node != nil {
 		node.data = change(node.data)
+		d.touch(node)
 	}
 }
 
@@ -199,7 +204,7 @@ func (m *mount) Open(name string, mode disk.Mode) (opened disk.File, err error) 
 			if mode == disk.Read {
 				return fs.ErrNotExist
 			}
-			d.files[name] = &inode{}
+			d.create(name)
 		}
 		opened = &file{m, d.files[name]}
 		return nil
@@ -292,6 +297,7 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 		if err := d.refuseWrite(end - size); err != nil {
 			return err
 		}
+		d.touch(f.node)
 		f.node.remember(offset, end)
 		f.node.resize(max(end, size))
 		n = copy(f.node.data[offset:], p)
@@ -301,7 +307,8 @@ func (f *file) WriteAt(p []byte, offset int64) (n int, err error) {
 }
 
 func (f *file) Truncate(size int64) error {
-	return f.mount.locked(func(*Disk) error {
+	return f.mount.locked(func(d *Disk) error {
+		d.touch(f.node)
 		f.node.remember(size, int64(len(f.node.data)))
 		f.node.resize(size)
 		return nil

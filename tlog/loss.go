@@ -1,0 +1,131 @@
+package tlog
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/tlogfs/tlogfs/tlog/disk"
+)
+
+// LossError reports a data directory that may lack something that it has acknowledged.
+type LossError struct {
+	Reason string
+	// Table says that the table is missing, damaged, out of date or another store's. The store cannot be opened
+	// until the table has been rebuilt.
+	Table bool
+}
+
+func (e *LossError) Error() string { return e.Reason }
+
+func lostRecords(format string, args ...any) *LossError {
+	return &LossError{Reason: fmt.Sprintf(format, args...)}
+}
+
+func lostTable(format string, args ...any) *LossError {
+	return &LossError{Reason: fmt.Sprintf(format, args...), Table: true}
+}
+
+// asLoss turns the disk's report of a loss into a LossError, and returns any other error as it is.
+func asLoss(err error) error {
+	switch {
+	case errors.Is(err, disk.ErrBadTable):
+		return lostTable("%s", firstLine(err))
+	case errors.Is(err, disk.ErrDisplaced):
+		return lostRecords("%s", firstLine(err))
+	}
+	return err
+}
+
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
+}
+
+// The note keeps a loss known when the files themselves do not show it. It is three lines, padded with zeros:
+// the heading, "table" or "records", and the reason.
+const (
+	noteName    = "loss"
+	noteMagic   = "tlogfs loss "
+	noteHeading = noteMagic + "1"
+)
+
+func (s *Store) noteLoss(loss *LossError) error {
+	kind := "records"
+	if loss.Table {
+		kind = "table"
+	}
+	block := disk.Aligned(disk.BlockBytes)
+	copy(block, noteHeading+"\n"+kind+"\n"+loss.Reason+"\n")
+	err := s.retryWhileFull(func() error {
+		file, err := s.fs.Open(noteName, disk.Write)
+		if err != nil {
+			return err
+		}
+		_, err = file.WriteAt(block, 0)
+		return errors.Join(err, file.Sync(), file.Close())
+	})
+	if err != nil {
+		return err
+	}
+	return s.fs.SyncDir()
+}
+
+// notedLoss returns the LossError in the note, if there is a note.
+func (s *Store) notedLoss() error {
+	block, err := s.firstBlock(noteName)
+	if block == nil {
+		return err
+	}
+	lines := strings.SplitN(strings.TrimRight(string(block), "\x00\n"), "\n", 3)
+	switch {
+	case lines[0] == noteHeading && len(lines) == 3:
+		return &LossError{Reason: lines[2], Table: lines[1] == "table"}
+	case lines[0] != noteHeading && strings.HasPrefix(lines[0], noteMagic):
+		return fmt.Errorf("%w: %s begins with %.40q", ErrVersion, filePath(noteName), lines[0])
+	}
+	return lostRecords("the node was noting a loss in %s when it stopped", filePath(noteName))
+}
+
+// firstBlock returns the first block of a file, or nil if the file is missing.
+func (s *Store) firstBlock(name string) ([]byte, error) {
+	file, err := s.fs.Open(name, disk.Read)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	block := make([]byte, disk.BlockBytes)
+	if err := errors.Join(readAt(file, block, 0, true), file.Close()); err != nil {
+		return nil, err
+	}
+	return block, nil
+}
+
+// filePath is a file's name within the data directory.
+func filePath(name string) string { return disk.FilesDir + "/" + name }
+
+// Distrust durably notes that the store may lack something that it has acknowledged, and stops it. From then on
+// Open returns a LossError with this reason. Distrust returns the error that the store has stopped with.
+func (s *Store) Distrust(reason string) error { return s.stopForLoss(lostRecords("%s", reason)) }
+
+func (s *Store) stopForLoss(loss *LossError) error {
+	// The node must stop even if the note cannot be written, as when the directory is gone or the disk is full.
+	s.StopWaitingForRoom()
+	_ = s.noteLoss(loss)
+	s.stop(loss)
+	return s.err
+}
+
+// Loss returns what the store was opened in spite of, or nil.
+func (s *Store) Loss() *LossError { return s.loss }
+
+// AcceptLoss lets the store be opened as usual again. The caller has dealt with the loss.
+func (s *Store) AcceptLoss() error {
+	if err := s.files.remove(noteName); err != nil {
+		return err
+	}
+	return s.fs.SyncDir()
+}
