@@ -3,6 +3,7 @@ package fs
 import (
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"slices"
 
@@ -10,14 +11,17 @@ import (
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
-// catchUp raises the events that were missed while the mount had no daemon, for the files that the kernel knows.
+// catchUp raises the events that were missed while the mount had no daemon or no node, for files that the kernel knows.
 // Each log may have grown. A file may have been moved or removed, and another may have taken its name.
 func (n *notifier) catchUp(ctx context.Context, known []meta.Entry) {
 	// The first question that needs a quorum makes the paths current.
-	for _, err := n.tree.Stat(ctx, vfs.Ref{ID: n.tree.Root()}); errors.Is(err, errcode.Unavailable) && ctx.Err() == nil; {
-		_, err = n.tree.Stat(ctx, vfs.Ref{ID: n.tree.Root()})
+	for pause := (backoff.Backoff{}); pause.Wait(ctx); {
+		if _, err := n.tree.Stat(ctx, vfs.Ref{ID: n.tree.Root()}); !errors.Is(err, errcode.Unavailable) {
+			break
+		}
 	}
 	for _, was := range known {
 		if ctx.Err() != nil {
@@ -63,11 +67,14 @@ func (n *notifier) replayMissed(changes []meta.NameChange) {
 func nameOf(entry meta.Entry) meta.Name { return meta.Name{Dir: entry.Parent, Name: entry.Name} }
 
 // announced returns the files that may have a watch, each under the name that events have last given it.
-func (t *inodes) announced() (entries []meta.Entry) {
+func (t *inodes) announced() []meta.Entry { return t.announcedAmong(maps.Keys(t.shared)) }
+
+// announcedAmong runs files under the table's lock.
+func (t *inodes) announcedAmong(files iter.Seq[tlog.ID]) (entries []meta.Entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, file := range slices.Sorted(maps.Keys(t.shared)) {
-		if n := t.currentLocked(file); n.announced != (meta.Name{}) {
+	for _, file := range slices.Sorted(files) {
+		if n := t.currentLocked(file); n != nil && n.announced != (meta.Name{}) {
 			entries = append(entries, meta.Entry{ID: file, Parent: n.announced.Dir, Name: n.announced.Name, Kind: n.kind, Target: n.target})
 		}
 	}

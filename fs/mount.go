@@ -169,7 +169,7 @@ func New(tree vfs.FileSystem, dir string, options Options) (_ *Mount, err error)
 	f.loop.Start(left[shm.Init], backlog)
 	go f.keeper.run(ctx)
 	go f.requests.watch(ctx.Done())
-	go f.notifier.run(ctx.Done())
+	go f.notifier.run(ctx)
 	return m, nil
 }
 

@@ -1,6 +1,7 @@
 package fs
 
 import (
+	"context"
 	"iter"
 	"maps"
 	"slices"
@@ -35,13 +36,13 @@ type notifier struct {
 
 // events is what is to be acted out.
 type events struct {
-	changes         []meta.NameChange
-	missed          [][]meta.NameChange
-	grown, detached map[tlog.ID]struct{}
+	changes                     []meta.NameChange
+	missed                      [][]meta.NameChange
+	grown, detached, unreported map[tlog.ID]struct{}
 }
 
 func newEvents() events {
-	return events{grown: map[tlog.ID]struct{}{}, detached: map[tlog.ID]struct{}{}}
+	return events{grown: map[tlog.ID]struct{}{}, detached: map[tlog.ID]struct{}{}, unreported: map[tlog.ID]struct{}{}}
 }
 
 type ownChange struct {
@@ -59,6 +60,16 @@ func (n *notifier) Grew(logs []tlog.ID) {
 	defer n.mu.Unlock()
 	for _, log := range logs {
 		n.pending.grown[log] = struct{}{}
+	}
+	n.due.Raise()
+}
+
+// Missed implements vfs.Watcher.
+func (n *notifier) Missed(logs []tlog.ID) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, log := range logs {
+		n.pending.unreported[log] = struct{}{}
 	}
 	n.due.Raise()
 }
@@ -129,7 +140,8 @@ func (n *notifier) take() events {
 	return taken
 }
 
-func (n *notifier) run(stop <-chan struct{}) {
+func (n *notifier) run(ctx context.Context) {
+	stop := ctx.Done()
 	n.keeper.act(holder.Call{Syscall: holder.Nothing})
 	for {
 		select {
@@ -138,6 +150,9 @@ func (n *notifier) run(stop <-chan struct{}) {
 		case <-n.due:
 		}
 		due := n.take()
+		if len(due.unreported) > 0 {
+			go n.catchUp(ctx, n.inodes.announcedAmong(maps.Keys(due.unreported)))
+		}
 		eachUntil(stop, slices.Values(due.changes), n.replay)
 		eachUntil(stop, slices.Values(due.missed), n.replayMissed)
 		eachUntil(stop, maps.Keys(due.detached), n.lookUp)

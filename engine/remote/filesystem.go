@@ -180,6 +180,7 @@ func (f *FileSystem) Space() vfs.Space {
 }
 
 func (f *FileSystem) List(ctx context.Context, c meta.Caller, dir tlog.ID) ([]meta.Entry, error) {
+	f.hasRead.Store(true)
 	reply, err := f.ask(ctx, anyLink(f.home), requestAt(wire.List, c, meta.Name{Dir: dir}))
 	return reply.Entries, err
 }

@@ -11,17 +11,18 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/nodetest"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/engine/vfs"
 )
 
 func helloFrame(version uint32) wire.Frame {
-	return wire.Frame{Kind: wire.HelloFrame, Message: wire.Marshal(wire.Hello{Version: version})}
+	return wire.Frame{Kind: wire.HelloFrame, Message: codec.Marshal(wire.Hello{Version: version})}
 }
 
 func callFrame(r *wire.Request) wire.Frame {
-	return wire.Frame{Kind: wire.CallFrame, ID: 1, Message: wire.Marshal(r)}
+	return wire.Frame{Kind: wire.CallFrame, ID: 1, Message: codec.Marshal(r)}
 }
 
 func (c *cluster) connect() net.Conn {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -56,7 +57,7 @@ func (in *invocation) frame(number uint64, message []byte) wire.Frame {
 	}
 	in.request.Handle = number
 	in.request.Attempt.Retry = in.request.Attempt.Retry || in.sent
-	return wire.Frame{Kind: wire.CallFrame, Message: wire.Marshal(in.request)}
+	return wire.Frame{Kind: wire.CallFrame, Message: codec.Marshal(in.request)}
 }
 
 // mayOutwaitNode reports whether a call that its node has timed out may be made again, for a mount with a longer timeout.

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
@@ -107,7 +108,7 @@ func newLink(ctx context.Context, p *pool, conn net.Conn) (*link, error) {
 func (l *link) greet() error {
 	config := l.pool.config
 	hello := wire.Hello{Version: wire.Version, Mount: config.Mount, Path: config.Path, ReadOnly: config.ReadOnly}
-	l.conn.Send(wire.Frame{Kind: wire.HelloFrame, Message: wire.Marshal(hello)})
+	l.conn.Send(wire.Frame{Kind: wire.HelloFrame, Message: codec.Marshal(hello)})
 	f, err := l.conn.Receive()
 	switch {
 	case err != nil:
@@ -160,7 +161,7 @@ func (l *link) receive(f *wire.Received) error {
 	case wire.StatusFrame:
 		return decode(f, l.noteStatus)
 	case wire.GrewFrame:
-		return decode(f, func(logs *[]tlog.ID) { l.ifHome(func() { l.pool.events.grew(*logs) }) })
+		return decode(f, func(logs *[]tlog.ID) { l.ifHome(func() { l.pool.events.growth.grew(*logs) }) })
 	case wire.NameFrame:
 		return decode(f, func(change *meta.NameChange) { l.ifHome(func() { l.pool.events.nameChanged(change) }) })
 	}

@@ -33,9 +33,6 @@ func (f *FileSystem) open(ctx context.Context, choose anyLink, request *wire.Req
 	}
 	h.opened, h.closesLog, h.at = infoOf(reply), reply.ClosesLog, attempts.last
 	f.join(h, h.at.link)
-	if h.flags.Read && h.view.Options == "" && request.At != (meta.Name{}) {
-		h.site.name.CompareAndSwap(nil, &request.At)
-	}
 	return h, nil
 }
 

@@ -62,6 +62,8 @@ type FileSystem struct {
 	reasons   *reasons
 	locations *lru.Cache[tlog.ID, *wire.Location]
 	space     atomic.Pointer[vfs.Space] // the last that a node gave
+	// hasRead says that some program has listed a directory, or opened a file for reading.
+	hasRead atomic.Bool
 
 	retries, resumes atomic.Uint64
 
@@ -81,9 +83,10 @@ func Dial(ctx context.Context, config Config) (*FileSystem, error) {
 	f := &FileSystem{config: config, reasons: newReasons(), sites: map[tlog.ID]*site{}}
 	f.life, f.stop = context.WithCancel(context.Background())
 	f.locations, _ = lru.New[tlog.ID, *wire.Location](maxLocations) // It fails only for a size below 1.
-	f.events = newEvents(f.site)
+	f.events = newEvents(f.interestIn)
 	f.pool = newPool(f.life, &f.config, f.events, f.linksChanged)
-	f.pool.workers.Go(func() { f.events.run(f.life) })
+	f.pool.workers.Go(func() { f.events.growth.passOnLikely(f.life) })
+	f.pool.workers.Go(func() { f.events.growth.passOnUnlikely(f.life) })
 	if err := f.pool.start(ctx); err != nil {
 		f.Close()
 		return nil, err
@@ -130,18 +133,14 @@ func (f *FileSystem) Stats() Stats {
 
 // linksChanged moves the sites whose links have failed, without waiting for a call, so that their locks and holds do not lapse.
 func (f *FileSystem) linksChanged(newHome bool) {
-	var read []*site
+	var read []tlog.ID
 	for _, s := range f.allSites() {
 		s.check()
 		if newHome && s.readers.Load() > 0 {
-			read = append(read, s)
+			read = append(read, s.log)
 		}
 	}
 	if len(read) > 0 {
-		go func() {
-			for _, s := range read {
-				f.catchUp(s)
-			}
-		}()
+		f.events.missed(read)
 	}
 }

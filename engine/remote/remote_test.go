@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -22,12 +23,27 @@ type watcher struct {
 	mu      sync.Mutex
 	changes []string
 	grown   []tlog.ID
+	missed  []tlog.ID
 }
 
 func (w *watcher) Grew(logs []tlog.ID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.grown = append(w.grown, logs...)
+}
+
+func (w *watcher) Missed(logs []tlog.ID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.missed = append(w.missed, logs...)
+}
+
+// takeGrown returns the logs that have grown since the last call, each as often as that was told.
+func (w *watcher) takeGrown() (logs []tlog.ID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	logs, w.grown = w.grown, nil
+	return logs
 }
 
 func (w *watcher) NameChanged(change meta.NameChange) {
@@ -64,19 +80,54 @@ func TestAChangeIsReportedBeforeItsCallReturnsAndKeepsPathsCurrent(t *testing.T)
 	})
 }
 
-func TestAReaderHearsOfARotationThatNoHomeReported(t *testing.T) {
+func TestANewHomeSaysWhichLogsAreBeingRead(t *testing.T) {
 	run(t, 3, func(t *testing.T, c *cluster) {
-		h, other, w := c.mount("h"), c.mount("other"), &watcher{}
-		writer := other.open("log", appending)
-		h.open("log", reading)
+		h, w := c.mount("h"), &watcher{}
+		h.open("written", appending)
+		read := h.open("read", appending).Opened().ID
+		h.open("read", reading)
 		defer h.Watch(w)()
 		h.isolate("n1")
-		must(t, writer.write("x"))
-		other.set(writer, "rotate", "old")
 		time.Sleep(5 * time.Second)
-		w.want(t, "log>old", ">log")
-		if !slices.Contains(w.grown, writer.Opened().ID) {
-			t.Errorf("heard only that %v have grown", w.grown)
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if !slices.Equal(slices.Compact(w.missed), []tlog.ID{read}) {
+			t.Errorf("heard that %v may have changed, and want %v", w.missed, read)
+		}
+	})
+}
+
+func TestAHostThatOnlyWritesHearsOfAllGrowthButSlowly(t *testing.T) {
+	run(t, 1, func(t *testing.T, c *cluster) {
+		h, other, w := c.mount("h"), c.mount("other"), &watcher{}
+		defer h.Watch(w)()
+		var appends []func(string) error
+		for i := range 40 {
+			appends = append(appends, other.open(strconv.Itoa(i), appending).write)
+		}
+		growAll := func() []tlog.ID {
+			for _, write := range appends {
+				must(t, write("x"))
+			}
+			time.Sleep(time.Second)
+			return w.takeGrown()
+		}
+		early := growAll()
+		time.Sleep(time.Minute)
+		if late := w.takeGrown(); len(early) > 5 || len(early)+len(late) != len(appends) {
+			t.Errorf("heard of %d logs in a second, and of %d later", len(early), len(late))
+		}
+		found, err := h.Lookup(t.Context(), root, meta.Root, "39")
+		must(t, err)
+		if early := growAll(); len(early) > 6 || !slices.Contains(early, found.ID) {
+			t.Errorf("heard of %v in a second, after looking up %v", early, found.ID)
+		}
+		time.Sleep(time.Minute)
+		w.takeGrown()
+		_, err = h.List(t.Context(), root, meta.Root)
+		must(t, err)
+		if early := growAll(); len(early) != len(appends) {
+			t.Errorf("heard of %d logs in a second, after a listing", len(early))
 		}
 	})
 }

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
@@ -28,8 +27,6 @@ type site struct {
 	fs      *FileSystem
 	log     tlog.ID
 	readers atomic.Int32
-	// name is the one that the watchers last heard the log has, if it has been opened for reading by name.
-	name atomic.Pointer[meta.Name]
 	// locks says that some handle may have had a lock.
 	locks atomic.Bool
 
@@ -70,6 +67,7 @@ func (f *FileSystem) join(h *handle, l *link) {
 	h.site = s
 	if h.flags.Read {
 		s.readers.Add(1)
+		f.hasRead.Store(true)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

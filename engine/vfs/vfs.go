@@ -99,4 +99,6 @@ type Watcher interface {
 	Grew(logs []tlog.ID)
 	// NameChanged is told of every change of names, in order. For one made through this file system, that is before the call returns.
 	NameChanged(change meta.NameChange)
+	// Missed is told of logs that may have grown, moved or gone without a report. Only a file system that loses its node calls it.
+	Missed(logs []tlog.ID)
 }

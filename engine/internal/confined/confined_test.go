@@ -309,6 +309,8 @@ func (w watcher) Grew(logs []tlog.ID) {
 	}
 }
 
+func (watcher) Missed([]tlog.ID) {}
+
 func (w watcher) NameChanged(c meta.NameChange) {
 	w.news <- meta.JoinNames(c.Before) + " > " + meta.JoinNames(c.After)
 }

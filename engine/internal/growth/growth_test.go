@@ -18,6 +18,7 @@ type watcher chan []tlog.ID
 
 func (w watcher) Grew(logs []tlog.ID)       { w <- slices.Sorted(slices.Values(logs)) }
 func (watcher) NameChanged(meta.NameChange) {}
+func (watcher) Missed([]tlog.ID)            {}
 
 func (w watcher) want(t *testing.T, want ...[]tlog.ID) {
 	t.Helper()

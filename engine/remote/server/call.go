@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -146,7 +147,7 @@ func (c *session) answer(id uint64, l load, h *handle, reply *wire.Reply, data [
 		}
 	}
 	last := c.release(id, l)
-	c.send(wire.Frame{Kind: wire.ReplyFrame, ID: id, Message: wire.Marshal(reply), Data: data}, last)
+	c.send(wire.Frame{Kind: wire.ReplyFrame, ID: id, Message: codec.Marshal(reply), Data: data}, last)
 }
 
 func (c *session) serveCall(f *wire.Received) error {

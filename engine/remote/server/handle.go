@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -122,7 +123,7 @@ func (c *session) open(ctx context.Context, h *handle, r *wire.Request, reply *w
 		h.answering.Lock()
 		defer h.answering.Unlock()
 		state.Progress = opened.Progress()
-		c.send(wire.Frame{Kind: wire.StateFrame, ID: h.number, Message: wire.Marshal(c.translateOwners(state))}, false)
+		c.send(wire.Frame{Kind: wire.StateFrame, ID: h.number, Message: codec.Marshal(c.translateOwners(state))}, false)
 	})
 	c.mu.Lock()
 	h.Handle = opened

@@ -24,6 +24,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
 	"github.com/tlogfs/tlogfs/tlog/notify"
@@ -172,7 +173,7 @@ func (s *Server) refreshStatus() *status {
 			next.Members = append(next.Members, node.Address)
 		}
 	}
-	next.encoded = wire.Marshal(next.Status)
+	next.encoded = codec.Marshal(next.Status)
 	if old := s.status.Swap(next); old == nil || !slices.Equal(old.encoded, next.encoded) {
 		for _, c := range s.all() {
 			c.sendStatus()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
@@ -123,7 +124,7 @@ func (c *session) greet() error {
 		} else {
 			c.server.warn("refused a mount", "certificate", c.credential.Name, "error", err)
 		}
-		c.conn.Send(wire.Frame{Kind: wire.WelcomeFrame, Message: wire.Marshal(welcome)})
+		c.conn.Send(wire.Frame{Kind: wire.WelcomeFrame, Message: codec.Marshal(welcome)})
 		_, _ = c.conn.Receive()
 		return io.EOF
 	}
@@ -132,7 +133,7 @@ func (c *session) greet() error {
 	welcome.Cluster, welcome.Node, welcome.Root, welcome.WriteTimeout = cluster.ID, cluster.Node, c.fs.Root(), e.WriteTimeout()
 	welcome.Path = cmp.Or(hello.Path, c.credential.Path, "/")
 	welcome.Status = c.server.refreshStatus().Status
-	c.conn.Send(wire.Frame{Kind: wire.WelcomeFrame, Message: wire.Marshal(welcome)})
+	c.conn.Send(wire.Frame{Kind: wire.WelcomeFrame, Message: codec.Marshal(welcome)})
 	c.statusAt = time.Now()
 	c.welcomed.Store(true)
 	go c.endWithGrant()
@@ -281,9 +282,10 @@ type watcher struct{ session *session }
 
 func (w watcher) Grew(logs []tlog.ID)                { w.send(wire.GrewFrame, logs) }
 func (w watcher) NameChanged(change meta.NameChange) { w.send(wire.NameFrame, change) }
+func (watcher) Missed([]tlog.ID)                     {}
 
 func (w watcher) send(kind wire.Kind, event any) {
 	if w.session.conn.QueuedBytes() < maxEventBytes {
-		w.session.send(wire.Frame{Kind: kind, Message: wire.Marshal(event)}, false)
+		w.session.send(wire.Frame{Kind: kind, Message: codec.Marshal(event)}, false)
 	}
 }

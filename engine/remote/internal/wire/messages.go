@@ -6,7 +6,6 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -164,11 +163,8 @@ var (
 	}.DecMode()
 )
 
-// Marshal encodes a message.
-func Marshal(message any) []byte { return codec.Marshal(message) }
-
 // UnmarshalRequest decodes the message of a CallFrame.
 func UnmarshalRequest(encoded []byte, r *Request) error { return strict.Unmarshal(encoded, r) }
 
-// Unmarshal decodes any other message that Marshal made.
+// Unmarshal decodes any other message that codec.Marshal made.
 func Unmarshal(encoded []byte, message any) error { return lenient.Unmarshal(encoded, message) }
