@@ -4,28 +4,29 @@ import (
 	"context"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
-	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// SurvivingStates returns a log's state as some nodes have it, with no quorum needed. It leaves out a replica that
-// is blank or cannot be loaded, and fails if a node does not answer. It needs cluster version 2.
-func (f *Fetcher) SurvivingStates(ctx context.Context, log tlog.ID, nodes []raftnode.NodeID) (states []*logstate.State, err error) {
-	for _, node := range nodes {
-		reply, err := f.Calls.Ask(ctx, node, rpc.LocalStat, rpc.Query{Log: log}, nil)
+// Survivors asks the nodes of some replicas what they have of a log, with no quorum. It leaves out those that have nothing.
+func (f *Fetcher) Survivors(ctx context.Context, log tlog.ID, replicas []raftnode.ReplicaID) (survivors []rpc.Survivor, err error) {
+	for _, replica := range replicas {
+		reply, err := f.Calls.Ask(ctx, replica.Node(), rpc.LocalStat, rpc.Query{Log: log}, nil)
 		if err != nil {
 			return nil, errcode.Unavailable.New("a node that still has a replica of the log does not answer; bring it back, or replace it: %v", err)
 		}
-		if reply.State != nil {
-			states = append(states, reply.State)
+		if reply.State != nil && reply.Detail != nil {
+			survivors = append(survivors, rpc.Survivor{State: reply.State, Voters: reply.Detail.Members.Voters})
 		}
 	}
-	return states, nil
+	return survivors, nil
 }
 
 func (f *Fetcher) statHere(_ context.Context, q rpc.Query, _ *tlog.Buffer) (rpc.Reply, error) {
-	_, state, _ := f.Replicas.Get(q.Log) // A replica that has no state is an answer too.
-	return rpc.Reply{State: state}, nil
+	g, state, _ := f.Replicas.Get(q.Log)
+	if state == nil { // A replica that has no state is an answer too.
+		return rpc.Reply{}, nil
+	}
+	return rpc.Reply{State: state, Detail: &rpc.Detail{Members: g.Members()}}, nil
 }

@@ -133,16 +133,18 @@ func (v *View) QuorumFor(replicas []raftnode.ReplicaID) time.Duration {
 }
 
 // LostForGood reports whether so many of a log's nodes have been removed that it can never have a quorum again.
+// While the replicas are changing it assumes the best: that all which are left vote, and that a removed one which was joining or retiring does not.
 func (v *View) LostForGood(p *catalog.Placement) bool {
-	removed := 0
+	left, removedVoters := 0, 0
 	for _, replica := range p.Replicas {
-		if v.Member(replica.Node()).State == catalog.Removed {
-			removed++
+		switch {
+		case v.Member(replica.Node()).State != catalog.Removed:
+			left++
+		case replica.Serial() <= p.Converged && !slices.Contains(p.Retiring, replica):
+			removedVoters++
 		}
 	}
-	// Half of an even number is no quorum either, unless the replicas are changing and a removed one had no vote.
-	halfRemoved := removed > 0 && 2*removed == len(p.Replicas)
-	return removed > len(p.Replicas)/2 || halfRemoved && p.Stable()
+	return len(p.Replicas) > 0 && removedVoters >= left
 }
 
 // AnyFull reports whether some member has no room for records.

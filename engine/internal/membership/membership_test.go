@@ -147,21 +147,32 @@ func TestSeedsStandInUntilTheCatalogueHasCaughtUp(t *testing.T) {
 
 func TestLostForGood(t *testing.T) {
 	for _, c := range []struct {
-		name           string
-		nodes          cluster
-		changing, want bool
+		name              string
+		nodes             cluster
+		joining, retiring []int
+		want              bool
 	}{
-		{"lost nodes may return", cluster{lost, up, lost}, false, false},
-		{"one of three is removed", cluster{removed, up, lost}, false, false},
-		{"two of three are removed", cluster{removed, up, removed}, false, true},
-		{"the only one is removed", cluster{removed}, false, true},
-		{"one of two is removed", cluster{removed, up}, false, true},
-		{"one of two is removed, and may have had no vote", cluster{removed, up}, true, false},
-		{"a directory has no replicas", nil, false, false},
+		{name: "lost nodes may return", nodes: cluster{lost, up, lost}},
+		{name: "one of three is removed", nodes: cluster{removed, up, lost}},
+		{name: "two of three are removed", nodes: cluster{removed, up, removed}, want: true},
+		{name: "the only one is removed", nodes: cluster{removed}, want: true},
+		{name: "one of two is removed", nodes: cluster{removed, up}, want: true},
+		{name: "two of four are removed", nodes: cluster{removed, up, up, removed}, want: true},
+		{name: "the removed one was joining", nodes: cluster{up, removed}, joining: []int{1}},
+		{name: "both removed ones were joining", nodes: cluster{up, removed, removed}, joining: []int{1, 2}},
+		{name: "both removed ones may have left", nodes: cluster{up, removed, removed}, retiring: []int{1, 2}},
+		{name: "two of three are removed, whether or not the fourth votes", nodes: cluster{up, removed, removed, up}, joining: []int{3}, want: true},
+		{name: "none is left", nodes: cluster{removed, removed}, joining: []int{1}, retiring: []int{0}, want: true},
+		{name: "a directory has no replicas"},
 	} {
 		p := c.nodes.placement()
-		if c.changing {
+		for _, i := range c.joining {
 			p.Version++
+			p.Replicas[i] = raftnode.NewReplicaID(p.Replicas[i].Node(), p.Version)
+		}
+		for _, i := range c.retiring {
+			p.Version++
+			p.Retiring = append(p.Retiring, p.Replicas[i])
 		}
 		if got := c.nodes.view().LostForGood(p); got != c.want {
 			t.Errorf("%s: got %v", c.name, got)

@@ -1,7 +1,6 @@
 package names
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -60,7 +59,7 @@ func (t *Tree) lookUpSubject(ctx context.Context, c meta.Caller, dir tlog.ID, na
 }
 
 func (t *Tree) removeEntry(ctx context.Context, c meta.Caller, entry *catalog.Entry) error {
-	removal := catalog.Removal{Seen: entry.Seen(), Lost: t.Nodes.LostForGood(&entry.Placement)}
+	removal := catalog.Removal{Seen: entry.Seen(), Lost: t.isLost(ctx, entry)}
 	op := &catalog.Op{Caller: c, Remove: &removal}
 	if removal.Lost && !c.Manages(t.Operator) { // Nobody can tell any more whether the log is protected, or whose it is.
 		return errcode.NotPermitted.New("the log has lost its majority, and only root and the user who runs the daemon may remove it")
@@ -74,24 +73,6 @@ func (t *Tree) removeEntry(ctx context.Context, c meta.Caller, entry *catalog.En
 		}
 	}
 	_, err := t.Router.ChangeCatalog(ctx, op)
-	return err
-}
-
-// checkSurvivors refuses the removal of a lost log while a replica that is left has records under a timed protect.
-func (t *Tree) checkSurvivors(ctx context.Context, log *catalog.Entry) error {
-	if t.Catalog.ClusterVersion() < 2 {
-		return nil
-	}
-	var nodes []raftnode.NodeID
-	for _, replica := range log.Placement.Replicas {
-		if t.Nodes.Member(replica.Node()).State != catalog.Removed {
-			nodes = append(nodes, replica.Node())
-		}
-	}
-	states, err := t.Local.SurvivingStates(ctx, log.ID, nodes)
-	for _, state := range states {
-		err = cmp.Or(err, state.CheckUnprotected(t.Clock.AgreedNanos()))
-	}
 	return err
 }
 
@@ -167,7 +148,7 @@ func (t *Tree) checkDelete(ctx context.Context, c meta.Caller, log *catalog.Entr
 // Purge frees a log that has been deleted under its readers, once they have all closed or lapsed. If the log has
 // expired it first deletes its archive. It reports whether it freed the log, and if not whether the archive's store was the reason.
 func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) (purged, storeFailed bool) {
-	if !t.Nodes.LostForGood(&log.Placement) {
+	if !t.isLost(ctx, log) {
 		state := t.lastState(ctx, log)
 		if state == nil {
 			return false, false

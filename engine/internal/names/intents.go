@@ -45,7 +45,7 @@ func (t *Tree) finish(ctx context.Context, c meta.Caller, log tlog.ID, step logs
 // Abandon resolves an intent whose node has gone. The change stands if the log has taken its step, and otherwise can no longer happen.
 // If Abandon fails, it can be called again.
 func (t *Tree) Abandon(ctx context.Context, intent catalog.Intent) {
-	if entry, _ := t.Catalog.Get(intent.Log); entry != nil && t.Nodes.LostForGood(&entry.Placement) {
+	if entry, _ := t.Catalog.Get(intent.Log); entry != nil && t.isLost(ctx, entry) {
 		_, _ = t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &catalog.Resolution{Intent: intent.ID}})
 		return
 	}

@@ -59,7 +59,7 @@ type Versions interface {
 // LocalLogs reads logs from the nearest copy, with no quorum.
 type LocalLogs interface {
 	LocalState(log tlog.ID) (*logstate.State, error)
-	SurvivingStates(ctx context.Context, log tlog.ID, nodes []raftnode.NodeID) ([]*logstate.State, error)
+	Survivors(ctx context.Context, log tlog.ID, replicas []raftnode.ReplicaID) ([]rpc.Survivor, error)
 	FirstTime(ctx context.Context, log tlog.ID, state *logstate.State) int64
 }
 

@@ -220,8 +220,7 @@ func (r *Router) guessLeader(ctx context.Context, group tlog.ID, turn int) (raft
 	if turn > 0 && turn%4 == 0 && r.HasQuorum() {
 		_ = r.Replicas.Barrier(ctx, raftnode.SystemGroup) // The log may have moved, or been deleted.
 	}
-	// While a log's replicas are changing, those on removed nodes may not have had a vote.
-	if entry, _ := r.Catalog.Get(group); entry != nil && entry.Placement.Stable() && r.Members.LostForGood(&entry.Placement) {
+	if entry, _ := r.Catalog.Get(group); entry != nil && r.Members.LostForGood(&entry.Placement) {
 		return 0, errLostForGood
 	}
 	replicas, err := r.LiveReplicas(group)

@@ -75,6 +75,12 @@ type Reply struct {
 	Runs   []tlog.Run      `cbor:"-"`
 }
 
+// Survivor is what one replica has of a log that may have lost its majority. It is made from the reply to LocalStat.
+type Survivor struct {
+	State  *logstate.State
+	Voters []raftnode.ReplicaID
+}
+
 // Detail is what only a log's leader knows.
 type Detail struct {
 	Leader    raftnode.NodeID
