@@ -64,7 +64,7 @@ func (a *Appender) nextInLineage(ctx context.Context, log, lineage tlog.ID) (tlo
 		return 0, logstate.ErrDeleted
 	}
 	next := cmp.Or(a.Catalog.PartAfter(head.Series(), log), head)
-	if next.Origin != nil && (entry.Ending == nil || entry.Ending.Next.Record != next.Origin.Record) {
+	if next.Origin != nil && !leadsStraightTo(entry, next) {
 		return 0, logstate.ErrDeleted
 	}
 	return next.ID, nil
@@ -84,9 +84,8 @@ func (b *inFlight) nextStop(newest tlog.ID) tlog.ID {
 	return cmp.Or(a.Catalog.PartAfter(head.Series(), b.submission.Group()), head).ID
 }
 
-// leadsStraightTo reports whether no record lies between the batch's log and a successor, which may be nil.
-func (b *inFlight) leadsStraightTo(successor *catalog.Entry) bool {
-	log, _ := b.appender.Catalog.Get(b.submission.Group())
+// leadsStraightTo reports whether no record lies between a log and a successor. Either may be nil.
+func leadsStraightTo(log, successor *catalog.Entry) bool {
 	return log != nil && log.Ending != nil && successor != nil && successor.Origin != nil && successor.Origin.Record == log.Ending.Next.Record
 }
 
@@ -105,7 +104,8 @@ func (b *inFlight) disbandIfBarred(successor tlog.ID) bool {
 		}
 		return entry.Attrs.Allow(w.writer.caller, meta.Write)
 	}
-	skips := !b.leadsStraightTo(entry)
+	log, _ := b.appender.Catalog.Get(b.submission.Group())
+	skips := !leadsStraightTo(log, entry)
 	if !slices.ContainsFunc(b.writes, func(w *write) bool { return barred(w) != nil || skips && w.canBeSentAgain() }) {
 		return false
 	}

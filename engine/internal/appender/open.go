@@ -18,6 +18,7 @@ type Options struct {
 	// Created is for the caller who has just made the log, and may write to it whatever its mode.
 	Created bool
 	// Resume opens a log even if it has closed, to learn what became of batches that were sent before.
+	// The caller must have been allowed to write to it.
 	Resume bool
 	// OnChange, if set, is called when State has changed, with no lock held. It must not block.
 	OnChange func()
@@ -62,12 +63,25 @@ func (a *Appender) Open(ctx context.Context, c meta.Caller, log tlog.ID, options
 
 func mayOpen(c meta.Caller, state *logstate.State, options Options) error {
 	switch err := state.Phase.Allows(logstate.Append); {
-	case err != nil && options.Resume, err == nil && options.Created:
+	case err != nil && options.Resume:
+		return mayResume(c, state)
+	case err == nil && options.Created:
 		return nil
 	case err != nil:
 		return err
 	}
 	return state.Attrs.Allow(c, meta.Write)
+}
+
+// mayResume admits those who could write to a log that has closed. One that was closed
+// at cluster version 1 has not kept its mode, and admits those who may read it too.
+func mayResume(c meta.Caller, state *logstate.State) error {
+	whenOpen := state.SuccessorAttrs()
+	whenOpen.Mode |= state.OpenMode
+	if state.OpenMode == 0 && whenOpen.Allow(c, meta.Read) == nil {
+		return nil
+	}
+	return whenOpen.Allow(c, meta.Write)
 }
 
 // Log is the log that was opened.

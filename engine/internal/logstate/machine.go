@@ -165,7 +165,8 @@ func (m *Machine) Decide(proposal []byte, voters []raftnode.ReplicaID) ([]byte, 
 	if result.Err == nil {
 		return proposal, nil
 	}
-	if !r.Retry {
+	// No attempt of a client's can succeed once the log's closing has been applied, so a closed log need not grow by refusals.
+	if closedForGood := len(r.Runs) > 0 && r.Producer&request.ClientBit != 0 && m.applied.State.Phase != Open; !r.Retry || closedForGood {
 		return nil, result
 	}
 	// The refusal is appended, so that an earlier attempt that is still on its way cannot succeed.
