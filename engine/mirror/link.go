@@ -96,7 +96,9 @@ func (l *link) explain(err *error) {
 // create pins the source's first record with the pointer, and creates a target that begins at that record.
 func (l *link) create(ctx context.Context) (*client.Info, error) {
 	file := l.Source.ID(l.source)
-	err := file.SetPointerToStart(ctx, l.Pointer)
+	_, err := file.Pointer(ctx, l.Pointer)
+	isNewPointer := errors.Is(err, errcode.NoAttribute)
+	err = file.SetPointerToStart(ctx, l.Pointer)
 	if errors.Is(err, errcode.Trimmed) && l.series != 0 { // A later log has been trimmed, and a pointer can hold only what follows that.
 		err = l.Source.ID(l.series).SetPointerToStart(ctx, l.Pointer)
 	}
@@ -108,7 +110,8 @@ func (l *link) create(ctx context.Context) (*client.Info, error) {
 		return nil, err
 	}
 	target, err := l.Target.Path(l.path).CreateAt(ctx, source.Mode|0o600, source.First, source.BaseOffset)
-	if err != nil && !errors.Is(err, errcode.Exists) && !errors.Is(err, errcode.Unavailable) {
+	// An older pointer holds records for the copies of the rest of the series.
+	if isNewPointer && err != nil && !errors.Is(err, errcode.Exists) && !errors.Is(err, errcode.Unavailable) {
 		_ = file.ReleasePointer(ctx, l.Pointer) // the pointer would block retention for a target that does not exist
 	}
 	return target, retryOn(err, errcode.Exists)

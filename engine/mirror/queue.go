@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/view"
 )
 
 // queue copies the logs of one series in a tree, in order. Most series have one log. The tree's lock guards it.
@@ -15,6 +17,9 @@ type queue struct {
 	*tree
 	// logs are what the last scan saw, oldest first. One that has left the tree has no path.
 	logs []sighting
+	// newestCopied is the newest of them that has a copy, and those before logs[undone] need no more work.
+	newestCopied uint64
+	undone       int
 	// busy says that the queue has a worker.
 	busy bool
 	// stalled is a log that had been drained when a scan began. If that scan saw no successor, it is not in the tree.
@@ -23,7 +28,12 @@ type queue struct {
 
 // update takes the result of a scan. It renames the copies to match, and starts a worker if one may be behind.
 func (q *queue) update(ctx context.Context, logs []sighting) error {
-	q.logs = logs
+	q.logs, q.newestCopied, q.undone = logs, 0, 0
+	for _, log := range logs {
+		if q.copies[log.Id] != nil {
+			q.newestCopied = log.Id
+		}
+	}
 	if err := q.addHidden(ctx); err != nil {
 		return err
 	}
@@ -72,8 +82,13 @@ func (q *queue) addHidden(ctx context.Context) error {
 	return nil
 }
 
+// sightingOf returns the zero value for a log that the last scan did not see.
 func (q *queue) sightingOf(source uint64) sighting {
-	return q.logs[slices.IndexFunc(q.logs, func(log sighting) bool { return log.Id == source })]
+	i, seen := slices.BinarySearchFunc(q.logs, source, func(log sighting, id uint64) int { return cmp.Compare(log.Id, id) })
+	if !seen {
+		return sighting{}
+	}
+	return q.logs[i]
 }
 
 // newestPath is where the newest log of the series is to be, or "" if no log is in the tree.
@@ -87,14 +102,7 @@ func (q *queue) newestPath() string {
 }
 
 // hasLaterCopy reports whether a newer log of the series has a copy.
-func (q *queue) hasLaterCopy(source uint64) bool {
-	for _, log := range slices.Backward(q.logs) {
-		if log.Id <= source || q.copies[log.Id] != nil {
-			return log.Id > source
-		}
-	}
-	return false
-}
+func (q *queue) hasLaterCopy(source uint64) bool { return q.newestCopied > source }
 
 // pathOf is where a log's copy belongs, or "" if it may stay where it is. The newest copy has the name of the newest log,
 // so that a reader of the target finds the series under that name at all times.
@@ -124,7 +132,8 @@ func (q *queue) rename(ctx context.Context, c *treeCopy, log sighting) error {
 
 // current returns the copy to work on, which it makes if need be, or nil if there is none for now.
 func (q *queue) current(ctx context.Context) (*treeCopy, error) {
-	for _, log := range q.logs {
+	for ; q.undone < len(q.logs); q.undone++ {
+		log := q.logs[q.undone]
 		c := q.copies[log.Id]
 		switch {
 		case c != nil && c.done:
@@ -161,10 +170,11 @@ func (q *queue) attach(ctx context.Context, log sighting) (*treeCopy, error) {
 		return nil, err
 	}
 	c := &treeCopy{link: link{mirror: q.mirror, source: log.Id, series: log.Series, path: at}}
-	if err := c.attach(ctx, log.Info); err != nil {
+	if err := q.makeName(ctx, at, func() error { return c.attach(ctx, log.Info) }); err != nil {
 		return nil, err
 	}
 	q.copies[log.Id] = c
+	q.newestCopied = max(q.newestCopied, log.Id)
 	q.place(c, at)
 	return c, nil
 }
@@ -175,10 +185,10 @@ func (q *queue) retire(ctx context.Context, c *treeCopy, next sighting) error {
 		return err
 	}
 	to := asidePath(c.at, c.source)
-	if i := slices.IndexFunc(q.logs, func(log sighting) bool { return log.Id == c.source }); i >= 0 {
-		if own := q.logs[i].at; own != "" && own != c.at && path.Dir(own) == path.Dir(c.at) {
-			to = own
-		}
+	own := q.sightingOf(c.source)
+	_, _, isView := view.Split(path.Base(own.at))
+	if own.at != "" && !isView && own.at != c.at && path.Dir(own.at) == path.Dir(c.at) {
+		to = own.at
 	}
 	if err := q.vacate(ctx, to, c.source); err != nil {
 		return err

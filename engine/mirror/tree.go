@@ -173,7 +173,7 @@ func (t *tree) scan(ctx context.Context) error {
 
 func (t *tree) scanDirectory(ctx context.Context, dir *client.Info, at string, seen map[uint64]sighting) error {
 	if t.made[at] != dir.Id {
-		if err := t.makeDirectory(ctx, at, dir); err != nil {
+		if err := t.makeName(ctx, at, func() error { return t.makeDirectory(ctx, at, dir) }); err != nil {
 			return err
 		}
 		t.made[at] = dir.Id
@@ -211,38 +211,14 @@ func (t *tree) scanFile(ctx context.Context, file *client.Info, at string, seen 
 	case file.GetKind() == client.Directory:
 		return t.scanDirectory(ctx, file, at, seen)
 	case t.made[at] != file.Id:
-		if _, err := t.Target.Path(at).Symlink(ctx, file.Target); except(err, errcode.Exists) != nil {
+		err := t.makeName(ctx, at, func() error {
+			_, err := t.Target.Path(at).Symlink(ctx, file.Target)
+			return except(err, errcode.Exists)
+		})
+		if err != nil {
 			return fmt.Errorf("target %q: %w", at, err)
 		}
 		t.made[at] = file.Id
 	}
-	return nil
-}
-
-// vacate renames aside the copy of any other log that has a path. If its source still exists under another name, it is renamed again later.
-func (t *tree) vacate(ctx context.Context, at string, source uint64) error {
-	if other := t.byPath[at]; other != nil && other.source != source {
-		return t.move(ctx, other, asidePath(at, other.source))
-	}
-	return nil
-}
-
-func asidePath(at string, source uint64) string {
-	const maxKeptBytes = 230 // of the 255 that a name may have
-	dir, name := path.Split(at)
-	return fmt.Sprintf("%s%s.~%d~", dir, name[:min(len(name), maxKeptBytes)], source)
-}
-
-func (t *tree) move(ctx context.Context, c *treeCopy, to string) error {
-	_, err := t.Target.ID(c.target).Stat(ctx)
-	if err == nil {
-		err = t.Target.Path(c.at).Rename(ctx, to, false)
-	}
-	// A deleted target is not an error here: its owner may delete a finished copy, and a worker reports the
-	// loss of an unfinished one.
-	if except(err, errcode.Deleted) != nil {
-		return fmt.Errorf("rename %q to %q on the target: %w", c.at, to, err)
-	}
-	t.place(c, to)
 	return nil
 }

@@ -183,6 +183,30 @@ func TestMirror(t *testing.T) {
 		wantEqual(t, target.ok("cat", "seeded"), "one\n")
 	})
 
+	t.Run("names that are views of later files", func(t *testing.T) {
+		source, target := shell{t, from}, shell{t, to}
+		source.ok("mkdir", "views", "views/x@local")
+		source.ok("append", "views/older", "x")
+		source.ok("append", "views/moved", "moved")
+		source.ok("append", "views/x@json", "x@json")
+		source.ok("append", "views/link@json", "link@json")
+		must(t, os.Symlink("x", from.Path("views/link")))
+		must(t, os.Rename(from.Path("views/older"), from.Path("views/x")))
+		source.ok(once("views", "views")...)
+
+		must(t, os.Rename(from.Path("views/x"), from.Path("views/away")))
+		must(t, os.Rename(from.Path("views/moved"), from.Path("views/x@follow")))
+		must(t, os.Symlink("x", from.Path("views/x@json,local")))
+		source.ok("mkdir", "views/x@series")
+		must(t, os.Rename(from.Path("views/away"), from.Path("views/x")))
+		source.ok(once("views", "views")...)
+
+		wantEqual(t, target.ok("ls", "views"), source.ok("ls", "views"))
+		for name, want := range map[string]string{"x": "x", "link": "x", "x@json": "x@json", "link@json": "link@json", "x@follow": "moved"} {
+			wantEqual(t, string(get(os.ReadFile(to.Path("views", name)))(t)), want+"\n")
+		}
+	})
+
 	t.Run("a directory, through rotations, renames, deletion and a restart", func(t *testing.T) {
 		source, target := shell{t, from}, shell{t, to}
 		source.ok("mkdir", "tree", "tree/sub")
