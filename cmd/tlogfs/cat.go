@@ -48,8 +48,9 @@ func (f *rangeFlags) printer() recordPrinter {
 // print writes a run. A write error is reported by the next Flush.
 func (p recordPrinter) print(run tlog.Run) {
 	if p.json {
+		var encoder view.JSON
 		for record := range run.Records() {
-			_, _ = p.Write(view.AppendJSON(p.AvailableBuffer(), record))
+			_, _ = p.Write(encoder.Append(p.AvailableBuffer(), record))
 		}
 		return
 	}

@@ -120,6 +120,7 @@ func (c *consumeCommand) readBatch(ctx context.Context, log client.File, first, 
 		return 0, err
 	}
 	defer reader.Close()
+	var encoder view.JSON
 	for reader.Position() < before && into.Len() < int(c.BatchBytes) {
 		r, err := reader.Next()
 		if errors.Is(err, errcode.Trimmed) && reader.Position() > first { // The next batch meets the gap.
@@ -130,7 +131,7 @@ func (c *consumeCommand) readBatch(ctx context.Context, log client.File, first, 
 		}
 		if c.JSON {
 			record := tlog.Record{Position: tlog.Position{Record: r.Number}, Time: r.Time.UnixNano(), Node: r.Node, UID: r.UID, Data: r.Data}
-			r.Data = view.AppendJSON(into.AvailableBuffer(), record)
+			r.Data = encoder.Append(into.AvailableBuffer(), record)
 		}
 		into.Write(r.Data)
 	}

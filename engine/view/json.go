@@ -10,12 +10,25 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// AppendJSON appends a record as the json view shows it: one object, and a newline.
-func AppendJSON(dst []byte, r tlog.Record) []byte {
+// JSON renders records as the json view shows them. The zero value is ready for use.
+type JSON struct {
+	// The records of a run have the same commit time and writer, so those fields are rendered once for all.
+	time   int64
+	node   string
+	uid    uint32
+	shared []byte
+}
+
+// Append appends a record as one object, and a newline.
+func (j *JSON) Append(dst []byte, r tlog.Record) []byte {
+	if j.shared == nil || r.Time != j.time || r.Node != j.node || r.UID != j.uid {
+		j.time, j.node, j.uid = r.Time, r.Node, r.UID
+		j.shared = time.Unix(0, r.Time).UTC().AppendFormat(append(j.shared[:0], `,"time":"`...), "2006-01-02T15:04:05.000000000Z")
+		j.shared = appendJSONString(append(j.shared, `","node":`...), []byte(r.Node))
+		j.shared = strconv.AppendUint(append(j.shared, `,"uid":`...), uint64(r.UID), 10)
+	}
 	dst = strconv.AppendUint(append(dst, `{"record":`...), r.Record, 10)
-	dst = time.Unix(0, r.Time).UTC().AppendFormat(append(dst, `,"time":"`...), "2006-01-02T15:04:05.000000000Z")
-	dst = appendJSONString(append(dst, `","node":`...), []byte(r.Node))
-	dst = strconv.AppendUint(append(dst, `,"uid":`...), uint64(r.UID), 10)
+	dst = append(dst, j.shared...)
 	if utf8.Valid(r.Data) {
 		return append(appendJSONString(append(dst, `,"text":`...), r.Data), "}\n"...)
 	}

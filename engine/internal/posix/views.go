@@ -231,6 +231,7 @@ func (j *jsonSizes) measure(ctx context.Context, cursor reader.Source, first, en
 	if !known || size.endRecord > end {
 		size = rangeSize{endRecord: first}
 	}
+	var encoder view.JSON
 	var line []byte
 	for size.endRecord < end {
 		runs, err := cursor.Read(ctx, tlog.AtRecord(size.endRecord))
@@ -239,7 +240,7 @@ func (j *jsonSizes) measure(ctx context.Context, cursor reader.Source, first, en
 		}
 		for _, run := range runs {
 			for ; run.Count > 0 && size.endRecord < end; size.endRecord++ {
-				line = view.AppendJSON(line[:0], run.Pop())
+				line = encoder.Append(line[:0], run.Pop())
 				size.bytes += uint64(len(line))
 			}
 		}

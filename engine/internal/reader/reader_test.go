@@ -66,7 +66,7 @@ func TestFilesAndStreamsGiveTheRightBytesAtAnyOffset(t *testing.T) {
 		for r := open(t, n, log, "record=5"); r.Position().Record < 60; {
 			record, err := r.Next(t.Context())
 			nodetest.Must(t, err)
-			json = view.AppendJSON(json, record)
+			json = new(view.JSON).Append(json, record)
 		}
 		for options, want := range map[string]string{
 			"record=0": all, "offset=1001": all[1001:], "record=5,before=55": strings.Join(records[5:55], ""), "record=5,json": string(json),

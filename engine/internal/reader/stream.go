@@ -22,7 +22,8 @@ type Stream struct {
 	runs     []tlog.Run // fetched and not yet rendered
 	pending  []byte     // rendered and not yet read
 	json     []byte     // backs pending
-	jsonFrom uint64     // the first record in json
+	encoder  view.JSON
+	jsonFrom uint64 // the first record in json
 	// offset counts the bytes from the view's start to the next that will be read.
 	offset uint64
 	// origin is where the view starts, once it has a record. Without JSON its offset is that of the first byte shown.
@@ -113,7 +114,7 @@ func (s *Stream) render() {
 	if v.JSON {
 		s.json, s.jsonFrom = s.json[:0], run.Start.Record
 		for run.Count > 0 && len(s.json) < renderBytes {
-			s.json = view.AppendJSON(s.json, run.Pop())
+			s.json = s.encoder.Append(s.json, run.Pop())
 		}
 		s.pending = s.json
 	} else {
