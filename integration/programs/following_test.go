@@ -1,6 +1,7 @@
 package programs
 
 import (
+	"errors"
 	"path/filepath"
 	"strings"
 )
@@ -34,7 +35,19 @@ func followingCells() (cells []cell) {
 		if r.byName {
 			for at, mark := range []string{local: "", remote: "*"} {
 				at := node(at)
-				add(cell{event: "rotate" + mark}, replacedTwice(at, func(s *site, _ *follower) { s.rotate(at) }))
+				add(cell{event: "rotate" + mark}, replacedTwice(at, func(s *site, f *follower) {
+					const reopened = "Successfully reopened /"
+					before := strings.Count(f.process.Output(), reopened)
+					s.rotate(at)
+					if f.racy {
+						s.await("wait for the program to reopen the log", func() error {
+							if strings.Count(f.process.Output(), reopened) == before {
+								return errors.New("it has not seen the rename")
+							}
+							return nil
+						})
+					}
+				}))
 				add(cell{event: "mv" + mark}, replacedTwice(at, func(s *site, _ *follower) { s.rename(at) }))
 				add(cell{event: "logrotate" + mark}, replacedTwice(at, func(s *site, _ *follower) { s.logrotate(at, compressDelayed) }))
 				add(cell{event: "rm" + mark}, replacedTwice(at, func(s *site, f *follower) {

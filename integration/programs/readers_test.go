@@ -27,7 +27,8 @@ type reader struct {
 	// racy marks nxadm/tail, which loses lines on a disk too unless the steps
 	// keep clear of its races. It drops what it has not read of a rotated file,
 	// misses a deletion if the name is back before it looks, and misses a write
-	// that comes between its reaching the end and its adding a watch.
+	// that comes between its reaching the end and its adding a watch. It also
+	// takes an event that comes just before a rename for a truncation, and then repeats lines.
 	racy bool
 }
 
