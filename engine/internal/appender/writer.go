@@ -25,6 +25,9 @@ const maxWriteBytes = MaxBatchBytes / 4
 // errAbandoned is not Interrupted, which would tell the caller that it can safely write again.
 var errAbandoned = errcode.Unavailable.New("gave up waiting for the write, which may yet be appended")
 
+// errOvertaken answers a write that its mount has given up. The log would refuse it too, but not within one batch.
+var errOvertaken = errcode.Unavailable.New("a later write of the handle came first")
+
 // Write is bytes to append, and how.
 type Write struct {
 	Data []byte
@@ -88,6 +91,8 @@ type Writer struct {
 	closed bool
 	// since and slot are those of a vfs.WriterState.
 	since, slot uint64
+	// latest is the highest tag that has been framed or started.
+	latest vfs.Tag
 	// writing counts the framed writes, and the flushes of lines, that have not ended. lastFramed is the sequence of the latest write.
 	writing    int
 	lastFramed uint64
@@ -127,6 +132,10 @@ func (w *Writer) frameAndQueue(ctx context.Context, request Write) error {
 	var undo func()
 	framed := false
 	_, err := w.queueWrite(ctx, request.Sync || request.AtOffset || request.Retry, func() (next *write) {
+		if request.Tag.Slot == w.latest.Slot && request.Tag.Sequence != 0 && request.Tag.Sequence < w.latest.Sequence {
+			return nil
+		}
+		w.latest = request.Tag
 		framed = true
 		w.writing++
 		w.inDoubt = 0
@@ -134,7 +143,7 @@ func (w *Writer) frameAndQueue(ctx context.Context, request Write) error {
 		return next
 	})
 	if !framed {
-		return err
+		return cmp.Or(err, errOvertaken)
 	}
 	if request.Retry && mayPassLater(request, err) {
 		err = errcode.Unavailable.New("%v; a second attempt was refused: %v", errFateUnknown, err)
@@ -297,6 +306,7 @@ func (w *Writer) Start(request Write, beforeWait func(), done func(error)) {
 	next := newWrite(request, false)
 	next.done = done
 	w.mu.Lock()
+	w.latest = request.Tag
 	q, wasIdle := w.enqueueLocked(next)
 	w.mu.Unlock()
 	switch {

@@ -87,6 +87,31 @@ func TestALateWriteDoesNotFailThoseThatShareItsBatch(t *testing.T) {
 	})
 }
 
+func TestAWriteThatWasGivenUpDoesNotFollowTheNextInOneBatch(t *testing.T) {
+	nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) {
+		log := nodes[0].Create("log")
+		h := keep(t, open(t, nodes[0], meta.System, "log", appending).Handle)
+		nodetest.Must(t, h.try(1, "a", false))
+		// Slow disks keep one batch in flight, so the writes behind it share the next.
+		for _, n := range nodes {
+			n.Disk.BeforeSync(func() error { time.Sleep(20 * time.Millisecond); return nil })
+		}
+		outcomes := map[string]chan error{}
+		for _, w := range []struct {
+			sequence uint64
+			data     string
+		}{{2, "b"}, {4, "c"}, {3, "late"}} {
+			outcome := make(chan error, 1)
+			outcomes[w.data] = outcome
+			go func() { outcome <- h.try(w.sequence, w.data, false) }()
+			time.Sleep(time.Millisecond)
+		}
+		nodetest.Must(t, errors.Join(<-outcomes["b"], <-outcomes["c"]))
+		nodetest.MustFail(t, <-outcomes["late"], errcode.Unavailable)
+		nodes[0].WantRecords(log, "a", "b", "c")
+	})
+}
+
 func TestARetryIsRecognisedAfterRotations(t *testing.T) {
 	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
 		n.Create("log")
