@@ -9,6 +9,7 @@ package router
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -240,6 +241,7 @@ func (r *Router) LastLeader(log tlog.ID) raftnode.NodeID {
 }
 
 // LiveReplicas returns the reachable nodes that hold a log: this one first, and then the last known leader.
+// A retiring replica comes last. It may have left the group and not know, and would then keep each request until that times out.
 func (r *Router) LiveReplicas(log tlog.ID) (nodes []raftnode.NodeID, err error) {
 	entry, gone := r.Catalog.Get(log)
 	if gone {
@@ -249,20 +251,22 @@ func (r *Router) LiveReplicas(log tlog.ID) (nodes []raftnode.NodeID, err error) 
 		return nil, errNoLiveReplica
 	}
 	leader := r.LastLeader(log)
-	var rest []raftnode.NodeID
+	var rest, retiring []raftnode.NodeID
 	for _, replica := range entry.Placement.Replicas {
 		switch node := replica.Node(); {
+		case !r.Host.Live(node):
+		case slices.Contains(entry.Placement.Retiring, replica):
+			retiring = append(retiring, node)
 		case node == r.Host.Node:
 			nodes = append([]raftnode.NodeID{node}, nodes...)
-		case !r.Host.Live(node):
 		case node == leader:
 			nodes = append(nodes, node)
 		default:
 			rest = append(rest, node)
 		}
 	}
-	if len(nodes)+len(rest) == 0 {
+	if len(nodes)+len(rest)+len(retiring) == 0 {
 		return nil, errNoLiveReplica
 	}
-	return append(nodes, rest...), nil
+	return slices.Concat(nodes, rest, retiring), nil
 }
