@@ -22,6 +22,11 @@ var (
 
 // forSeeds runs a scenario on the cluster of each seed. usual is how many there are unless a flag says otherwise.
 func forSeeds(t *testing.T, usual uint64, scenario func(*run)) {
+	forPlans(t, usual, choosePlan, scenario)
+}
+
+// forPlans is forSeeds for a scenario that needs plans of its own.
+func forPlans(t *testing.T, usual uint64, choose func(dice) plan, scenario func(*run)) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	count := *seedCount
 	if count == 0 {
@@ -32,7 +37,7 @@ func forSeeds(t *testing.T, usual uint64, scenario func(*run)) {
 	}
 	failures := 0
 	for seed := *firstSeed; seed < *firstSeed+count && failures < *maxFailures; seed++ {
-		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed, scenario) }) {
+		if !t.Run(fmt.Sprint(seed), func(t *testing.T) { simulate(t, seed, choose, scenario) }) {
 			failures++
 		}
 	}

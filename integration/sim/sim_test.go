@@ -106,7 +106,7 @@ type traceLine struct {
 	args   []any
 }
 
-func simulate(t *testing.T, seed uint64, scenario func(*run)) {
+func simulate(t *testing.T, seed uint64, choose func(dice) plan, scenario func(*run)) {
 	archives, err := os.MkdirTemp("/dev/shm", "tlogfs-sim")
 	if err != nil {
 		archives = t.TempDir()
@@ -114,7 +114,7 @@ func simulate(t *testing.T, seed uint64, scenario func(*run)) {
 	defer os.RemoveAll(archives)
 
 	r := &run{seed: seed, archiveRoot: "file://" + archives}
-	r.plan = choosePlan(r.dice("plan"))
+	r.plan = choose(r.dice("plan"))
 	r.history = newHistory(r.Lines)
 	defer r.watchForHang().Stop()
 	defer r.report(t)

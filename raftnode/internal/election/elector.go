@@ -21,6 +21,8 @@ const (
 	wakeTicks = 2*rawnode.ElectionTicks + 2
 	// A leader with news for its followers is ticked for long enough to send them a heartbeat.
 	announceTicks = 2 * rawnode.HeartbeatTicks
+	// Replicas that would campaign together take turns of this length.
+	turnTicks = 2
 )
 
 // Replica is what an elector needs to know of the rest of its replica.
@@ -85,7 +87,7 @@ func (e *Elector) NeedLeader() {
 	e.campaignIn = 1
 	if e.node.Lead != 0 {
 		// The other followers have just lost their leader too. Taking turns avoids a split vote.
-		e.campaignIn += 2 * e.rank()
+		e.campaignIn += turnTicks * e.rank()
 		fault.Must(e.node.ForgetLeader())
 	}
 }
@@ -171,7 +173,17 @@ func (e *Elector) HearCandidate(request *raftpb.Message) {
 		return
 	}
 	e.learnCommit(entry.ID{Term: request.GetRejectHint(), Index: request.GetCommit()})
-	if LastEntryOf(request).Before(entry.Last(e.log)) && e.campaignIn == 0 && !e.campaigned {
+	behind := LastEntryOf(request).Before(entry.Last(e.log))
+	forVote := request.GetType() == raftpb.MsgVote
+	switch {
+	case forVote && e.node.Role == raft.StateCandidate && request.GetTerm() == e.node.Hard.Term:
+		// The vote may be split, and Raft's timer would take up to a second. If either wins, its first message cancels this.
+		e.campaignIn = 1 + turnTicks*(1+e.rank())
+	case forVote && !behind && request.GetTerm() > e.node.Hard.Term:
+		// This replica is about to give its vote, and a campaign of its own would unseat the winner.
+		e.campaignIn = 0
+		e.campaigned = true
+	case behind && e.campaignIn == 0 && !e.campaigned:
 		e.campaignIn = 1 + e.rank()
 	}
 }
@@ -191,8 +203,14 @@ func (e *Elector) AttachCommit(request *raftpb.Message) {
 // learnCommit takes a candidate's word that an entry is committed. A learner with the longest log may not
 // know that its own promotion has committed, and in plain Raft only a leader could tell it. It would
 // neither campaign nor vote for a shorter log, so the others, who now need its vote, could elect nobody.
+//
+// The made-up message makes this replica a follower. So it must not end a candidacy, and it leaves a pre-candidate free to try again.
 func (e *Elector) learnCommit(committed entry.ID) {
+	if e.node.Role == raft.StateCandidate {
+		return
+	}
 	if committed.Index > e.node.Hard.Commit && committed.Term != 0 && e.replica.DiskIdle() && e.log.Term(committed.Index) == committed.Term {
 		e.node.CommitTo(committed.Index)
+		e.campaigned = false
 	}
 }
