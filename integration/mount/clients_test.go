@@ -103,6 +103,21 @@ func TestAClientThatCannotMountSaysWhyAndLeavesNothing(t *testing.T) {
 	refused(addClient(t, c, host), "connection refused")
 }
 
+func TestAReaderOnAClientHearsOfARotationThatNoNodeReported(t *testing.T) {
+	t.Parallel()
+	c := withoutStandIns(t)
+	node, client := c.Nodes[0], addClient(t, c, certs.Terms{Role: certs.Host})
+	cluster.Must(t, errors.Join(client.Start(), echo(node.Path("log"), "old\n")))
+	open(t, client.Path("log"), os.O_RDONLY)
+	events := watch(t, client.Mount, nameEvents)
+
+	cluster.Must(t, errors.Join(client.Pause(), node.Restart()))
+	cluster.SetAttrs(t, node.Path("log"), "rotate=log.1")
+	cluster.Must(t, client.Resume())
+	events.awaitMove(t, "log", "log.1")
+	events.await(t, syscall.IN_CREATE, "log")
+}
+
 func TestAClientMountsASubtreeReadOnlyAndStillGetsEvents(t *testing.T) {
 	t.Parallel()
 	c := withoutStandIns(t)
@@ -116,16 +131,9 @@ func TestAClientMountsASubtreeReadOnlyAndStillGetsEvents(t *testing.T) {
 	gives(t, os.Remove(log), syscall.EROFS)
 	gives(t, os.Mkdir(client.Path("dir"), 0o755), syscall.EROFS)
 
-	watch, err := syscall.InotifyInit1(syscall.IN_CLOEXEC | syscall.IN_NONBLOCK)
-	cluster.Must(t, err)
-	events := os.NewFile(uintptr(watch), "inotify")
-	defer events.Close()
-	_, err = syscall.InotifyAddWatch(watch, client.Mount, syscall.IN_CREATE)
-	cluster.Must(t, errors.Join(err, echo(node.Path("apps/web/arrived")), events.SetReadDeadline(time.Now().Add(cluster.Patience))))
-	event := make([]byte, 4096)
-	n, err := events.Read(event)
-	cluster.Must(t, err)
-	cluster.WantText(t, string(event[:n]), "arrived")
+	events := watch(t, client.Mount, syscall.IN_CREATE)
+	cluster.Must(t, echo(node.Path("apps/web/arrived")))
+	events.await(t, syscall.IN_CREATE, "arrived")
 
 	cli := func(args ...string) string {
 		printed, _ := c.Group().Command(client.Binary, args...).CombinedOutput()
@@ -140,7 +148,7 @@ func TestAClientMountsASubtreeReadOnlyAndStillGetsEvents(t *testing.T) {
 	cluster.WantText(t, get(t, client, "/readyz"), "ok")
 	cluster.WantText(t, get(t, node, "/metrics"), "tlogfs_client_mounts 1")
 	cluster.Must(t, client.Interrupt())
-	_, err = os.Stat(log)
+	_, err := os.Stat(log)
 	gives(t, err, os.ErrNotExist)
 }
 
