@@ -108,7 +108,11 @@ func TestAReaderOnAClientHearsOfARotationThatNoNodeReported(t *testing.T) {
 	c := withoutStandIns(t)
 	node, client := c.Nodes[0], addClient(t, c, certs.Terms{Role: certs.Host})
 	cluster.Must(t, errors.Join(client.Start(), echo(node.Path("log"), "old\n")))
-	open(t, client.Path("log"), os.O_RDONLY)
+	// A descriptor in this process would be flushed by each child that it starts, which would wait for the paused daemon.
+	reader, err := c.Group().Start("reader", []string{"tail", "-f", client.Path("log")}, nil)
+	cluster.Must(t, err)
+	defer reader.Kill()
+	cluster.Must(t, reader.WaitOutput("old"))
 	events := watch(t, client.Mount, nameEvents)
 
 	cluster.Must(t, errors.Join(client.Pause(), node.Restart()))
