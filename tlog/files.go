@@ -58,6 +58,20 @@ func (c *fileCache) with(name string, mode disk.Mode, use func(disk.File) error)
 	return use(file.File)
 }
 
+// withOpen calls use with the descriptor through which a file is being written, or with nil. It opens nothing.
+func (c *fileCache) withOpen(name string, use func(disk.File) error) error {
+	c.mu.Lock()
+	file := c.byKey[fileKey{name, disk.Write}]
+	if file == nil {
+		c.mu.Unlock()
+		return use(nil)
+	}
+	c.hold(file)
+	c.mu.Unlock()
+	defer c.release(file)
+	return use(file.File)
+}
+
 func (c *fileCache) acquire(key fileKey) (*cachedFile, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -79,12 +93,16 @@ func (c *fileCache) acquire(key fileKey) (*cachedFile, error) {
 		c.open++
 		c.opened++
 	}
+	c.hold(file)
+	return file, nil
+}
+
+func (c *fileCache) hold(file *cachedFile) {
 	if file.idle != nil {
 		c.idle.Remove(file.idle)
 		file.idle = nil
 	}
 	file.users++
-	return file, nil
 }
 
 // openOrMakeRoom closes idle files for as long as the process has no descriptor left.

@@ -12,7 +12,7 @@ import (
 var errJournalFull = errors.New("the journal is full")
 
 // journal is the write-ahead log that lets small writes of all logs share a sync. It alternates between two
-// files, which are filled with zeros beforehand so that a sync changes no metadata.
+// files, which are filled with zeros beforehand so that a sync changes no metadata. Batches follow a label.
 //
 // Records collect in the open batch while the previous batch is being written. Only the goroutine that has
 // claimed the journal writes batches. That is a caller that would otherwise wait, which saves waking a
@@ -49,7 +49,7 @@ func journalName(file int) string { return "journal." + strconv.Itoa(file) }
 // openJournal starts an empty journal whose first batch follows flushed.
 func openJournal(s *Store, flushed uint64) (*journal, error) {
 	j := &journal{
-		store: s, fileBytes: s.options.JournalBytes, synced: flushed, flushed: flushed,
+		store: s, fileBytes: s.options.JournalBytes, offset: disk.BlockBytes, synced: flushed, flushed: flushed,
 		wake: notify.NewSignal(), stopped: make(chan struct{}),
 	}
 	j.scratch = disk.Aligned(j.fileBytes / 8)
@@ -76,6 +76,9 @@ func (j *journal) openFile(i int) error {
 	size = disk.RoundDown(size)
 	for ; err == nil && size < int64(j.fileBytes); size += int64(len(j.scratch)) {
 		_, err = file.WriteAt(j.scratch, size)
+	}
+	if err == nil {
+		_, err = file.WriteAt(label{j.store.salt, j.store.journalRow.Generation, uint32(i)}.encode(disk.Aligned(disk.BlockBytes)), 0)
 	}
 	return errors.Join(err, file.Sync())
 }
@@ -167,7 +170,7 @@ func (j *journal) makeRoom() bool {
 	if j.lastIn[1-j.file] > j.flushed {
 		return false
 	}
-	j.file, j.offset = 1-j.file, 0
+	j.file, j.offset = 1-j.file, disk.BlockBytes
 	return true
 }
 

@@ -15,6 +15,8 @@ type LossError struct {
 	// Table says that the table is missing, damaged, out of date or another store's. The store cannot be opened
 	// until the table has been rebuilt.
 	Table bool
+	// inSegments says that the loss is confined to segments that show it.
+	inSegments bool
 }
 
 func (e *LossError) Error() string { return e.Reason }
@@ -44,7 +46,7 @@ func firstLine(err error) string {
 }
 
 // The note keeps a loss known when the files themselves do not show it. It is three lines, padded with zeros:
-// the heading, "table" or "records", and the reason.
+// the heading, "table", "segments" or "records", and the reason.
 const (
 	noteName    = "loss"
 	noteMagic   = "tlogfs loss "
@@ -55,6 +57,8 @@ func (s *Store) noteLoss(loss *LossError) error {
 	kind := "records"
 	if loss.Table {
 		kind = "table"
+	} else if loss.inSegments {
+		kind = "segments"
 	}
 	block := disk.Aligned(disk.BlockBytes)
 	copy(block, noteHeading+"\n"+kind+"\n"+loss.Reason+"\n")
@@ -73,24 +77,28 @@ func (s *Store) noteLoss(loss *LossError) error {
 }
 
 // notedLoss returns the LossError in the note, if there is a note.
-func (s *Store) notedLoss() error {
+func (s *Store) notedLoss() (*LossError, error) {
 	block, err := s.firstBlock(noteName)
 	if block == nil {
-		return err
+		return nil, err
 	}
 	lines := strings.SplitN(strings.TrimRight(string(block), "\x00\n"), "\n", 3)
 	switch {
 	case lines[0] == noteHeading && len(lines) == 3:
-		return &LossError{Reason: lines[2], Table: lines[1] == "table"}
+		return &LossError{Reason: lines[2], Table: lines[1] == "table", inSegments: lines[1] == "segments"}, nil
 	case lines[0] != noteHeading && strings.HasPrefix(lines[0], noteMagic):
-		return fmt.Errorf("%w: %s begins with %.40q", ErrVersion, filePath(noteName), lines[0])
+		return nil, fmt.Errorf("%w: %s begins with %.40q", ErrVersion, filePath(noteName), lines[0])
 	}
-	return lostRecords("the node was noting a loss in %s when it stopped", filePath(noteName))
+	return lostRecords("the node was noting a loss in %s when it stopped", filePath(noteName)), nil
 }
 
 // firstBlock returns the first block of a file, or nil if the file is missing.
 func (s *Store) firstBlock(name string) ([]byte, error) {
-	file, err := s.fs.Open(name, disk.Read)
+	var file disk.File
+	err := s.retryWhileShort(func() (err error) {
+		file, err = s.fs.Open(name, disk.Read)
+		return err
+	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -114,7 +122,10 @@ func (s *Store) Distrust(reason string) error { return s.stopForLoss(lostRecords
 func (s *Store) stopForLoss(loss *LossError) error {
 	// The node must stop even if the note cannot be written, as when the directory is gone or the disk is full.
 	s.StopWaitingForRoom()
-	_ = s.noteLoss(loss)
+	// If the directory has been replaced, the one that has its name now may be another store's.
+	if stamp, _ := s.readLabel(stampName); stamp == nil || stamp.salt == s.salt {
+		_ = s.noteLoss(loss)
+	}
 	s.stop(loss)
 	return s.err
 }
@@ -122,8 +133,15 @@ func (s *Store) stopForLoss(loss *LossError) error {
 // Loss returns what the store was opened in spite of, or nil.
 func (s *Store) Loss() *LossError { return s.loss }
 
-// AcceptLoss lets the store be opened as usual again. The caller has dealt with the loss.
+// AcceptLoss lets the store be opened as usual again. The caller has dealt with the loss, and writes nothing
+// meanwhile. The records of a lost segment keep their numbers, and reading them gives a DamageError.
 func (s *Store) AcceptLoss() error {
+	if err := forEach(s.Logs(), (*Log).Flush); err != nil {
+		return err
+	}
+	if err := s.fillGaps(); err != nil {
+		return err
+	}
 	if err := s.files.remove(noteName); err != nil {
 		return err
 	}

@@ -13,40 +13,38 @@ import (
 
 const recoveryChunkBytes = 1 << 20
 
-// recover loads the table and, after a crash, replays the journal into the
-// live segments and finds where each ends. It opens no sealed segment.
-func (s *Store) recover() error {
+// load reads the table.
+func (s *Store) load() (storeRow, error) {
 	row, err := s.loadStoreRow()
 	if err != nil {
-		return err
+		return row, err
 	}
 	s.salt = row.Salt
-	if err := s.loadLogs(); err != nil {
-		return err
+	if _, err := s.getRow(rowKey(generationKey), &s.generation); err != nil {
+		return row, err
 	}
+	return row, s.loadLogs()
+}
+
+// recover replays the journal into the live segments after a crash, and finds where each ends. It opens no sealed
+// segment, and returns the last batch's number.
+func (s *Store) recover(row storeRow) (flushed uint64, err error) {
 	var recovered []*Log
 	if !row.Clean {
 		if row.Flushed, err = s.replayJournal(row.Flushed); err != nil {
-			return err
+			return 0, err
 		}
 		if recovered, err = s.recoverTails(); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	row.Clean = false
+	row.Clean, row.Journal = false, &journalRow{}
 	if err := s.commit(recovered, versionRow(s.Version()), newRow(rowKey(storeKey), row)); err != nil {
-		return err
+		return 0, err
 	}
 	// The bad bytes are truncated only after the commit above has recorded each suspect tail. Otherwise a
 	// second crash would make the log look intact.
-	if err := forEach(recovered, (*Log).cutTail); err != nil {
-		return err
-	}
-	if err := s.removeOrphans(); err != nil {
-		return err
-	}
-	s.journal, err = openJournal(s, row.Flushed)
-	return err
+	return row.Flushed, forEach(recovered, (*Log).cutTail)
 }
 
 func (s *Store) loadStoreRow() (row storeRow, err error) {
@@ -56,7 +54,7 @@ func (s *Store) loadStoreRow() (row storeRow, err error) {
 	}
 	if version == nil {
 		s.version.Store(1)
-		return storeRow{Salt: rand.Uint64(), Clean: true}, nil
+		return storeRow{Salt: rand.Uint64(), Clean: true, isNew: true}, nil
 	}
 	number, err := parseVersion(version)
 	if err != nil {
@@ -93,7 +91,7 @@ func (s *Store) loadLogs() error {
 		}
 		l := s.logs[ID(binary.BigEndian.Uint64(key[1:]))]
 		if l == nil {
-			return fmt.Errorf("row %x of %s belongs to no log", key, disk.TableFile)
+			return fmt.Errorf("%w (row %x belongs to no log)", disk.ErrBadTable, key)
 		}
 		l.sealed = append(l.sealed, segment)
 		return nil
@@ -278,28 +276,4 @@ func (l *Log) cutTail() error {
 		return err
 	}
 	return l.cutFile()
-}
-
-// removeOrphans deletes segment files whose rows were removed just before a crash.
-func (s *Store) removeOrphans() error {
-	names, err := s.fs.List()
-	if err != nil {
-		return err
-	}
-	known := map[string]bool{}
-	for _, l := range s.logs {
-		for i := 0; len(l.points) > 0 && i <= len(l.sealed); i++ {
-			known[segmentName(l.id, l.segment(i).Start.Index)] = true
-		}
-	}
-	s.reserved = slices.Contains(names, reserveName) && s.claimReserve() == nil
-	for _, name := range names {
-		var id ID
-		if _, notCut := fmt.Sscanf(name, "%x-%x.tlog.cut-at-", &id, new(uint64)); notCut == nil && s.logs[id] != nil {
-			s.logs[id].cutFiles = append(s.logs[id].cutFiles, name)
-		} else if notCut == nil || isSegmentName(name) && !known[name] {
-			err = errors.Join(err, s.files.remove(name))
-		}
-	}
-	return err
 }

@@ -257,7 +257,9 @@ func (l *Log) erase() error {
 	l.snapshotter = nil
 	l.staged = append(append(l.staged, l.pending...), disk.Row{Key: rowKey(logKey, uint64(l.id))}, disk.Row{Key: rowKey(appliedKey, uint64(l.id))})
 	l.mu.Unlock()
-	if err := l.store.commit([]*Log{l}); err != nil {
+	// The tombstone lets a start delete the files that a crash leaves here.
+	tombstone := rowKey(erasedKey, uint64(l.id))
+	if err := l.store.commit([]*Log{l}, newRow(tombstone, true)); err != nil {
 		return err
 	}
 	if err := l.removeFiles(segments); err != nil {
@@ -272,6 +274,9 @@ func (l *Log) erase() error {
 	if err := l.store.failIf(l.store.fs.SyncDir()); err != nil {
 		return err
 	}
+	l.store.committing.lock()
+	l.store.tombstones = append(l.store.tombstones, disk.Row{Key: tombstone})
+	l.store.committing.unlock()
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	delete(l.store.logs, l.id)

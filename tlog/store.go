@@ -31,6 +31,11 @@ type Options struct {
 	IndexBytes   int // between the points of a segment's index: 256 KiB
 	// DespiteLoss opens a store that has a LossError, unless the loss is of its table. See Store.AcceptLoss.
 	DespiteLoss bool
+	// CanRepair is asked, if Open finds that only sealed segments are lost, whether to open the store and leave them
+	// to the owner. It may use Store.Get. If it is nil the answer is no.
+	CanRepair func(*Store) bool
+	// Watch stops the store, with a LossError, soon after a file that it writes to is removed or replaced.
+	Watch bool
 	// OnSync is called with the duration of each write and its sync.
 	OnSync func(time.Duration)
 	// Logger is told what the store waits for. It is slog.Default if it is nil.
@@ -48,12 +53,19 @@ type Store struct {
 	options    Options
 	salt       uint64
 	loss       *LossError // what the store was opened in spite of
+	gaps       []Gap
+	journalRow journalRow
 	files      *fileCache
 	journal    *journal
 	raising    chanMutex // held while the version is raised, and taken before committing
 	committing chanMutex // serialises commits to the table
 	version    atomic.Uint32
 	afterBatch atomic.Pointer[func()]
+
+	// committing guards the fields in this group.
+	generation uint64 // how many commits the table has had
+	stamp      *stamp
+	tombstones []disk.Row // deletions of erasedKey rows, which wait for the next commit
 
 	flusher  sync.WaitGroup
 	flushNow notify.Signal
@@ -88,23 +100,13 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 	s.initRoom()
 	if err := s.start(); err != nil {
 		s.files.closeAll()
-		return nil, errors.Join(err, fs.Close())
+		return nil, errors.Join(asLoss(err), s.stamp.close(), fs.Close())
 	}
 	s.flusher.Go(s.flushPeriodically)
+	if options.Watch {
+		s.flusher.Go(s.watch)
+	}
 	return s, nil
-}
-
-func (s *Store) start() error {
-	err := s.vouch()
-	if loss, lost := errors.AsType[*LossError](err); lost && s.options.DespiteLoss && !loss.Table {
-		// Recovery destroys the signs of the loss, so a note must take their place.
-		s.loss = loss
-		err = s.noteLoss(loss)
-	}
-	if err != nil {
-		return err
-	}
-	return asLoss(s.recover())
 }
 
 // Close waits for the writes that are under way, refuses others, and flushes every log.
@@ -125,7 +127,7 @@ func (s *Store) Close() error {
 	}
 	s.stop(ErrClosed)
 	s.files.closeAll()
-	return errors.Join(err, s.journal.close(), s.fs.Close())
+	return errors.Join(err, s.journal.close(), s.stamp.close(), s.fs.Close())
 }
 
 // Failed is closed when the store has stopped, and Err then says why.
@@ -153,6 +155,9 @@ func (s *Store) stop(cause error) {
 func (s *Store) failIf(err error) error {
 	if err == nil {
 		return nil
+	}
+	if loss, lost := errors.AsType[*LossError](asLoss(err)); lost {
+		return s.stopForLoss(loss)
 	}
 	if !errors.Is(err, ErrGaveUp) {
 		err = fmt.Errorf("the disk failed: %w", err)
@@ -261,7 +266,7 @@ func (s *Store) flush(clean bool) error {
 		return l.stage()
 	})
 	if err == nil {
-		err = s.commit(logs, newRow(rowKey(storeKey), storeRow{s.salt, batch, clean}))
+		err = s.commit(logs, newRow(rowKey(storeKey), storeRow{Salt: s.salt, Flushed: batch, Clean: clean, Journal: &s.journalRow}))
 	}
 	if err == nil {
 		s.journal.release(batch)

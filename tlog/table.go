@@ -13,19 +13,31 @@ import (
 // The first byte of a key in the table is one of these. The log's id and the segment's first index follow
 // where they apply, big-endian so that rows sort in log order.
 const (
-	versionKey = 'v' // the format version, as 4 bytes
-	storeKey   = 'j' // storeRow
-	logKey     = 'l' // logRow
-	appliedKey = 'a' // Snapshot
-	segmentKey = 's' // Segment: the first index level
-	pointsKey  = 'p' // []Point: the second
-	valueKey   = 'x' // Store.Put, by name
+	versionKey    = 'v' // the format version, as 4 bytes
+	storeKey      = 'j' // storeRow
+	generationKey = 'g' // how many commits the table has had
+	erasedKey     = 'e' // a log whose files are being deleted
+	logKey        = 'l' // logRow
+	appliedKey    = 'a' // Snapshot
+	segmentKey    = 's' // Segment: the first index level
+	pointsKey     = 'p' // []Point: the second
+	valueKey      = 'x' // Store.Put, by name
 )
 
 type storeRow struct {
 	Salt    uint64 // tells this store's journal batches from copies of batches inside records
 	Flushed uint64 // no journal batch up to this one is needed
 	Clean   bool   // the last process closed the store
+	// Journal is nil if the first release ran last, because that drops a field which it does not know.
+	Journal *journalRow `cbor:",omitempty"`
+	isNew   bool        // the table is empty
+}
+
+// journalRow describes the journal of the last run. It is zero until that has been labelled.
+type journalRow struct {
+	Generation uint64 // in the labels
+	Bytes      int64  // of each file
+	After      uint64 // the batch before the run's first
 }
 
 // logRow is a log as of its last flush. Recovery scans its live segment from End.
@@ -62,7 +74,7 @@ var rowDecoder, _ = cbor.DecOptions{MaxArrayElements: math.MaxInt32}.DecMode()
 func decodeRow(key, row []byte, value any) error {
 	end := len(row) - 4
 	if end < 0 || binary.LittleEndian.Uint32(row[end:]) != checksum(row[:end])^checksum(key) {
-		return fmt.Errorf("row %x of %s: %w", key, disk.TableFile, errChecksum)
+		return fmt.Errorf("%w (row %x: %w)", disk.ErrBadTable, key, errChecksum)
 	}
 	if err := rowDecoder.Unmarshal(row[:end], value); err != nil {
 		return fmt.Errorf("row %x of %s: %w", key, disk.TableFile, err)
@@ -100,8 +112,22 @@ func (s *Store) commit(logs []*Log, rows ...disk.Row) error {
 		l.staged = nil
 		l.mu.Unlock()
 	}
-	if len(rows) == 0 {
-		return s.Err()
+	if err := s.Err(); err != nil || len(rows) == 0 {
+		return err
 	}
-	return s.durably(func() error { return s.fs.Commit(rows) })
+	if s.options.Watch && s.stamp != nil {
+		if err := s.failIf(s.checkGeneration()); err != nil {
+			return err
+		}
+	}
+	rows = append(append(s.tombstones, rows...), newRow(rowKey(generationKey), s.generation+1))
+	s.tombstones = nil
+	if err := s.durably(func() error { return s.fs.Commit(rows) }); err != nil {
+		return err
+	}
+	s.generation++
+	if s.stamp != nil {
+		_ = s.stamp.write(s) // The commit stands, and the next one brings the stamp up to date.
+	}
+	return nil
 }

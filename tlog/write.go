@@ -146,6 +146,12 @@ func (l *Log) writeSegment(entries []Entry) error {
 	if len(l.unsaved) == 0 && len(entries) == 0 {
 		return nil
 	}
+	// The first write after a flush would otherwise make a file that has been deleted again, with a hole in it.
+	if l.lastBlock == nil && l.store.options.Watch {
+		if err := l.store.failIf(l.checkLive()); err != nil {
+			return err
+		}
+	}
 	saved := l.end.Byte - int64(len(l.unsaved))
 	start := disk.RoundDown(saved)
 	blocks := disk.Borrow(int(l.end.Byte - start + framesBytes(entries)))

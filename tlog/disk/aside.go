@@ -25,7 +25,7 @@ func (f *osFS) SetAside(names ...string) (string, error) {
 		return "", err
 	}
 	for _, name := range names {
-		if err := os.Rename(filepath.Join(f.dir.Name(), name), filepath.Join(files, name)); err != nil {
+		if err := os.Rename(filepath.Join(f.dir.Name(), name), filepath.Join(files, name)); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return "", err
 		}
 	}

@@ -69,7 +69,7 @@ var (
 	// ErrBadTable reports a table that is cut short or is not in its format.
 	ErrBadTable = errors.New(TableFile + " is damaged")
 	// ErrDisplaced reports that a name no longer leads to the file that was opened under it.
-	ErrDisplaced = errors.New("was removed or replaced while the node ran")
+	ErrDisplaced = errors.New("was removed, replaced or cut short while the node ran")
 )
 
 // Table is a small sorted map whose commits are atomic and durable. Any call can return ErrBadTable.

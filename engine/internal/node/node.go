@@ -155,6 +155,7 @@ func (n *Node) start(ctx context.Context) error {
 	n.workers.Go(func() { n.Versions.Run(n.Life) })
 	n.workers.Go(func() { n.growth.Run(n.Life) })
 	n.workers.Go(func() { n.Scrubber.Run(n.Life) })
+	n.workers.Go(n.repairGaps)
 	return nil
 }
 
@@ -186,7 +187,13 @@ func (n *Node) openStore() error {
 	if err != nil {
 		return err
 	}
-	n.Store, err = tlog.Open(fs, n.Config.Store)
+	options := n.Config.Store
+	options.Watch = true
+	options.CanRepair = func(store *tlog.Store) bool {
+		id, err := identity.Load(store)
+		return err == nil && id.Clustered
+	}
+	n.Store, err = tlog.Open(fs, options)
 	return err
 }
 

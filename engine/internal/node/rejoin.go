@@ -47,6 +47,18 @@ func (n *Node) rejoin(ctx context.Context, loss *tlog.LossError) error {
 	return n.saveEnrolment(id)
 }
 
+// repairGaps fetches the sealed segments that the start found to be lost from the other replicas.
+func (n *Node) repairGaps() {
+	gaps := n.Store.Gaps()
+	if len(gaps) == 0 {
+		return
+	}
+	n.Config.Logger.Warn("segments are lost, and will be fetched from other replicas", "count", len(gaps), "first", gaps[0])
+	if n.Router.Ready(n.Life) == nil {
+		n.Scrubber.Mend(n.Life, gaps)
+	}
+}
+
 // replaceMember completes id by joining the cluster, and then sets all on the disk aside.
 func (n *Node) replaceMember(ctx context.Context, fs disk.FS, id *identity.Identity, loss *tlog.LossError, refusal error) (folder string, err error) {
 	logs, err := raftnode.Irreplaceable(fs)

@@ -4,6 +4,7 @@ package scrub
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -34,23 +35,50 @@ func (s *Scrubber) Unrepaired() uint64 { return s.unrepaired.Load() }
 
 // Run scrubs until ctx ends.
 func (s *Scrubber) Run(ctx context.Context) {
-	pace := func(bytes int) bool { return backoff.Sleep(ctx, time.Duration(bytes)*time.Second/bytesPerSecond) }
 	for pause := min(s.Interval, firstAfter); s.Interval > 0 && backoff.Sleep(ctx, pause); pause = s.Interval {
 		var unrepaired uint64
 		for _, log := range s.Logs() {
 			repair := func(damage *tlog.DamageError) bool { return s.Repair(ctx, log, damage) == nil }
-			unrepaired += uint64(len(Verify(log, repair, pace)))
+			unrepaired += uint64(len(Verify(log, repair, pacer(ctx))))
 		}
 		s.unrepaired.Store(unrepaired)
 	}
 }
 
+func pacer(ctx context.Context) func(bytes int) bool {
+	return func(bytes int) bool { return backoff.Sleep(ctx, time.Duration(bytes)*time.Second/bytesPerSecond) }
+}
+
+// Mend repairs segments that are known to be lost, and tries again until they are whole or ctx ends.
+func (s *Scrubber) Mend(ctx context.Context, gaps []tlog.Gap) {
+	gaps = slices.Clone(gaps)
+	for pause := (backoff.Backoff{Min: time.Second, Max: firstAfter}); ; {
+		gaps = slices.DeleteFunc(gaps, func(gap tlog.Gap) bool {
+			// One failure ends the attempt, because the rest of the segment would fail alike.
+			failed := false
+			repair := func(damage *tlog.DamageError) bool {
+				failed = s.Repair(ctx, gap.Log, damage) != nil
+				return !failed
+			}
+			pace := func(bytes int) bool { return !failed && pacer(ctx)(bytes) }
+			return len(verifyRange(gap.Log, gap.Segment.Start, gap.Segment.End, repair, pace)) == 0
+		})
+		if len(gaps) == 0 || !pause.Wait(ctx) {
+			return
+		}
+	}
+}
+
 // Verify checks a log for as long as pace returns true, and returns the damage that repair could not mend.
-func Verify(log *tlog.Log, repair func(*tlog.DamageError) bool, pace func(bytes int) bool) (left []*tlog.DamageError) {
+func Verify(log *tlog.Log, repair func(*tlog.DamageError) bool, pace func(bytes int) bool) []*tlog.DamageError {
+	start, end := log.Bounds()
+	return verifyRange(log, start, end, repair, pace)
+}
+
+func verifyRange(log *tlog.Log, start, end tlog.Point, repair func(*tlog.DamageError) bool, pace func(bytes int) bool) (left []*tlog.DamageError) {
 	buffer := rpc.BorrowBuffer()
 	defer rpc.ReturnBuffer(buffer)
 	var repaired uint64
-	start, end := log.Bounds()
 	for index := start.Index; index < end.Index; {
 		next, bytes, err := log.Verify(index, chunkBytes, buffer)
 		damage, damaged := errors.AsType[*tlog.DamageError](err)
