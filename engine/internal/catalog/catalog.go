@@ -205,7 +205,9 @@ func (c *Catalog) put(e *Entry) {
 	c.drop(e.ID)
 	c.entries[e.ID] = e
 	c.bytes += e.bytes()
-	c.latest = max(c.latest, e.Attrs.Ctime)
+	if e.ID != meta.Root { // The root's first time is that of one founder's clock, which no other had checked.
+		c.latest = max(c.latest, e.Attrs.Ctime)
+	}
 	for _, replica := range e.Placement.Replicas {
 		c.load[replica.Node()]++
 	}

@@ -61,7 +61,17 @@ func (m *Mesh) answer(conn net.Conn, proved string) {
 		_ = conn.Close()
 		return
 	}
+	m.expelEarlierLives(h.Identity)
 	m.cluster.Host().Attach(h.Identity.Node, h.Identity.Boot, [...]net.Conn{first.conn, conn})
+}
+
+// expelEarlierLives drops the members that a node has replaced. This node's catalogue may not say so yet, and the machine's clock would count twice.
+func (m *Mesh) expelEarlierLives(node Identity) {
+	for _, member := range m.cluster.Members() {
+		if member.Name == node.Name && member.ID < node.Node {
+			m.cluster.Host().Expel(member.ID)
+		}
+	}
 }
 
 func (m *Mesh) swapHalf(node raftnode.NodeID, h half) {
