@@ -36,7 +36,7 @@ func (r *run) injectFaults(end time.Time) {
 	if r.Ruin == noRuin {
 		choices = append(choices, weighted{1, m.fillDisks})
 	}
-	if r.Ruin == noRuin && r.Founders > 1 {
+	if r.Ruin == noRuin && r.Founders > 1 && (r.WrongClocks == 0 || !r.OnlyPlannedClocks) { // A removal could leave the wrong clocks a majority.
 		choices = append(choices, weighted{1, m.remove})
 	}
 	faults := someOf(m.dice, choices)

@@ -19,11 +19,15 @@ import (
 const (
 	frameHeaderBytes = 14
 	frameKindAt      = 4
+	heartbeatFrame   = 1
 	callFrame        = 3
 )
 
 // handshakeTime is more than two nodes take to make a link of new connections.
 const handshakeTime = 100 * time.Millisecond
+
+// longestDelay is how late bad weather can make a frame.
+const longestDelay = 4 * time.Second
 
 // weather is what happens to frames, each as a probability.
 type weather struct{ Lose, Delay, Duplicate float64 }
@@ -184,6 +188,7 @@ type conn struct {
 	lastSent time.Time
 	deadline time.Time
 	greeted  bool
+	beating  bool // a heartbeat has been sent
 	closed   bool
 }
 
@@ -256,12 +261,15 @@ func (c *conn) transmit(p []byte) error {
 		rest = nil
 	}
 	late := func() time.Time {
-		return c.lastSent.Add(n.dice.duration(0, pick(n.dice, 20*time.Millisecond, 500*time.Millisecond, 4*time.Second)))
+		return c.lastSent.Add(n.dice.duration(0, pick(n.dice, 20*time.Millisecond, 500*time.Millisecond, longestDelay)))
 	}
 	for len(rest) >= frameHeaderBytes && len(rest) >= frameHeaderBytes+int(binary.LittleEndian.Uint32(rest)) {
 		frame := rest[:frameHeaderBytes+binary.LittleEndian.Uint32(rest)]
 		rest = rest[len(frame):]
 		switch {
+		case frame[frameKindAt] == heartbeatFrame && !c.beating: // A node relies on TCP to hear a peer's clock before it works with that peer.
+			c.beating = true
+			c.send(frame, c.lastSent)
 		case n.dice.Float64() < n.weather.Lose:
 		case n.dice.Float64() < n.weather.Delay:
 			c.send(frame, late())

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,10 +21,10 @@ const diskBytes = 1 << 30
 
 // node is a machine, whose daemon is started again whenever it ends.
 type node struct {
-	run       *run
-	name      string
-	founder   bool
-	clockSkew atomic.Int64
+	run     *run
+	name    string
+	founder bool
+	clock   wallClock
 
 	mu         sync.Mutex
 	dice       dice
@@ -68,6 +67,7 @@ func (r *run) startNodes() bool {
 		}
 		r.nodes = append(r.nodes, n)
 	}
+	r.stopClocks = r.misleadClocks()
 	for _, n := range r.nodes {
 		r.background.Go(n.supervise)
 	}
@@ -96,6 +96,7 @@ func (r *run) found() error {
 }
 
 func (r *run) stopNodes() {
+	r.stopClocks()
 	for _, n := range r.nodes {
 		n.mu.Lock()
 		n.retired = true
@@ -201,7 +202,7 @@ func (n *node) config(p *process) engine.Config {
 		FailureGrace: r.FailureGrace, WriteTimeout: r.WriteTimeout, SegmentBytes: r.SegmentBytes, ScrubInterval: 7 * time.Second,
 	}
 	c.Store = tlog.Options{JournalBytes: 64 << 10, IndexBytes: 512, MaxOpenFiles: 16}
-	c.Clock = func() time.Time { return time.Now().Add(time.Duration(n.clockSkew.Load())) }
+	c.Clock = n.clock.now
 	c.Logger = slog.New(daemonLog{r, p})
 	if len(r.nodes) > 1 {
 		c.Network, c.Address = p.endpoint, n.name

@@ -21,8 +21,7 @@ import (
 
 // TestPolicies has the cluster rotate, archive and expire one series by itself, under the same faults.
 func TestPolicies(t *testing.T) {
-	forSeeds(t, 60, func(r *run) {
-		r.onlyMinorityClocks = true
+	forPlans(t, 60, chooseTimedPlan, func(r *run) {
 		s := &policySeries{run: r, parts: map[engine.ID]*policyPart{}, fates: map[string]error{}}
 		if r.eventually("setting the policies", s.create) {
 			s.storm()
@@ -45,6 +44,7 @@ type policySeries struct {
 	// Only the consumer uses the rest.
 	parts   map[engine.ID]*policyPart
 	records []string // by number
+	latest  time.Time
 }
 
 type policyPart struct {
@@ -214,7 +214,9 @@ func (s *policySeries) read(ctx context.Context, e *engine.Engine, entry meta.En
 			return err
 		}
 		s.records = append(s.records, string(record.Data))
-		s.parts[entry.ID].last = time.Unix(0, record.Time)
+		stamp := time.Unix(0, record.Time)
+		s.checkStamp(entry.Name, stamp, s.latest)
+		s.parts[entry.ID].last, s.latest = stamp, stamp
 	}
 }
 

@@ -38,6 +38,9 @@ type plan struct {
 	BusyCatalog bool
 	// Hosts and MemberMounts count the mounts, which outlive their daemons. Clients with no mount call a node directly.
 	Hosts, MemberMounts int
+	// WrongClocks counts the founders whose clocks are wrong throughout, a minority. With OnlyPlannedClocks all others are always right.
+	WrongClocks       int
+	OnlyPlannedClocks bool
 
 	FailureGrace time.Duration
 	WriteTimeout time.Duration
@@ -78,7 +81,7 @@ func choosePlan(r dice) plan {
 		p.Hosts, p.MemberMounts = pick(r, 0, 1, 1, 2), r.IntN(2)
 		p.LostLock = p.LostLock || r.oneIn(10) && p.Hosts > 0
 	}
-	return p
+	return withWrongClocks(p, r, 4)
 }
 
 // run is one seed's cluster and all that is known about it.
@@ -92,8 +95,7 @@ type run struct {
 	history     *history
 	began       time.Time
 	background  sync.WaitGroup
-	// onlyMinorityClocks keeps the clocks of a majority right, for a scenario that depends on the time.
-	onlyMinorityClocks bool
+	stopClocks  func()
 
 	mu       sync.Mutex
 	trace    []traceLine
