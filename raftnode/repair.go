@@ -4,12 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tlogfs/tlogfs/raftnode/internal/checkpoint"
+	"github.com/tlogfs/tlogfs/raftnode/internal/entry"
 	"github.com/tlogfs/tlogfs/raftnode/internal/rawnode"
+	"github.com/tlogfs/tlogfs/raftnode/internal/suspect"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 // After a repair has failed, no other of that log starts for this long, so that a reader that keeps meeting the damage does not flood the daemon's log.
@@ -47,7 +52,26 @@ func (h *Host) RepairSoon(log *tlog.Log, err error) {
 	}()
 }
 
-// Repair rewrites damaged entries from any node that has them whole.
+// AwaitRepair loads a group that has failed, once its repair has ended. It gives up at damage that has survived one.
+func (h *Host) AwaitRepair(ctx context.Context, id tlog.ID) error {
+	var tried *tlog.DamageError
+	for {
+		g, err := h.Group(id)
+		damage, damaged := errors.AsType[*tlog.DamageError](err)
+		if !damaged || tried != nil && damage.At == tried.At {
+			return err
+		}
+		tried = damage
+		for repairing := true; repairing || h.IfLoaded(id) == g; _, repairing = h.repairer.running.Load(id) {
+			if !backoff.Sleep(ctx, rawnode.TickInterval) {
+				return err
+			}
+		}
+	}
+}
+
+// Repair rewrites damaged entries from any node that has them whole. If none has, and the damage has stopped
+// the replica, it lets that go on without them.
 func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageError) error {
 	var later *tlog.Entry
 	for _, node := range h.LivePeers() {
@@ -69,13 +93,24 @@ func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageErr
 		h.repairer.repaired.Add(1)
 		return nil
 	}
+	if remnant, ok := log.Remnant(damage.At); ok && remnant.Whole && log.Repair(damage.At, []tlog.Entry{remnant.Entry}) == nil {
+		h.Logger.Warn("put right a flipped bit outside the records, by its checksum", "log", log.ID(), "damage", damage)
+		h.repairer.repaired.Add(1)
+		return nil
+	}
+	if g := h.IfLoaded(log.ID()); g != nil && g.cutUnshared(ctx, damage) {
+		h.Logger.Warn("cut damaged entries that no other replica has", "log", log.ID(), "damage", damage)
+		return nil
+	}
 	h.Logger.Error("found damage, and no good copy", "log", log.ID(), "damage", damage)
+	if g := h.IfLoaded(log.ID()); g != nil && damage.At.Index <= log.HardState().Commit {
+		g.whileFaulted(g.applyPastDamage)
+	}
 	return fmt.Errorf("no other node has a good copy: %w", damage)
 }
 
-// skipTo makes a replica that damage has stopped begin at another replica's first checkpoint, and reports whether
-// it did. No copy of the earlier entries may be left, and Raft sends no snapshot to a replica that has acknowledged them.
-func (g *Group) skipTo(first tlog.Entry) bool {
+// whileFaulted changes the log of a group that has failed, and reports whether it did.
+func (g *Group) whileFaulted(change func() error) bool {
 	g.mu.Lock()
 	stopped := g.faulted && !g.writing && g.host.IfLoaded(g.ID()) == g
 	if stopped {
@@ -86,15 +121,56 @@ func (g *Group) skipTo(first tlog.Entry) bool {
 		return false
 	}
 	defer g.writeDoneWhileStopped()
-	if g.log.Term(first.Index) == first.Term {
-		return g.log.DropBefore(first.Index) == nil
+	return change() == nil
+}
+
+// applyPastDamage saves the state at the commit index, from which the next load goes on. Raft thus never sees
+// what is left of a damaged entry, and cannot send it to another replica.
+func (g *Group) applyPastDamage() error {
+	commit := g.log.HardState().Commit
+	r := replayer{log: g.log, machine: g.host.Owner.NewMachine(g.ID())}
+	if err := r.run(commit); err != nil {
+		return err
 	}
-	hard := g.log.HardState()
-	hard.Commit = first.Index
-	if hard.Term < first.Term {
-		hard.Term, hard.Vote = first.Term, 0
+	state := checkpoint.Checkpoint{Members: r.members, State: r.machine.Snapshot()}.Encode()
+	g.log.SetSnapshotter(func() *tlog.Snapshot { return &tlog.Snapshot{Index: commit, State: state} })
+	defer g.log.SetSnapshotter(nil)
+	return g.log.Flush()
+}
+
+// cutUnshared cuts the log of a failed group at a damaged entry that no other voter has, and reports whether it did.
+// Nobody could be sent that entry, yet it makes this log the longest, so no leader could commit. The cut leaves the
+// tail suspect, so it is as safe as one that recovery makes.
+func (g *Group) cutUnshared(ctx context.Context, damage *tlog.DamageError) bool {
+	if damage.At.Index <= g.log.HardState().Commit {
+		return false
 	}
-	return g.log.Reset(hard, first) == nil
+	members, err := CommittedMembers(g.log)
+	if err != nil || len(members.Voters) < 2 || !slices.Contains(members.Voters, g.self()) {
+		return false
+	}
+	damaged := entry.ID{Term: g.log.Term(damage.At.Index), Index: damage.At.Index}
+	others := g.otherTails(ctx, members.Voters)
+	if len(others) < len(members.Voters)-1 || slices.ContainsFunc(others, func(t suspect.Tail) bool { return !t.Last.Before(damaged) }) {
+		return false
+	}
+	return g.whileFaulted(func() error { return g.log.CutAt(damage.At) })
+}
+
+// skipTo makes a replica that damage has stopped begin at another replica's first checkpoint, and reports whether
+// it did. No copy of the earlier entries may be left, and Raft sends no snapshot to a replica that has acknowledged them.
+func (g *Group) skipTo(first tlog.Entry) bool {
+	return g.whileFaulted(func() error {
+		if g.log.Term(first.Index) == first.Term {
+			return g.log.DropBefore(first.Index)
+		}
+		hard := g.log.HardState()
+		hard.Commit = first.Index
+		if hard.Term < first.Term {
+			hard.Term, hard.Vote = first.Term, 0
+		}
+		return g.log.Reset(hard, first)
+	})
 }
 
 // Repairs counts the damaged places that have been rewritten.

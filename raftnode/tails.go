@@ -34,9 +34,14 @@ func (h *Host) CatchUp(ctx context.Context, node NodeID, groups []tlog.ID) {
 
 // compareTails fetches the other voters' tails for a replica whose own is suspect.
 func (g *Group) compareTails(voters []ReplicaID) {
-	ctx, cancel := context.WithTimeout(g.host.ctx, rawnode.ElectionTimeout)
+	others := g.otherTails(g.host.ctx, voters)
+	g.run(func() { g.replica.TailsFetched(others, len(voters)) })
+}
+
+// otherTails returns the tails of the other voters that answer.
+func (g *Group) otherTails(ctx context.Context, voters []ReplicaID) (others []suspect.Tail) {
+	ctx, cancel := context.WithTimeout(ctx, rawnode.ElectionTimeout)
 	defer cancel()
-	var others []suspect.Tail
 	for _, voter := range voters {
 		if voter == g.self() {
 			continue
@@ -47,7 +52,7 @@ func (g *Group) compareTails(voters []ReplicaID) {
 			others = append(others, tails[0])
 		}
 	}
-	g.run(func() { g.replica.TailsFetched(others, len(voters)) })
+	return others
 }
 
 func (h *Host) askTails(ctx context.Context, node NodeID, groups []tlog.ID) ([]suspect.Tail, error) {

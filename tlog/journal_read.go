@@ -15,6 +15,7 @@ type foundBatch struct {
 	intact  bool
 	records []journalRecord
 	logs    []ID // nil if the list was unreadable
+	bad     badBody
 }
 
 // findBatches returns the batches after flushed in a journal file. It tries
@@ -47,6 +48,8 @@ func findBatches(file []byte, salt, flushed uint64) ([]foundBatch, error) {
 			}
 			if checksum(rest[logsBytes:end]) == le.Uint32(header[28:]) {
 				batch.records, batch.intact = decodeJournalRecords(rest[logsBytes:end])
+			} else {
+				batch.bad = badBody{rest[logsBytes:end], le.Uint32(header[28:])}
 			}
 		}
 		found = append(found, batch)
@@ -56,15 +59,22 @@ func findBatches(file []byte, salt, flushed uint64) ([]foundBatch, error) {
 
 func decodeJournalRecords(body []byte) (records []journalRecord, ok bool) {
 	for len(body) > 0 {
-		var f [journalRecordFields]uint64
-		if body, ok = ReadUvarints(body, f[:]); !ok || f[7] > math.MaxInt64 || f[8] > uint64(len(body)) {
+		var record journalRecord
+		if record, body, ok = decodeJournalRecord(body); !ok {
 			return nil, false
 		}
-		hard := HardState{Term: f[3], Vote: f[4], Commit: f[5]}
-		records = append(records, journalRecord{ID(f[0]), f[1] != 0, f[2], hard, f[6], int64(f[7]), body[:f[8]]})
-		body = body[f[8]:]
+		records = append(records, record)
 	}
 	return records, true
+}
+
+func decodeJournalRecord(body []byte) (record journalRecord, rest []byte, ok bool) {
+	var f [journalRecordFields]uint64
+	if body, ok = ReadUvarints(body, f[:]); !ok || f[7] > math.MaxInt64 || f[8] > uint64(len(body)) {
+		return record, nil, false
+	}
+	hard := HardState{Term: f[3], Vote: f[4], Commit: f[5]}
+	return journalRecord{ID(f[0]), f[1] != 0, f[2], hard, f[6], int64(f[7]), body[:f[8]]}, body[f[8]:], true
 }
 
 // readJournal returns the batches after flushed in order. Each gap in their numbers is represented by one

@@ -57,6 +57,7 @@ type Log struct {
 	linked    bool       // the live file's directory entry is durable
 	cutFiles  []string   // files of truncated bytes that recovery saved; they are deleted with the log
 	cut       TailState  // what recovery found after the last valid frame
+	replayed  int64      // the end of the frames that recovery copied from the journal, whose writes had completed
 	pending   []disk.Row // to be staged with the log's next row
 
 	// The fields in this group change under both writing and mu, so either lock is enough to read them.
@@ -73,6 +74,7 @@ type Log struct {
 	// mu alone guards the fields in this group.
 	hard        HardState
 	tail        TailState
+	reach       *Reach // of a torn tail, if it is known
 	staged      []disk.Row
 	snapshotter func() *Snapshot
 }
@@ -176,7 +178,7 @@ func (l *Log) Tail() TailState {
 // acknowledged.
 func (l *Log) TrustTail() {
 	l.mu.Lock()
-	l.tail = Intact
+	l.tail, l.reach = Intact, nil
 	l.mu.Unlock()
 	l.store.markDirty(l, 0)
 }

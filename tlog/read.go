@@ -14,8 +14,9 @@ var ErrTrimmed = errors.New("the segment has been dropped")
 type DamageError struct {
 	File       string
 	At         Point  // just before the first unreadable entry
-	NextRecord uint64 // the first record after the damage that the index can locate
+	NextRecord uint64 // the first record after the damage that can be located
 	Cause      error
+	nextIndex  uint64 // the entry that has NextRecord
 }
 
 func (e *DamageError) Error() string {
@@ -113,7 +114,11 @@ func (l *Log) scan(x extent, memory *[]byte, fresh bool, step func(*scanner) (en
 			return s.at, ErrTrimmed
 		}
 		if fresh {
-			return s.at, &DamageError{name, s.at, x.pointAfter(s.at).Record, err}
+			next := x.pointAfter(s.at)
+			if r, ok := s.remnant(); ok && errors.Is(err, errChecksum) {
+				next = r.after
+			}
+			return s.at, &DamageError{name, s.at, next.Record, err, next.Index}
 		}
 		fresh = true // a read that raced with a direct write can leave an old block in the page cache
 	}
@@ -141,6 +146,13 @@ func (l *Log) Read(seek Seek, limit uint64, maxBytes int, b *Buffer) error {
 	}
 	b.Next, err = l.scan(x, &b.bytes, false, func(s *scanner) (bool, error) {
 		err := s.next(keep)
+		if errors.Is(err, errChecksum) && len(b.Runs) == 0 {
+			if r, ok := s.remnant(); ok && (r.Whole || beyond(r.after)) {
+				before := s.at
+				s.stepOver(&r)
+				err = before.pass(&r.Entry, &s.run, keep) // Unless the entry is whole, its runs lie before the one sought.
+			}
+		}
 		return s.at.Record >= limit, err
 	})
 	if len(b.Runs) > 0 {
@@ -161,7 +173,7 @@ func (l *Log) Entries(lo, hi uint64, maxBytes int) ([]Entry, error) {
 	}
 	var entries []Entry
 	_, err = l.scan(x, new([]byte), false, func(s *scanner) (bool, error) {
-		err := s.next(nil)
+		err := s.nextFrom(lo)
 		if err == nil && s.entry.Index >= lo {
 			entries = append(entries, s.entry)
 		}
@@ -182,7 +194,7 @@ func (l *Log) pointBefore(index uint64) (Point, error) {
 		return x.from, err
 	}
 	return l.scan(x, new([]byte), false, func(s *scanner) (bool, error) {
-		err := s.next(nil)
+		err := s.nextFrom(index)
 		return s.at.Index >= index, err
 	})
 }

@@ -75,7 +75,7 @@ func (s *Store) loadLogs() error {
 		}
 		l := s.Create(ID(binary.BigEndian.Uint64(key[1:])), row.Replica)
 		l.hard = row.Hard
-		l.tail = row.Tail
+		l.tail, l.reach = row.Tail, row.Reach
 		l.batch = row.Batch
 		l.points, l.end, l.terms = row.Points, row.End, row.Terms
 		l.linked = l.end.Byte > 0
@@ -103,12 +103,16 @@ func (s *Store) loadLogs() error {
 //	batch              verdict
 //	intact             replay it
 //	bad, and the last  its logs are Torn
-//	bad, not the last  it had been synced: its logs are Damaged
-//	missing            as above, for every log
+//	bad, not the last  it had been synced: replay it if it can be mended, or else its logs are Damaged
+//	missing            every log is Damaged
 func (s *Store) replayJournal(flushed uint64) (uint64, error) {
 	batches, err := s.readJournal(flushed)
 	if err != nil {
 		return 0, err
+	}
+	for i := range len(batches) - 1 {
+		batches[i].mend()
+		s.preferSegments(&batches[i])
 	}
 	records := map[*Log][]journalRecord{}
 	for _, batch := range batches {
@@ -135,9 +139,10 @@ func (s *Store) replayJournal(flushed uint64) (uint64, error) {
 		for _, id := range batch.logs {
 			s.Create(id, 0)
 		}
+		reaches := batch.reaches()
 		for _, l := range s.logs {
 			if batch.number > l.batch && (batch.logs == nil || slices.Contains(batch.logs, l.id)) {
-				l.tail = max(l.tail, tail)
+				l.suspectTail(tail, reaches[l.id])
 			}
 		}
 	}
@@ -160,6 +165,7 @@ func (l *Log) replay(records []journalRecord) error {
 			if err := l.overwrite(l.liveName(), frames, first.byte); err != nil {
 				return err
 			}
+			l.replayed = first.byte + int64(len(frames))
 		}
 	}
 	return nil
@@ -183,15 +189,16 @@ func (l *Log) recoverTail() error {
 		return err
 	}
 	known := l.end
-	if err := l.scanTail(size); err != nil {
+	if l.cut, err = l.findEnd(size); err != nil {
 		return err
 	}
-	tail, err := l.classifyTail(size)
-	if err != nil {
-		return err
+	var reach *Reach
+	if l.cut == Torn {
+		if reach, err = l.tornReach(size); err != nil {
+			return err
+		}
 	}
-	l.tail = max(l.tail, tail)
-	l.cut = tail
+	l.suspectTail(l.cut, reach)
 	// A killed process's last write or truncation can be visible in the file without being durable, so sync
 	// it.
 	if l.end != known || size > 0 && size == l.end.Byte {
@@ -201,6 +208,26 @@ func (l *Log) recoverTail() error {
 	}
 	l.hard = l.HardState()
 	return l.stage()
+}
+
+// findEnd extends the log by the frames after its end, and judges what is left. A damaged frame whose write is known
+// to have completed stays in the log if the records after it can be numbered, like damage before the saved end.
+func (l *Log) findEnd(size int64) (TailState, error) {
+	for {
+		if err := l.scanTail(size); err != nil {
+			return Intact, err
+		}
+		tail, err := l.classifyTail(size)
+		if tail == Torn && l.end.Byte < l.replayed {
+			tail = Damaged
+		}
+		if err != nil || tail != Damaged {
+			return tail, err
+		}
+		if indexed, err := l.indexDamagedEntry(size); err != nil || !indexed {
+			return tail, err
+		}
+	}
 }
 
 func (l *Log) scanTail(size int64) error {
@@ -264,16 +291,26 @@ func (l *Log) cutTail() error {
 	if l.cut == Intact {
 		return nil
 	}
+	if l.cut == Damaged {
+		if _, err := l.saveFrom(l.end.Byte); err != nil {
+			return err
+		}
+	}
+	return l.cutFile()
+}
+
+// saveFrom copies the end of the live segment to a file beside it, and returns that file's name.
+func (l *Log) saveFrom(start int64) (string, error) {
 	size, err := l.store.files.size(l.liveName())
-	name := fmt.Sprintf("%s.cut-at-%d", l.liveName(), l.end.Byte)
-	for from := l.end.Byte; err == nil && l.cut == Damaged && from < size; from += recoveryChunkBytes {
+	name := fmt.Sprintf("%s.cut-at-%d", l.liveName(), start)
+	for from := start; err == nil && from < size; from += recoveryChunkBytes {
 		data := make([]byte, min(recoveryChunkBytes, size-from))
 		if err = l.store.files.read(l.liveName(), data, from, false); err == nil {
-			err = l.overwrite(name, data, from-l.end.Byte)
+			err = l.overwrite(name, data, from-start)
 		}
 	}
 	if err != nil {
-		return err
+		return name, err
 	}
-	return l.cutFile()
+	return name, l.store.failIf(l.store.fs.SyncDir())
 }

@@ -1,6 +1,7 @@
 package tlog
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/tlogfs/tlogfs/tlog/disk"
@@ -13,9 +14,9 @@ func (l *Log) Verify(index uint64, maxBytes int, b *Buffer) (next uint64, bytes 
 	if err != nil {
 		return index, 0, err
 	}
-	at, err := l.scan(x, &b.bytes, true, func(s *scanner) (bool, error) { return false, s.next(nil) })
-	if err != nil {
-		at = x.pointAfter(at)
+	at, err := l.scan(x, &b.bytes, true, func(s *scanner) (bool, error) { return false, s.nextFrom(index) })
+	if damage, ok := errors.AsType[*DamageError](err); ok {
+		at.Index = damage.nextIndex
 	}
 	return at.Index, len(b.bytes), err
 }
@@ -49,4 +50,27 @@ func (l *Log) Repair(at Point, entries []Entry) error {
 		return err
 	}
 	return l.store.failIf(l.store.fs.SyncDir())
+}
+
+// CutAt removes the entries from a DamageError's point on, which must not be known to be committed. As after
+// recovery, their bytes are saved and the tail is Damaged.
+func (l *Log) CutAt(at Point) error {
+	l.writing.lock()
+	defer l.writing.unlock()
+	if l.removed || l.store.shut.Load() {
+		return ErrClosed
+	}
+	if at.Index <= l.HardState().Commit || at.Index < l.points[0].Index || at.Index >= l.end.Index {
+		return fmt.Errorf("entry %d cannot be cut", at.Index)
+	}
+	if err := l.writeSegment(nil); err != nil {
+		return err
+	}
+	name, err := l.saveFrom(at.Byte)
+	if err != nil {
+		return err
+	}
+	l.cutFiles = append(l.cutFiles, name)
+	l.suspectTail(Damaged, nil)
+	return l.truncate(at.Index)
 }

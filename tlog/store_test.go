@@ -323,7 +323,7 @@ func TestRecoveryTellsDamageFromATornWrite(t *testing.T) {
 			for _, file := range []string{journalName(0), segmentName(1, 1)} {
 				d.Alter(file, func(content []byte) []byte {
 					if at := bytes.Index(content, bytes.Repeat([]byte{'a' + byte(c.victim)}, 50)); at >= 0 {
-						content[at] ^= 0x40
+						clear(content[at-60 : at+1]) // With its headers gone, the entries after it cannot be numbered.
 					}
 					return content
 				})

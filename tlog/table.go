@@ -49,6 +49,7 @@ type logRow struct {
 	Points  []Point
 	End     Point
 	Terms   []termStart
+	Reach   *Reach `cbor:",omitempty"` // A build that does not know this field drops it, which is safe.
 }
 
 func rowKey(kind byte, ids ...uint64) []byte {

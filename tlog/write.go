@@ -229,7 +229,7 @@ func (l *Log) stage() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	row := newRow(rowKey(logKey, uint64(l.id)), logRow{l.Replica(), l.hard, l.tail, l.batch, l.points, l.end, l.terms})
+	row := newRow(rowKey(logKey, uint64(l.id)), logRow{l.Replica(), l.hard, l.tail, l.batch, l.points, l.end, l.terms, l.reach})
 	l.staged = append(append(l.staged, l.pending...), row)
 	l.pending = nil
 	return nil

@@ -16,6 +16,7 @@ type recoverCommand struct {
 
 func (c *recoverCommand) Help() string {
 	return "Turns a surviving node into a new cluster of one, which other nodes can then join with empty data directories. " +
+		"If its state.db or journal is missing, stale or damaged, all that the segments hold is rebuilt, and the old files are kept in aside/. " +
 		"Logs that had other replicas are closed, as their last records may have been only on the nodes that are lost. The old cluster's nodes can never rejoin."
 }
 

@@ -16,12 +16,12 @@ const AsideDir = "aside"
 const movingDir = "moving"
 
 func (f *osFS) SetAside(names ...string) (string, error) {
-	folder := newAsideName(f.root.Name())
+	folder := NewAsideName(f.root.Name())
 	files := filepath.Join(folder, FilesDir)
 	if err := os.MkdirAll(files, 0o700); err != nil {
 		return "", err
 	}
-	if err := syncDirs(folder, filepath.Dir(folder), f.root.Name()); err != nil {
+	if err := SyncDirs(folder, filepath.Dir(folder), f.root.Name()); err != nil {
 		return "", err
 	}
 	for _, name := range names {
@@ -29,7 +29,7 @@ func (f *osFS) SetAside(names ...string) (string, error) {
 			return "", err
 		}
 	}
-	return folder, syncDirs(files, f.dir.Name())
+	return folder, SyncDirs(files, f.dir.Name())
 }
 
 func (f *osFS) SetAllAside() (string, error) { return moveAllAside(f.root.Name()) }
@@ -41,7 +41,7 @@ func moveAllAside(root string) (string, error) {
 	if err := os.MkdirAll(moving, 0o700); err != nil {
 		return "", err
 	}
-	if err := syncDirs(aside, root); err != nil {
+	if err := SyncDirs(aside, root); err != nil {
 		return "", err
 	}
 	for _, name := range []string{TableFile, FilesDir} {
@@ -51,17 +51,18 @@ func moveAllAside(root string) (string, error) {
 			return "", err
 		}
 	}
-	if err := syncDirs(moving, root); err != nil {
+	if err := SyncDirs(moving, root); err != nil {
 		return "", err
 	}
-	folder := newAsideName(root)
+	folder := NewAsideName(root)
 	if err := os.Rename(moving, folder); err != nil {
 		return "", err
 	}
-	return folder, syncDirs(aside)
+	return folder, SyncDirs(aside)
 }
 
-func newAsideName(root string) string {
+// NewAsideName returns the path of a dated folder that a data directory does not have yet.
+func NewAsideName(root string) string {
 	dated := filepath.Join(root, AsideDir, time.Now().UTC().Format("2006-01-02T150405Z"))
 	folder := dated
 	for n := 2; ; n++ {
@@ -72,7 +73,8 @@ func newAsideName(root string) string {
 	}
 }
 
-func syncDirs(paths ...string) error {
+// SyncDirs makes the entries of some directories durable.
+func SyncDirs(paths ...string) error {
 	for _, path := range paths {
 		dir, err := os.Open(path)
 		if err != nil {

@@ -28,9 +28,9 @@ type boltTable struct {
 	damage atomic.Pointer[error]
 }
 
-func openTable(path string) (*boltTable, error) {
+func openTable(path string, readOnly bool) (*boltTable, error) {
 	t := &boltTable{}
-	options := bolt.Options{Timeout: lockTimeout, FreelistType: bolt.FreelistMapType}
+	options := bolt.Options{Timeout: lockTimeout, FreelistType: bolt.FreelistMapType, ReadOnly: readOnly}
 	options.OpenFile = func(name string, flags int, mode os.FileMode) (_ *os.File, err error) {
 		t.file, err = os.OpenFile(name, flags, mode)
 		return t.file, err

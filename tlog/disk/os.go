@@ -46,6 +46,17 @@ func OpenDir(path string) (FS, error) {
 }
 
 func (f *osFS) open(path string) (err error) {
+	if err := f.openFiles(path); err != nil {
+		return err
+	}
+	if f.boltTable, err = openTable(filepath.Join(path, TableFile), false); err != nil {
+		return err
+	}
+	// The new directories must be durable, or a power loss would take every file in them.
+	return unix.Syncfs(int(f.dir.Fd()))
+}
+
+func (f *osFS) openFiles(path string) (err error) {
 	if f.root, err = os.Open(path); err != nil {
 		return err
 	}
@@ -65,14 +76,8 @@ func (f *osFS) open(path string) (err error) {
 	if err := os.MkdirAll(files, 0o700); err != nil {
 		return err
 	}
-	if f.boltTable, err = openTable(filepath.Join(path, TableFile)); err != nil {
-		return err
-	}
-	if f.dir, err = os.Open(files); err != nil {
-		return err
-	}
-	// The new directories must be durable, or a power loss would take every file in them.
-	return unix.Syncfs(int(f.dir.Fd()))
+	f.dir, err = os.Open(files)
+	return err
 }
 
 func (f *osFS) Close() (err error) {

@@ -7,6 +7,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/url"
 	"path/filepath"
@@ -144,7 +145,9 @@ func (n *Node) start(ctx context.Context) error {
 	n.assemble(stoppedOnPurpose)
 	// If the catalogue's log is damaged this fails, until a peer has repaired it.
 	if _, err := n.Host.Group(raftnode.SystemGroup); err != nil && n.mesh == nil {
-		return err
+		if err := n.Host.AwaitRepair(ctx, raftnode.SystemGroup); err != nil {
+			return fmt.Errorf("the catalogue cannot be loaded, and `tlogfs recover` goes on with what is left: %w", err)
+		}
 	}
 	if n.mesh != nil {
 		n.mesh.Start(n.Identity.Identity, member{n})

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"path/filepath"
 	"slices"
 	"sort"
 
@@ -16,52 +18,58 @@ import (
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 )
 
 const copyChunkBytes = 1 << 20
 
 // Recover turns the data directory of a stopped node into a cluster of one,
-// after a majority has been lost for good. Of each log it takes the replica
+// after a majority has been lost for good or the directory has been damaged. Of each log it takes the replica
 // that is furthest on, there or in the other survivors' directories. It returns
 // what is lost or uncertain, and changes nothing unless commit is set.
 // If it is interrupted it can be run again.
-func Recover(ctx context.Context, dir string, others []string, commit bool) (findings []meta.Finding, err error) {
+func Recover(ctx context.Context, dir string, others []string, commit bool) ([]meta.Finding, error) {
 	r := recovery{dir: dir, commit: commit}
-	defer func() {
-		for _, store := range r.stores {
-			err = errors.Join(err, store.Close())
-		}
-	}()
-	for _, dir := range slices.Concat([]string{dir}, others) {
+	err := r.run(ctx, others)
+	for _, store := range r.stores {
+		err = errors.Join(err, store.Close())
+	}
+	if err == nil && commit && r.rebuilt != nil {
+		err = r.rebuilt.install()
+	}
+	if commit && len(r.stores) > 0 {
+		err = errors.Join(err, giveToOwner(dir))
+	}
+	for _, files := range r.locks {
+		err = errors.Join(err, files.Close())
+	}
+	return r.findings, err
+}
+
+type recovery struct {
+	dir      string
+	commit   bool
+	identity identity.Identity
+	founder  string        // the first disk of the cluster, which all survivors must share
+	stores   []*tlog.Store // the first is being recovered
+	rebuilt  *rebuiltStore // the first, if it had to be rebuilt
+	locks    []io.Closer   // of the directories whose tables are in memory
+	aside    string        // the dated folder, once it is needed
+	findings []meta.Finding
+}
+
+func (r *recovery) run(ctx context.Context, others []string) error {
+	for _, dir := range slices.Concat([]string{r.dir}, others) {
 		if err := r.open(ctx, dir); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	var names *catalog.Catalog
-	var shared bool
-	source := r.choose(ctx, raftnode.SystemGroup, catalogPath, func(log *tlog.Log) (err error) {
-		names, shared, err = replayCatalog(log)
+	names, source, err := r.recoverCatalog(ctx)
+	if err != nil {
 		return err
-	})
-	if source == nil {
-		return r.findings, cmp.Or(ctx.Err(), errors.New("no survivor has a catalogue that can be read"))
 	}
-	if shared || source.Tail() == tlog.Damaged {
-		r.note(catalogPath, "names that were made, changed or removed just before the loss may be as they were earlier")
-	}
-	// A new cluster id shuts out the old cluster's nodes. It is saved before any log diverges from their history.
-	r.identity.Cluster = mesh.RandomName()
-	r.identity.Peers, r.identity.Seeds = "", nil
-	r.identity.Clustered = false
-	if commit {
-		for _, store := range r.stores { // Whatever is copied from another survivor may need that one's version.
-			if err := r.stores[0].RaiseVersion(store.Version()); err != nil {
-				return nil, err
-			}
-		}
-		if err := r.identity.Save(r.stores[0]); err != nil {
-			return nil, err
-		}
+	if err := r.leaveCluster(names); err != nil {
+		return err
 	}
 	var ids []tlog.ID
 	for _, store := range r.stores {
@@ -73,50 +81,120 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) (fin
 		r.note(name, "no surviving catalogue has this log's name, so it is given this one")
 	}
 	names.FinishRotations(ids)
+	if err := r.keepNameless(names); err != nil {
+		return err
+	}
 	salvaged := map[tlog.ID]catalog.Salvaged{}
 	logs := slices.DeleteFunc(names.Logs(), func(e *catalog.Entry) bool { return e.Unlinked })
 	slices.SortFunc(logs, func(a, b *catalog.Entry) int { return cmp.Compare(a.ID, b.ID) })
 	for _, entry := range logs {
 		path, _ := names.Path(entry.ID)
 		if salvaged[entry.ID], err = r.recoverLog(ctx, entry, path); err != nil || ctx.Err() != nil {
-			return r.findings, cmp.Or(ctx.Err(), fmt.Errorf("%q: %w", path, err))
+			return cmp.Or(ctx.Err(), fmt.Errorf("%q: %w", path, err))
 		}
 	}
 	names.Salvage(r.identity.Node, salvaged)
-	_, err = r.refound(source, catalog.ReplicaOn(r.identity.Node), names.Snapshot())
-	return r.findings, err
-}
-
-type recovery struct {
-	dir      string
-	commit   bool
-	identity identity.Identity
-	stores   []*tlog.Store // the first is being recovered
-	findings []meta.Finding
+	if _, err := r.refound(source, catalog.ReplicaOn(r.identity.Node), names.Snapshot()); err != nil {
+		return err
+	}
+	if !r.commit {
+		return nil
+	}
+	if err := r.dropDamagedCatalog(); err != nil {
+		return err
+	}
+	return r.stores[0].AcceptLoss()
 }
 
 func (r *recovery) note(path, format string, args ...any) {
 	r.findings = append(r.findings, meta.Finding{Path: path, Text: fmt.Sprintf(format, args...)})
 }
 
-func (r *recovery) open(ctx context.Context, dir string) error {
-	store, err := openStopped(ctx, dir)
-	if err != nil {
+// recoverCatalog returns the best catalogue there is, and the log that it is to follow.
+func (r *recovery) recoverCatalog(ctx context.Context) (names *catalog.Catalog, source *tlog.Log, err error) {
+	var shared bool
+	replay := func(log *tlog.Log) (err error) {
+		names, shared, err = replayCatalog(log)
 		return err
 	}
-	r.stores = append(r.stores, store)
-	id, err := identity.Load(store)
-	switch {
-	case err != nil:
+	source = r.choose(ctx, raftnode.SystemGroup, catalogPath, replay)
+	if ctx.Err() != nil {
+		return nil, nil, ctx.Err()
+	}
+	own := r.stores[0].Log(raftnode.SystemGroup)
+	uncertain := source == nil || source.Tail() == tlog.Damaged
+	if source == nil {
+		// Nothing after the damage is applied, because a name could then land on the wrong log.
+		if _ = replay(own); len(names.AllMembers()) == 0 {
+			r.note(catalogPath, "lost: no survivor has one that can be read, so directories, links and revocations are gone")
+			if names, err = r.blankCatalog(); err != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	if r.rebuilt != nil {
+		r.reidentify(names)
+		r.nameReplicas(names)
+		members := catalog.NotRemoved(names.AllMembers())
+		shared = len(members) != 1 || members[0].ID != r.identity.Node
+	}
+	if shared || uncertain {
+		r.note(catalogPath, "names that were made, changed or removed just before the loss may be as they were earlier")
+	}
+	if source == nil && r.commit {
+		source = r.stores[0].Create(raftnode.SystemGroup, uint64(catalog.ReplicaOn(r.identity.Node)))
+	}
+	return names, source, nil
+}
+
+// leaveCluster saves a new cluster id, which shuts out the old cluster's nodes, before any log diverges from their history.
+func (r *recovery) leaveCluster(names *catalog.Catalog) error {
+	r.identity.Cluster = mesh.RandomName()
+	r.identity.Peers, r.identity.Seeds = "", nil
+	r.identity.Clustered = false
+	if !r.commit {
+		return nil
+	}
+	version := names.ClusterVersion()
+	for _, store := range r.stores { // Whatever is copied from another survivor may need that one's version.
+		version = max(version, store.Version())
+	}
+	if err := r.stores[0].RaiseVersion(version); err != nil {
 		return err
-	case id.Genesis == nil:
-		return fmt.Errorf("%s has never been part of a cluster", dir)
-	case len(r.stores) == 1:
-		r.identity = id
-	case id.Genesis.Founders[0].Disk != r.identity.Genesis.Founders[0].Disk:
-		return fmt.Errorf("%s belongs to another cluster", dir)
+	}
+	return r.identity.Save(r.stores[0])
+}
+
+// keepNameless keeps the segments of the logs that the catalogue takes for deleted, unless they say so themselves.
+func (r *recovery) keepNameless(names *catalog.Catalog) error {
+	for _, log := range r.stores[0].Logs() {
+		entry, _ := names.Get(log.ID())
+		if log.ID() == raftnode.SystemGroup || entry != nil && entry.Kind == meta.Log {
+			continue
+		}
+		machine := logstate.NewMachine(log.ID(), noNode{}, 0)
+		if _, err := raftnode.Replay(log, machine); err == nil && machine.State().Phase == logstate.Deleted {
+			continue
+		}
+		if err := r.keepSegments(log.ID(), nil, fmt.Sprintf("(log %d)", log.ID()), machine.State()); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// dropDamagedCatalog sets aside the catalogue's old segments if they are damaged, as no node could join past them.
+func (r *recovery) dropDamagedCatalog() error {
+	log := r.stores[0].Log(raftnode.SystemGroup)
+	if len(scrub.Verify(log, func(*tlog.DamageError) bool { return false }, func(int) bool { return true })) == 0 {
+		return nil
+	}
+	names := log.SegmentNames()
+	if err := linkFiles(names[:len(names)-1], filepath.Join(r.dir, disk.FilesDir), r.asideFiles()); err != nil {
+		return err
+	}
+	_, live := log.Segments()
+	return log.DropBefore(live.Start.Index)
 }
 
 // choose returns the replica that is furthest on of those that can be replayed, or nil.
@@ -124,10 +202,8 @@ func (r *recovery) open(ctx context.Context, dir string) error {
 func (r *recovery) choose(ctx context.Context, id tlog.ID, path string, replay func(*tlog.Log) error) *tlog.Log {
 	var replicas []*tlog.Log
 	for _, store := range r.stores {
-		if log := store.Log(id); log != nil {
-			if _, end := log.Bounds(); end.Index > 0 {
-				replicas = append(replicas, log)
-			}
+		if log := store.Log(id); log != nil && hasEntries(log) {
+			replicas = append(replicas, log)
 		}
 	}
 	sort.SliceStable(replicas, func(i, j int) bool { return raftnode.Ahead(replicas[i], replicas[j]) })
@@ -163,6 +239,9 @@ func (r *recovery) mend(ctx context.Context, log *tlog.Log, others []*tlog.Log) 
 				}
 			}
 		}
+		if remnant, ok := log.Remnant(damage.At); ok && remnant.Whole {
+			return []tlog.Entry{remnant.Entry}
+		}
 		return nil
 	}
 	repair := func(damage *tlog.DamageError) bool { return r.commit && log.Repair(damage.At, goodCopy(damage)) == nil }
@@ -179,28 +258,42 @@ func (noNode) Grew(tlog.ID)    {}
 func (r *recovery) recoverLog(ctx context.Context, entry *catalog.Entry, path string) (salvaged catalog.Salvaged, err error) {
 	machine := logstate.NewMachine(entry.ID, noNode{}, 0)
 	var shared bool
-	source := r.choose(ctx, entry.ID, path, func(log *tlog.Log) (err error) {
+	replay := func(log *tlog.Log) (err error) {
 		machine = logstate.NewMachine(entry.ID, noNode{}, 0)
 		shared, err = raftnode.Replay(log, machine)
 		return err
-	})
+	}
+	source := r.choose(ctx, entry.ID, path, replay)
 	if ctx.Err() != nil {
 		return salvaged, ctx.Err()
 	}
+	own := r.stores[0].Log(entry.ID)
+	stopped := false // by damage, so that the state lacks the commands after it
+	if source == nil && own != nil {
+		if _, stopped = errors.AsType[*tlog.DamageError](replay(own)); stopped {
+			source = own
+		}
+	}
 	if source == nil {
 		r.note(path, "lost: no survivor has a replica that can be used, and the name is removed")
-		return salvaged, r.keepIfProtected(entry, path, machine.State())
+		return salvaged, r.keepSegments(entry.ID, entry, path, machine.State())
 	}
-	state := *machine.State()
+	state := *cmp.Or(machine.State(), entry.Genesis())
 	if state.Phase == logstate.Deleted {
 		return salvaged, nil
 	}
+	if stopped || own != nil && !holdsAllOf(source, own) {
+		if err := r.keepSegments(entry.ID, entry, path, &state); err != nil {
+			return salvaged, err
+		}
+	}
+	moved := r.fitToSegments(&state, source, path, stopped)
 	salvaged.Origin, salvaged.Handover = state.Origin, state.Handover
 	salvaged.Rotated = entry.Intent != 0 && state.Intent == entry.Intent && state.IntentDone
 	if salvaged.Rotated {
 		r.note(path, "lost: the log has been rotated, and no survivor has the one that took its place, so this name is removed")
 	}
-	if !shared && source.Tail() != tlog.Damaged && source == r.stores[0].Log(entry.ID) {
+	if !shared && !moved && source.Tail() != tlog.Damaged && source == own {
 		salvaged.Replica = raftnode.ReplicaID(source.Replica())
 		return salvaged, nil
 	}
@@ -212,6 +305,28 @@ func (r *recovery) recoverLog(ctx context.Context, entry *catalog.Entry, path st
 	state.Salvage()
 	salvaged.Replica, err = r.refound(source, raftnode.NewReplicaID(r.identity.Node, entry.Placement.Version+1), logstate.Encode(&state))
 	return salvaged, err
+}
+
+// holdsAllOf reports whether a replica has the last entry of another, or has trimmed it.
+func holdsAllOf(log, other *tlog.Log) bool {
+	start, _ := log.Bounds()
+	_, end := other.Bounds()
+	return end.Index <= start.Index || log.Term(end.Index-1) == other.Term(end.Index-1)
+}
+
+// fitToSegments makes a state begin and end where its log's segments do, and reports whether that may have changed it.
+func (r *recovery) fitToSegments(state *logstate.State, log *tlog.Log, path string, stopped bool) (moved bool) {
+	start, end := log.Bounds()
+	if stopped {
+		r.note(path, "changes of its mode, settings and pointers after record %d may be lost", state.Next.Record)
+		state.Next, state.LastTime = end.Position(), end.Time
+	}
+	if state.First.Record >= start.Record || state.Archived() {
+		return stopped
+	}
+	r.note(path, "lost: records %d to %d are in no segment, and it now begins after them", state.First.Record, start.Record-1)
+	state.First, state.TrimmedTime = start.Position(), start.Time
+	return true
 }
 
 // refound makes the recovered node the only holder of a log, copying it from another survivor if that is further on.

@@ -2,11 +2,13 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
@@ -18,16 +20,36 @@ import (
 
 const catalogPath = "(catalogue)"
 
+// journalBytes is 0, for the default, except in tests.
+var journalBytes int
+
+func storeOptions(ctx context.Context, despiteLoss bool) tlog.Options {
+	return tlog.Options{JournalBytes: journalBytes, Patience: ctx, DespiteLoss: despiteLoss}
+}
+
 // openStopped opens the data directory of a node that is not running, and makes none where there is none.
-func openStopped(ctx context.Context, dir string) (*tlog.Store, error) {
-	if _, err := os.Stat(filepath.Join(dir, disk.TableFile)); err != nil {
-		return nil, fmt.Errorf("%s is not a data directory: %w", dir, err)
+// If it returns a tlog.LossError it has changed nothing.
+func openStopped(ctx context.Context, dir string, despiteLoss bool) (*tlog.Store, error) {
+	if files, err := os.ReadDir(filepath.Join(dir, disk.FilesDir)); len(files) == 0 {
+		if _, noTable := os.Stat(filepath.Join(dir, disk.TableFile)); noTable != nil {
+			return nil, fmt.Errorf("%s is not a data directory: %w", dir, cmp.Or(err, noTable))
+		}
+	}
+	// Opening a table that is missing or empty would make one.
+	switch rows, err := disk.ReadTable(dir); {
+	case errors.Is(err, disk.ErrBadTable):
+		reason, _, _ := strings.Cut(err.Error(), "\n")
+		return nil, &tlog.LossError{Reason: reason, Table: true}
+	case err != nil:
+		return nil, err
+	case len(rows) == 0:
+		return nil, &tlog.LossError{Reason: disk.TableFile + " is missing or empty", Table: true}
 	}
 	fs, err := disk.OpenDir(dir)
 	if err != nil {
 		return nil, err
 	}
-	return tlog.Open(fs, tlog.Options{Patience: ctx})
+	return tlog.Open(fs, storeOptions(ctx, despiteLoss))
 }
 
 func replayCatalog(log *tlog.Log) (names *catalog.Catalog, shared bool, err error) {
@@ -41,7 +63,10 @@ func replayCatalog(log *tlog.Log) (names *catalog.Catalog, shared bool, err erro
 
 // Verify checks every checksum in the data directory of a stopped node. Like a start, it first finishes recovery from a crash.
 func Verify(ctx context.Context, dir string) (report meta.Report, err error) {
-	store, err := openStopped(ctx, dir)
+	store, err := openStopped(ctx, dir, false)
+	if loss, lost := errors.AsType[*tlog.LossError](err); lost {
+		return report, fmt.Errorf("%w; a member of a cluster heals when it starts, and otherwise `tlogfs recover %s` goes on with what is left", loss, dir)
+	}
 	if err != nil {
 		return report, err
 	}

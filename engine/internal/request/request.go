@@ -109,5 +109,8 @@ type Result struct {
 	Pipelined bool `cbor:"4,keyasint,omitempty"`
 }
 
+// Refused reports whether the request had no effect.
+func (r Result) Refused() bool { return r.Err != nil }
+
 // Refusal is the result of a request that had no effect.
 func Refusal(err error) Result { return Result{Err: errcode.From(err)} }
