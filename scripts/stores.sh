@@ -14,9 +14,10 @@ skip() {
 
 if command -v micromamba >/dev/null; then
 	conda_install minio-server 2025.01.20.14.49.07 minio
+	conda_install minio-client 2025.08.13.08.35.41 mc
 	conda_install krb5 1.22.2 kinit
 	ln -sfn krb5-1.22.2 "$cache/krb5"
-elif [[ ! -x $cache/bin/minio || ! -d $cache/krb5 ]]; then
+elif [[ ! -x $cache/bin/minio || ! -x $cache/bin/mc || ! -d $cache/krb5 ]]; then
 	skip "S3 and Kerberos" "installing their servers needs micromamba on PATH"
 fi
 

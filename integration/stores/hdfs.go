@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,6 +26,8 @@ type HDFSOptions struct {
 	DataNodes int  // 3 unless set
 	HA        bool // two NameNodes behind a nameservice
 	Kerberos  bool // a KDC of its own, and authenticated DataNodes
+	// Properties are NAME=value pairs for the servers and their clients.
+	Properties []string
 }
 
 // HDFS is a running Hadoop file system, all in one JVM. Its methods are not
@@ -34,6 +37,7 @@ type HDFS struct {
 	KDC       *KDC     // nil without Kerberos
 
 	confDir  string
+	java     []string // the arguments that run MiniHDFS.java
 	process  *process
 	commands io.Writer
 	pipe     *os.File
@@ -68,13 +72,15 @@ func StartHDFS(dir string, options HDFSOptions) (_ *HDFS, err error) {
 	// Clients and servers share these properties.
 	var properties []string
 	if options.Kerberos {
-		if h.KDC, err = startKDC(dir); err != nil {
+		if h.KDC, err = StartKDC(dir); err != nil {
 			return nil, err
 		}
 		java = append(java, "-Djava.security.krb5.conf="+h.KDC.conf)
 		properties = h.KDC.hadoopProperties()
 	}
-	java = append(java, source, filepath.Join(dir, "hdfs"), nameNodes, strconv.Itoa(cmp.Or(options.DataNodes, 3)))
+	properties = append(properties, options.Properties...)
+	h.java = slices.Clip(append(java, source))
+	java = append(h.java, filepath.Join(dir, "hdfs"), nameNodes, strconv.Itoa(cmp.Or(options.DataNodes, 3)))
 	if err := h.startJVM(exec.Command("java", append(java, properties...)...), dir); err != nil {
 		return nil, err
 	}
@@ -146,13 +152,48 @@ func (h *HDFS) FailOver() error {
 	return err
 }
 
+// SetErasureCoded makes a directory below /archives if need be, and says whether new files in it are erasure-coded or replicated.
+func (h *HDFS) SetErasureCoded(dir string, coded bool) error {
+	_, err := h.command(fmt.Sprintf("erasure-code /archives/%s %t", dir, coded))
+	return err
+}
+
+// PutErasureCoded stores some bytes in an erasure-coded file below /archives.
+func (h *HDFS) PutErasureCoded(name string) error {
+	_, err := h.command("put-erasure-coded /archives/" + name)
+	return err
+}
+
+// NameNode is a NameNode in a process of its own.
+type NameNode struct{ jvm HDFS }
+
+// Signal sends a signal to the process.
+func (n *NameNode) Signal(signal os.Signal) error { return n.jvm.process.cmd.Process.Signal(signal) }
+
+// Stop kills the process.
+func (n *NameNode) Stop() { n.jvm.Stop() }
+
+// DetachActive moves the active NameNode of an HA cluster to a process of its own, which can be killed. FailOver then only activates the other.
+func (h *HDFS) DetachActive() (*NameNode, error) {
+	dir, err := os.MkdirTemp(filepath.Dir(h.confDir), "namenode")
+	if err != nil {
+		return nil, err
+	}
+	conf := filepath.Join(dir, "conf.xml")
+	if _, err := h.command("release-active " + conf); err != nil {
+		return nil, err
+	}
+	n := &NameNode{}
+	return n, n.jvm.startJVM(exec.Command("java", append(h.java, conf)...), dir)
+}
+
 // Stop kills the cluster.
 func (h *HDFS) Stop() {
 	if h.process != nil {
 		h.process.stop()
 	}
 	if h.KDC != nil {
-		h.KDC.process.stop()
+		h.KDC.Stop()
 	}
 	_ = h.pipe.Close()
 }
@@ -161,7 +202,7 @@ func (h *HDFS) Stop() {
 func (h *HDFS) Env() []string {
 	env := []string{"HADOOP_CONF_DIR=" + h.confDir, "HADOOP_USER_NAME=" + clientUser}
 	if h.KDC != nil {
-		env = append(env, "KRB5_CONFIG="+h.KDC.conf, "KRB5_CLIENT_KTNAME="+h.KDC.clientKeytab)
+		env = append(env, h.KDC.Env()...)
 	}
 	return env
 }

@@ -22,7 +22,22 @@ const (
 	StallBody         // send the beginning of the answer and no more
 	CutBody           // send the beginning of the answer and hang up
 	FlipBit           // change one bit of the request's body
+
+	NotImplemented // answer 501
+	Conflict       // answer 409, as Amazon does to one of two conditional writes at once
+	InGlacier      // answer 403, as Amazon does for an object that must be restored first
 )
+
+// refusals are the answers to the faults that do not reach the server.
+var refusals = map[Fault]struct {
+	status int
+	code   string
+}{
+	Unavailable:    {http.StatusServiceUnavailable, "SlowDown"},
+	NotImplemented: {http.StatusNotImplemented, "NotImplemented"},
+	Conflict:       {http.StatusConflict, "ConditionalRequestConflict"},
+	InGlacier:      {http.StatusForbidden, "InvalidObjectState"},
+}
 
 // Proxy stands between clients and a [MinIO], to inject faults and count bytes.
 type Proxy struct {
@@ -95,12 +110,13 @@ func (p *Proxy) FetchedBytes() int64 { return p.fetched.Load() }
 func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	p.requests.Add(1)
 	fault := (*p.choose.Load())(r)
-	switch fault {
-	case Unavailable:
+	if refusal, refused := refusals[fault]; refused {
 		_, _ = io.Copy(io.Discard, r.Body)
-		w.WriteHeader(http.StatusServiceUnavailable)
-		_, _ = io.WriteString(w, "<Error><Code>SlowDown</Code><Message>injected</Message></Error>")
+		w.WriteHeader(refusal.status)
+		_, _ = io.WriteString(w, "<Error><Code>"+refusal.code+"</Code><Message>injected</Message></Error>")
 		return
+	}
+	switch fault {
 	case Stall:
 		// The server notices that a client has disconnected only after the body has been read.
 		_, _ = io.Copy(io.Discard, r.Body)
