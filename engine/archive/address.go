@@ -6,12 +6,15 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/tlogfs/tlogfs/engine/archive/s3"
 )
 
 const (
@@ -33,12 +36,13 @@ type access struct {
 	timeout             time.Duration
 	formerEndpoint      string
 	instanceCredentials bool
+	uploads             s3.Uploads
 }
 
 var optionsByScheme = map[string][]string{
 	"file": {"timeout"},
 	"hdfs": {"timeout"},
-	"s3":   {"endpoint", "region", "former-endpoint", "credentials", "timeout"},
+	"s3":   {"endpoint", "region", "former-endpoint", "credentials", "encryption", "kms-key", "conditional-writes", "timeout"},
 }
 
 // parseAddress parses an archive URL. Its errors never quote the input, because a malformed URL may hold a
@@ -90,6 +94,9 @@ func parseURL(text string) (address, error) {
 			return a, err
 		}
 	}
+	if uploads := a.access.uploads; uploads.KMSKey != "" && uploads.Encryption == s3.EncryptAES256 {
+		return a, errors.New("kms-key goes with encryption=aws:kms")
+	}
 	if len(a.String()) > maxURLBytes {
 		return a, fmt.Errorf("it is longer than %d bytes once escaped", maxURLBytes)
 	}
@@ -112,6 +119,22 @@ func (a *address) setOption(name, value string) (err error) {
 		if value != "instance" {
 			return errors.New("the only value of credentials is instance; keys come from the environment")
 		}
+	case "encryption":
+		a.access.uploads.Encryption = map[string]string{"aes256": s3.EncryptAES256, "aws:kms": s3.EncryptKMS}[strings.ToLower(value)]
+		if a.access.uploads.Encryption == "" {
+			return errors.New("encryption wants AES256 or aws:kms")
+		}
+	case "kms-key":
+		a.access.uploads.KMSKey = value
+		if !consistsOf(value, "-_:/.") {
+			return errors.New("kms-key wants the id, ARN or alias of a key")
+		}
+	case "conditional-writes":
+		conditional, err := strconv.ParseBool(value)
+		if err != nil {
+			return errors.New("conditional-writes wants true or false")
+		}
+		a.access.uploads.Unconditional = !conditional
 	case "timeout":
 		if a.access.timeout, err = time.ParseDuration(value); err != nil || a.access.timeout <= 0 {
 			return errors.New("timeout wants a positive duration such as 90s")

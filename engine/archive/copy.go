@@ -277,8 +277,8 @@ func (c *copier) putManifest(ctx context.Context, pages []span) (Summary, error)
 	if err := (object{c.to, manifestName}).put(ctx, encoded); err != nil && !errors.Is(err, store.ErrExists) {
 		return Summary{}, err
 	}
-	if err := c.to.root.store.Sweep(ctx, c.to.dir); err != nil {
-		return Summary{}, fmt.Errorf("remove unfinished uploads from %v: %w", c.to, err)
+	if err := c.to.Sweep(ctx); err != nil {
+		return Summary{}, err
 	}
 	// The manifest is read only after the sweep, because until then a concurrent upload to HDFS could replace
 	// it.

@@ -36,5 +36,6 @@ var (
 	ErrVersion      = errors.New("unknown archive format version")
 	ErrNotFound     = store.ErrNotFound // no such bucket, or no finished archive
 	ErrDenied       = store.ErrDenied
+	ErrUnsuitable   = store.ErrUnsuitable
 	ErrTimeout      = store.ErrTimeout
 )

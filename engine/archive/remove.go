@@ -2,6 +2,7 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -76,7 +77,9 @@ func (l Location) listOwnObjects(ctx context.Context, of Origin) ([]string, erro
 		return objects, err
 	}
 	m, err := l.readManifest(ctx)
-	if err != nil {
+	if errors.Is(err, store.ErrCold) { // The name must do here too, or an archive in Glacier could never expire.
+		return objects, nil
+	} else if err != nil {
 		return nil, err
 	}
 	if m.Cluster != of.Cluster || m.Log != of.Log {

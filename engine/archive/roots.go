@@ -43,7 +43,7 @@ func newRoot(a address) (_ *root, err error) {
 	case "s3":
 		s, err = s3.New(s3.Config{
 			Endpoint: a.endpoint, Region: a.region, Bucket: a.host, Prefix: a.path,
-			InstanceCredentials: a.access.instanceCredentials,
+			InstanceCredentials: a.access.instanceCredentials, Uploads: a.access.uploads,
 		})
 	}
 	if err != nil {
@@ -194,6 +194,14 @@ func (l Location) Parent() (Location, error) {
 func (l Location) Check(ctx context.Context) error {
 	if err := l.root.store.Probe(ctx, l.dir); err != nil {
 		return fmt.Errorf("cannot write to %v: %w", l, err)
+	}
+	return nil
+}
+
+// Sweep removes the uploads that interrupted copies have left here. A copy that is still running may fail.
+func (l Location) Sweep(ctx context.Context) error {
+	if err := l.root.store.Sweep(ctx, l.dir); err != nil {
+		return fmt.Errorf("remove unfinished uploads from %v: %w", l, err)
 	}
 	return nil
 }

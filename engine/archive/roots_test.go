@@ -63,6 +63,7 @@ func TestBadURLsAreNotQuoted(t *testing.T) {
 		"s3://key:secret@bucket/x", "s3://key:secret/more@bucket/x", "s3://secret:9000/x", "s3:///secret", "s3://bucket/secret%ff",
 		"s3://bucket/x?secret=1", "s3://bucket/x?credentials=secret", "s3://bucket/x?timeout=secret", "s3://bucket/x?region=secret/",
 		"s3://bucket/x?endpoint=secret", "s3://bucket/x?endpoint=http://key:secret@127.0.0.1", "s3://bucket/x?endpoint=http://127.0.0.1/secret",
+		"s3://bucket/x?encryption=secret", "s3://bucket/x?encryption=AES256&kms-key=secret", "s3://bucket/x?kms-key=secret%0a", "s3://bucket/x?conditional-writes=secret",
 		"hdfs:///secret", "hdfs://127.0.0.1/a:secret",
 	} {
 		_, err := archive.NewRoots([]string{url})

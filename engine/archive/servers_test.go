@@ -3,6 +3,7 @@ package archive_test
 import (
 	"crypto/rand"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -11,6 +12,14 @@ import (
 
 	"github.com/tlogfs/tlogfs/integration/stores"
 )
+
+var slowStores = flag.Bool("slow-stores", false, "run the tests that start servers of their own, or wait for a session to expire")
+
+func needSlowStores(t *testing.T) {
+	if !*slowStores {
+		t.Skip("it needs -slow-stores")
+	}
+}
 
 // The tests share one MinIO and one HDFS, each started when first needed.
 var (

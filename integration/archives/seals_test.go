@@ -70,7 +70,7 @@ func rotateSeries(t *testing.T, n *cluster.Node, name string, times int) (names 
 		cluster.Must(t, cluster.AppendTo(n.Path(name), fmt.Sprintf("day %d\n", i)))
 		cluster.Must(t, cluster.AppendTo(n.Path(name), "and more\n"))
 		names = append(names, fmt.Sprintf("%s.%d", name, i))
-		cluster.SetAttrs(t, n.Path(name), "rotate="+names[i])
+		cluster.SetAttrs(t, n.Path(name), "rotate="+filepath.Base(names[i]))
 	}
 	return names
 }

@@ -15,10 +15,13 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/encrypt"
 
 	"github.com/tlogfs/tlogfs/engine/archive/store"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 // attempts is enough tries to survive a stray 503, and few enough to report an outage within seconds.
@@ -33,6 +36,35 @@ type Config struct {
 
 	// InstanceCredentials asks the cloud's metadata service for keys.
 	InstanceCredentials bool
+	Uploads             Uploads
+}
+
+// The methods of server-side encryption.
+const (
+	EncryptAES256 = "AES256"
+	EncryptKMS    = "aws:kms"
+)
+
+// Uploads says how objects are written.
+type Uploads struct {
+	// Unconditional is for a server that does not support If-None-Match. Put then looks for the object first.
+	Unconditional bool
+	// Encryption is the method to ask for, if any. KMSKey implies EncryptKMS.
+	Encryption, KMSKey string
+}
+
+func (u Uploads) options() (options minio.PutObjectOptions, err error) {
+	// The signature covers Content-MD5, so hashing the body again adds nothing.
+	options.DisableContentSha256 = true
+	if !u.Unconditional {
+		options.SetMatchETagExcept("*")
+	}
+	if u.Encryption == EncryptKMS || u.KMSKey != "" {
+		options.ServerSideEncryption, err = encrypt.NewSSEKMS(u.KMSKey, nil)
+	} else if u.Encryption == EncryptAES256 {
+		options.ServerSideEncryption = encrypt.NewSSE()
+	}
+	return options, err
 }
 
 // Store is the objects below a prefix.
@@ -40,6 +72,7 @@ type Store struct {
 	client         *minio.Core
 	transport      *http.Transport
 	bucket, prefix string
+	uploads        Uploads
 }
 
 // New returns a store. It makes no connection.
@@ -50,55 +83,47 @@ func New(c Config) (*Store, error) {
 		return nil, err
 	}
 	transport.ResponseHeaderTimeout = 0 // the context has the deadline
+	c.Region = cmp.Or(c.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
 	client, err := minio.NewCore(host, &minio.Options{
-		Creds:      newCredentials(c.InstanceCredentials),
+		Creds:      newCredentials(c),
 		Secure:     scheme == "https",
 		Transport:  transport,
-		Region:     cmp.Or(c.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
+		Region:     c.Region,
 		MaxRetries: attempts,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Store{client, transport, c.Bucket, c.Prefix}, nil
+	return &Store{client, transport, c.Bucket, c.Prefix, c.Uploads}, nil
 }
 
 func (s *Store) name(key string) string { return path.Join("/", s.prefix, key)[1:] }
 
-// Probe implements [store.Store]. It sends an object with a wrong checksum. A refusal for that reason proves
-// both that writing is allowed and that the server verifies checksums. It also leaves no object behind, even
-// in a bucket that forbids deletion.
-func (s *Store) Probe(ctx context.Context, dir string) error {
-	key := path.Join(dir, store.TempName())
-	switch err := s.put(ctx, key, []byte("probe"), md5.Sum(nil)); {
-	case err == nil:
-		err = s.client.RemoveObject(ctx, s.bucket, s.name(key), minio.RemoveObjectOptions{})
-		return errors.Join(errors.New("the server does not check Content-MD5, so uploads cannot be verified"), s.translate(err))
-	case minio.ToErrorResponse(err).Code != "BadDigest":
-		return s.translate(err)
-	}
-	// Read permission is checked too, because an archive must be readable.
-	body, _, err := s.Get(ctx, key, 0, 1)
-	if err == nil {
-		return errors.Join(errors.New("the server kept an object that it refused"), body.Close())
-	} else if !errors.Is(err, store.ErrNoObject) {
-		return fmt.Errorf("reading: %w", err)
-	}
-	return nil
-}
-
-// Put implements [store.Store].
+// Put implements [store.Store]. With unconditional uploads, the later of two concurrent Puts of one key wins.
 func (s *Store) Put(ctx context.Context, key string, data []byte) error {
-	return s.translate(s.put(ctx, key, data, md5.Sum(data)))
+	if s.uploads.Unconditional {
+		_, err := s.client.StatObject(ctx, s.bucket, s.name(key), minio.StatObjectOptions{})
+		if err := s.translate(err); !errors.Is(err, store.ErrNoObject) {
+			return cmp.Or(err, store.ErrExists)
+		}
+	}
+	return s.translate(s.put(ctx, key, data, md5.Sum(data), s.uploads))
 }
 
-func (s *Store) put(ctx context.Context, key string, data []byte, sum [md5.Size]byte) error {
-	// The signature covers Content-MD5, so hashing the body again adds nothing.
-	options := minio.PutObjectOptions{DisableContentSha256: true}
-	options.SetMatchETagExcept("*")
-	_, err := s.client.PutObject(ctx, s.bucket, s.name(key), bytes.NewReader(data), int64(len(data)),
-		base64.StdEncoding.EncodeToString(sum[:]), "", options)
-	return err
+func (s *Store) put(ctx context.Context, key string, data []byte, sum [md5.Size]byte, how Uploads) error {
+	options, err := how.options()
+	if err != nil {
+		return err
+	}
+	pause := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for attempt := 1; ; attempt++ {
+		_, err := s.client.PutObject(ctx, s.bucket, s.name(key), bytes.NewReader(data), int64(len(data)),
+			base64.StdEncoding.EncodeToString(sum[:]), "", options)
+		// Amazon asks for a retry when another call on the key is under way, and the library makes none.
+		if minio.ToErrorResponse(err).Code != "ConditionalRequestConflict" || attempt == attempts || !pause.Wait(ctx) {
+			return err
+		}
+	}
 }
 
 // Get implements [store.Store].
@@ -176,8 +201,13 @@ func (s *Store) translate(err error) error {
 		return fmt.Errorf("bucket %s %w", s.bucket, store.ErrNotFound)
 	case answer.StatusCode == http.StatusPreconditionFailed:
 		return store.ErrExists
-	case answer.StatusCode == http.StatusForbidden, answer.StatusCode == http.StatusUnauthorized,
-		answer.Code == "ExpiredToken", answer.Code == "InvalidToken":
+	case answer.Code == "InvalidObjectState":
+		return store.ErrCold
+	case answer.Code == "ExpiredToken":
+		return fmt.Errorf("%w: %w: the session token has expired", store.ErrDenied, err)
+	case answer.Code == "InvalidToken", answer.Code == "InvalidTokenId", answer.Code == "InvalidAccessKeyId":
+		return fmt.Errorf("%w: %w: the access key is unknown, or its session token is missing, wrong or expired", store.ErrDenied, err)
+	case answer.StatusCode == http.StatusForbidden, answer.StatusCode == http.StatusUnauthorized:
 		return fmt.Errorf("%w: %w", store.ErrDenied, err)
 	case answer.Code == minio.AuthorizationHeaderMalformed, answer.StatusCode == http.StatusMovedPermanently:
 		return fmt.Errorf("%w; is the region right?", err)

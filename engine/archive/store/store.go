@@ -17,6 +17,9 @@ var (
 	ErrExists   = errors.New("already exists")
 	ErrEscapes  = errors.New("outside the archive roots")
 	ErrNoObject = errors.New("no such object") // the store exists but the object does not; ErrNotFound is for a missing store
+
+	ErrUnsuitable = errors.New("the store cannot be used like this")
+	ErrCold       = errors.New("the object is in Glacier or another cold tier; restore it with the store's own tools")
 )
 
 // Store is one archive root. Keys and directories are clean paths relative to

@@ -64,7 +64,7 @@ func WithCode(err error) error {
 		code = errcode.Damaged
 	case errors.Is(err, archive.ErrOutsideRoots), errors.Is(err, archive.ErrDenied):
 		code = errcode.Denied
-	case errors.Is(err, archive.ErrBadURL), errors.Is(err, archive.ErrVersion):
+	case errors.Is(err, archive.ErrBadURL), errors.Is(err, archive.ErrVersion), errors.Is(err, archive.ErrUnsuitable):
 		code = errcode.Invalid
 	case errors.Is(err, archive.ErrNotFound):
 		code = errcode.NotFound
