@@ -4,15 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/user"
 	"slices"
-	"sync/atomic"
+	"strings"
 	"time"
 
 	"github.com/colinmarc/hdfs/v2"
 	"github.com/colinmarc/hdfs/v2/hadoopconf"
+
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 const defaultPort = "8020"
@@ -23,24 +26,87 @@ type connection struct {
 	*hdfs.Client
 	replicas int // the cluster's default
 	cancel   context.CancelFunc
+	// temp is the call's temporary file, while that may exist.
+	temp string
 }
 
+// with makes a call on a connection of its own. It also removes the temporary files that this call and earlier ones have left.
 func (s *Store) with(ctx context.Context, call func(*connection) error) error {
-	c, err := s.connect(ctx)
-	if err != nil {
-		return translate(err)
-	}
-	defer c.Close()
-	return translate(call(c))
+	return s.retry(ctx, func(c *connection) error {
+		defer c.Close()
+		err := call(c)
+		if c.temp != "" {
+			s.leftovers.add(c.temp)
+		}
+		if !s.leftovers.remove(c) && c.temp != "" {
+			s.removeLeftovers(context.WithoutCancel(ctx))
+		}
+		return err
+	})
 }
 
-func (s *Store) connect(ctx context.Context) (*connection, error) {
-	options, err := s.options()
-	if err != nil {
-		return nil, err
+// removeLeftovers uses a new connection, because a call that has failed or been cancelled has lost its own.
+func (s *Store) removeLeftovers(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, s.serverTimeout)
+	defer cancel()
+	if options, err := s.options(); err == nil {
+		if c, err := s.connect(ctx, options); err == nil {
+			defer c.Close()
+			s.leftovers.remove(c)
+		}
 	}
+}
+
+// retry hands a new connection to call, which must see that it is closed. If a nameservice loses its active NameNode, retry
+// does so again for up to half of the time that ctx has left, in which another may take over.
+func (s *Store) retry(ctx context.Context, call func(*connection) error) error {
+	deadline, _ := ctx.Deadline()
+	giveUpAt := time.Now().Add(time.Until(deadline) / 2)
+	pause := backoff.Backoff{Min: 100 * time.Millisecond, Max: time.Second}
+	for {
+		options, err := s.options()
+		if err != nil {
+			return err
+		}
+		c, err := s.connect(ctx, options)
+		// The library gives this cause only as text.
+		mayFailOver := err != nil && strings.Contains(err.Error(), "StandbyException")
+		if err == nil {
+			err = call(c)
+			mayFailOver = isDisconnection(err)
+		}
+		if !mayFailOver || len(options.Addresses) == 1 || time.Now().After(giveUpAt) || !pause.Wait(ctx) {
+			return translate(err)
+		}
+	}
+}
+
+func isDisconnection(err error) bool {
+	_, isNetwork := errors.AsType[*net.OpError](err)
+	return isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		err != nil && strings.Contains(err.Error(), "no available namenodes")
+}
+
+// connect returns a connection to the first NameNode that is active, or else the failures of all.
+func (s *Store) connect(ctx context.Context, options hdfs.ClientOptions) (*connection, error) {
+	var failures []string
+	for _, address := range options.Addresses {
+		c, err := s.connectTo(ctx, options, address)
+		if err == nil {
+			s.active.Store(address)
+			return c, nil
+		}
+		if len(options.Addresses) == 1 {
+			return nil, err
+		}
+		failures = append(failures, fmt.Sprintf("%s: %v", address, err))
+	}
+	return nil, fmt.Errorf("no NameNode of %s is active: %s", s.authority, strings.Join(failures, "; "))
+}
+
+func (s *Store) connectTo(ctx context.Context, options hdfs.ClientOptions, address string) (*connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	var dialled atomic.Value
+	options.Addresses = []string{address}
 	options.DatanodeDialFunc = func(_ context.Context, network, address string) (net.Conn, error) {
 		conn, err := s.dial(ctx, network, address)
 		if err != nil {
@@ -49,7 +115,6 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 		return timeoutConn{conn, s.serverTimeout}, nil
 	}
 	options.NamenodeDialFunc = func(_ context.Context, network, address string) (net.Conn, error) {
-		dialled.Store(address)
 		return s.dial(ctx, network, address)
 	}
 	client, err := hdfs.NewClient(options)
@@ -58,18 +123,13 @@ func (s *Store) connect(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	c := &connection{Client: client, cancel: cancel}
-	// The client skips a standby NameNode by itself, but skips one that hangs only after a call has failed.
-	// So a cheap call is tried once for each address.
-	for range options.Addresses {
-		var defaults hdfs.ServerDefaults
-		if defaults, err = client.ServerDefaults(); err == nil {
-			s.active.Store(dialled.Load())
-			c.replicas = defaults.Replication
-			return c, nil
-		}
+	defaults, err := client.ServerDefaults() // A standby refuses this.
+	if err != nil {
+		_ = c.Close()
+		return nil, err
 	}
-	_ = c.Close()
-	return nil, err
+	c.replicas = defaults.Replication
+	return c, nil
 }
 
 // dial returns a socket that is closed when ctx ends.
@@ -123,13 +183,16 @@ func (s *Store) options() (options hdfs.ClientOptions, err error) {
 	if err != nil {
 		return options, fmt.Errorf("read the Hadoop configuration: %w", err)
 	}
+	for name, value := range conf {
+		conf[name] = strings.TrimSpace(value) // Hadoop allows a value on a line of its own.
+	}
 	options = hdfs.ClientOptionsFromConf(conf)
 	options.Addresses = s.nameNodes(conf)
 	if len(options.Addresses) > 1 {
 		options.NamenodeReadTimeout = s.serverTimeout
 	}
 	if options.KerberosClient != nil {
-		options.KerberosClient, err = s.kerberos.logIn()
+		options.KerberosClient, err = s.login.Client()
 		return options, err
 	}
 	options.User = os.Getenv("HADOOP_USER_NAME")

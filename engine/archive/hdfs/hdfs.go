@@ -2,6 +2,7 @@
 package hdfs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/colinmarc/hdfs/v2"
 
+	"github.com/tlogfs/tlogfs/engine/archive/kerberos"
 	"github.com/tlogfs/tlogfs/engine/archive/store"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
@@ -36,7 +38,8 @@ type Store struct {
 	authority, root string
 	serverTimeout   time.Duration // how long to wait for one server before trying another
 	active          atomic.Value  // the address of the NameNode that answered last
-	kerberos        kerberos
+	login           kerberos.Login
+	leftovers       leftovers
 }
 
 // New returns the store at root on a NameNode or nameservice. timeout is the time limit of each call. New
@@ -49,10 +52,10 @@ func New(authority, root string, timeout time.Duration) *Store {
 func (s *Store) Probe(ctx context.Context, dir string) error {
 	return s.with(ctx, func(c *connection) error {
 		for dir := path.Join(s.root, dir); ; dir = path.Dir(dir) {
-			name := path.Join(dir, store.TempName())
-			err := c.CreateEmptyFile(name)
+			c.temp = path.Join(dir, store.TempName())
+			w, err := c.createTemp(c.replicas)
 			if err == nil {
-				return c.Remove(name)
+				return cmp.Or(w.Close(), c.Remove(c.temp))
 			}
 			if !errors.Is(err, fs.ErrNotExist) || dir == "/" {
 				return err
@@ -69,58 +72,78 @@ func (s *Store) Put(ctx context.Context, key string, data []byte) error {
 		if err := c.MkdirAll(path.Dir(name), dirMode); err != nil {
 			return err
 		}
-		temp, err := c.upload(ctx, path.Dir(name), data)
+		c.temp = path.Join(path.Dir(name), store.TempName())
+		err := c.upload(ctx, data)
 		if _, absent := c.Stat(name); absent == nil {
 			err = store.ErrExists
 		} else if !errors.Is(absent, fs.ErrNotExist) {
-			err = absent
+			err = cmp.Or(err, absent)
 		}
 		if err == nil {
-			err = c.Rename(temp, name)
+			err = c.Rename(c.temp, name)
 		}
-		if err != nil {
-			_ = c.Remove(temp) // if this fails, a later Sweep removes the file
+		if err == nil {
+			c.temp = ""
 		}
 		return err
 	})
 }
 
-// upload stores data under a temporary name in dir.
+// createTemp creates the temporary file, and refuses it if its directory has made it erasure-coded.
+func (c *connection) createTemp(replicas int) (*hdfs.FileWriter, error) {
+	w, err := c.CreateFile(c.temp, replicas, blockBytes, fileMode)
+	if err != nil {
+		return nil, err
+	}
+	info, err := c.Stat(c.temp)
+	if err == nil && isErasureCoded(info) {
+		err = fmt.Errorf("%w: %s is erasure-coded, and tlogfs can write only replicated files; "+
+			"run 'hdfs ec -setPolicy -replicate -path DIR' on the root's directory", store.ErrUnsuitable, path.Dir(c.temp))
+	}
+	return w, err
+}
+
+// isErasureCoded reports whether a file is striped. The library would treat its stripes as replicas, and hang or read wrong bytes.
+func isErasureCoded(file fs.FileInfo) bool {
+	status, _ := file.Sys().(*hdfs.FileStatus)
+	return status.GetEcPolicy() != nil
+}
+
+// upload stores data in the temporary file.
 //
 // A NameNode keeps offering a dead DataNode for ten minutes, and this client cannot exclude it. So after a
 // pipeline fails, upload asks for a new one. That one is a node shorter, in case the cluster has no
 // replacement node, and the NameNode adds the last replica afterwards.
-func (c *connection) upload(ctx context.Context, dir string, data []byte) (temp string, err error) {
+func (c *connection) upload(ctx context.Context, data []byte) error {
 	replicas := c.replicas
 	for attempt := 1; ; attempt++ {
-		temp = path.Join(dir, store.TempName())
-		w, err := c.CreateFile(temp, replicas, blockBytes, fileMode)
+		w, err := c.createTemp(replicas)
 		if err != nil {
-			return temp, err
+			return err
 		}
 		if err = write(ctx, w, data); err == nil {
 			break
 		}
 		_ = w.Abandon() // ends its goroutines; the file is about to be removed
 		if !hdfs.IsErrWritePipelineFailed(err) || attempt == writeAttempts || ctx.Err() != nil {
-			return temp, err
+			return err
 		}
-		if err := c.Remove(temp); err != nil {
-			return temp, err
+		if err := c.Remove(c.temp); err != nil {
+			return err
 		}
 		replicas = min(c.replicas, max(c.replicas-1, minReplicas))
 	}
 	if replicas < c.replicas {
-		if err := c.SetReplication(temp, uint16(c.replicas)); err != nil {
-			return temp, err
+		if err := c.SetReplication(c.temp, uint16(c.replicas)); err != nil {
+			return err
 		}
 	}
-	stored, err := c.Open(temp)
+	stored, err := c.Open(c.temp)
 	if err != nil {
-		return temp, err
+		return err
 	}
 	defer stored.Close()
-	return temp, store.ReadBack(stored, data)
+	return store.ReadBack(stored, data)
 }
 
 func write(ctx context.Context, w *hdfs.FileWriter, data []byte) error {
@@ -144,26 +167,39 @@ func write(ctx context.Context, w *hdfs.FileWriter, data []byte) error {
 }
 
 // Get implements [store.Store].
-func (s *Store) Get(ctx context.Context, key string, offset, length int64) (io.ReadCloser, int64, error) {
-	c, err := s.connect(ctx)
-	if err != nil {
-		return nil, 0, translate(err)
-	}
-	f, err := c.Open(path.Join(s.root, key))
-	if err == nil {
-		_, err = f.Seek(min(offset, f.Stat().Size()), io.SeekStart)
-	}
-	if err != nil {
-		_ = c.Close()
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, 0, store.ErrNoObject
+func (s *Store) Get(ctx context.Context, key string, offset, length int64) (body io.ReadCloser, size int64, err error) {
+	err = s.retry(ctx, func(c *connection) error {
+		f, err := c.openAt(path.Join(s.root, key), offset)
+		if err != nil {
+			_ = c.Close()
+			return err
 		}
-		return nil, 0, translate(err)
+		size = f.Stat().Size()
+		body = struct {
+			io.Reader
+			io.Closer
+		}{io.LimitReader(f, length), c}
+		return nil
+	})
+	return body, size, err
+}
+
+func (c *connection) openAt(name string, offset int64) (*hdfs.FileReader, error) {
+	f, err := c.Open(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, store.ErrNoObject
+	} else if err != nil {
+		return nil, err
 	}
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.LimitReader(f, length), c}, f.Stat().Size(), nil
+	if isErasureCoded(f.Stat()) {
+		return nil, fmt.Errorf("%w: the file is erasure-coded, and tlogfs can read only replicated ones", store.ErrUnsuitable)
+	}
+	// An empty read asks the NameNode where the blocks are, while the call can still fail over.
+	if _, err := f.Read(nil); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	_, err = f.Seek(min(offset, f.Stat().Size()), io.SeekStart)
+	return f, err
 }
 
 // List implements [store.Store].
@@ -224,15 +260,18 @@ func (c *connection) removeIfThere(name string) error {
 	return nil
 }
 
-// Close implements [store.Store].
-func (s *Store) Close() error {
-	s.kerberos.logOut()
-	return nil
-}
+// Close implements [store.Store]. It does nothing, because no connection outlives its call.
+func (*Store) Close() error { return nil }
 
 func translate(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w: %w", store.ErrDenied, err)
+	}
+	// The library's text has only the exception's class, which is often just IOException. A stack trace follows the first line.
+	var answer hdfs.Error
+	if errors.As(err, &answer) {
+		reason, _, _ := strings.Cut(answer.Message(), "\n")
+		return fmt.Errorf("%w: %.400q", err, reason)
 	}
 	return err
 }
