@@ -85,17 +85,22 @@ func (t *tree) setSettingsUnderName(ctx context.Context, f *backup.File) error {
 
 // setSettings gives a file the wanted settings, and the defaults for all others, whatever it has inherited.
 func (t *tree) setSettings(ctx context.Context, f *backup.File, file client.File, want map[string]string) error {
-	if t.NoSettings {
-		want = nil
-	}
 	have, err := settingsOf(ctx, f, file)
 	if err != nil {
 		return err
+	}
+	return t.changeSettings(ctx, f, file, have, want)
+}
+
+func (t *tree) changeSettings(ctx context.Context, f *backup.File, file client.File, have, want map[string]string) error {
+	if t.NoSettings {
+		want = nil
 	}
 	var defaults meta.Settings
 	var unprotected error
 	for _, name := range settingsInOrder(f, want) {
 		value, wanted := want[name]
+		var err error
 		switch {
 		case wanted && have[name] == value, !wanted && have[name] == defaults.Get(name):
 			continue
@@ -154,6 +159,10 @@ func settingsOf(ctx context.Context, f *backup.File, file client.File) (map[stri
 		status, err := file.Status(ctx)
 		return status.GetSettings(), err
 	}
+	return settingsOneByOne(ctx, file)
+}
+
+func settingsOneByOne(ctx context.Context, file client.File) (map[string]string, error) {
 	settings := map[string]string{}
 	for _, name := range meta.SettingNames() {
 		value, err := file.GetXattr(ctx, meta.ControlPrefix+name)

@@ -153,7 +153,7 @@ func (s *series) fillHead(ctx context.Context, i int) (*client.Info, error) {
 	log := s.node.ID(info.Id)
 	s.Progress(info.Size)
 	if info.State == string(meta.Open) {
-		if err := s.setSettings(ctx, f, log, s.earlySettings(f)); err != nil {
+		if err := s.setEarlySettings(ctx, i, log); err != nil {
 			return nil, err
 		}
 	}
@@ -174,8 +174,9 @@ func (s *series) fillHead(ctx context.Context, i int) (*client.Info, error) {
 	return info, log.RotateAt(ctx, rotatedName(f), next.First, next.FirstOffset)
 }
 
-// earlySettings returns those that a log must have before it is filled and closed.
-func (s *series) earlySettings(f *backup.File) map[string]string {
+// setEarlySettings gives the head those that a log must have before it is filled and closed.
+func (s *series) setEarlySettings(ctx context.Context, i int, head client.File) error {
+	f := s.logs[i]
 	settings := maps.Clone(f.Settings)
 	maps.DeleteFunc(settings, func(name, _ string) bool {
 		if name == "archive.after" || name == archiveOnClose {
@@ -183,7 +184,15 @@ func (s *series) earlySettings(f *backup.File) map[string]string {
 		}
 		return name != "replicas"
 	})
-	return settings
+	if i == 0 {
+		return s.setSettings(ctx, f, head, settings)
+	}
+	// The status of a head costs as much as its series is long, so it is not asked for at each rotation.
+	have, err := settingsOneByOne(ctx, head)
+	if err != nil {
+		return err
+	}
+	return s.changeSettings(ctx, f, head, have, settings)
 }
 
 func (s *series) sendPieces(ctx context.Context, log *backup.Log, to *client.Writer, next uint64) error {

@@ -24,6 +24,7 @@ import (
 // site is a node with a small tree in the directory old.
 type site struct {
 	*testing.T
+	socket   string
 	node     *client.Client
 	backup   backup.Backup
 	snapshot *backup.Snapshot
@@ -42,12 +43,13 @@ func newSite(t *testing.T) *site {
 	s.check(err)
 	t.Cleanup(func() { s.check(e.Close()) })
 	s.check(e.Ready(t.Context()))
-	listener, err := socket.Listen(socket.Path(dir))
+	s.socket = socket.Path(dir)
+	listener, err := socket.Listen(s.socket)
 	s.check(err)
 	server := api.NewServer(e)
 	go func() { _ = server.Serve(listener) }() // A failure shows in the calls.
 	t.Cleanup(server.Close)
-	s.node, err = client.Dial(t.Context(), client.Config{Socket: socket.Path(dir)})
+	s.node, err = client.Dial(t.Context(), client.Config{Socket: s.socket})
 	s.check(err)
 	t.Cleanup(func() { s.node.Close() })
 
@@ -213,5 +215,54 @@ func TestRetentionIsNotRestoredWithoutItsProtect(t *testing.T) {
 	s.want("new", strings.Replace(whole, "9d", "", 1))
 	if len(report.Refusals) != 2 {
 		t.Errorf("the report is %+v", report)
+	}
+}
+
+// mentions counts how often a text is written to it.
+type mentions struct {
+	text  string
+	count atomic.Int64
+}
+
+func (m *mentions) Write(p []byte) (int, error) {
+	m.count.Add(int64(strings.Count(string(p), m.text)))
+	return len(p), nil
+}
+
+// tap gives the site a client whose answers are also written to w.
+func (s *site) tap(w io.Writer) {
+	path := socket.Path(s.TempDir())
+	listener, err := socket.Listen(path)
+	s.check(err)
+	s.Cleanup(func() { listener.Close() })
+	server, err := socket.Dial(s.Context(), s.socket)
+	s.check(err)
+	go func() {
+		defer server.Close()
+		if conn, err := listener.Accept(); err == nil {
+			go func() { _, _ = io.Copy(io.MultiWriter(w, conn), server) }()
+			_, _ = io.Copy(server, conn)
+		}
+	}()
+	direct := s.node
+	s.Cleanup(func() { direct.Close() })
+	s.node, err = client.Dial(s.Context(), client.Config{Socket: path})
+	s.check(err)
+}
+
+func TestASeriesIsNotListedAtEachRotation(t *testing.T) {
+	const rotations = 12
+	s := newSite(t)
+	s.check(s.node.Path("old/b").Rename(t.Context(), "old/early-log", false))
+	for i := range rotations {
+		s.set("old/a", "rotate", fmt.Sprint("a.", i))
+	}
+	s.export()
+	early := &mentions{text: "early-log"}
+	s.tap(early)
+	_, err := s.restore(t.Context(), "new")
+	s.check(err)
+	if count := early.count.Load(); count == 0 || count >= rotations/2 {
+		t.Errorf("the node has named one early log %d times", count)
 	}
 }
