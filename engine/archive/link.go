@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"strconv"
 	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/archive/store"
@@ -60,10 +59,8 @@ type receipt struct {
 
 // receipt returns the object, beside the archive at a location, that says that it has expired.
 func (l Location) receipt(series uint64) object {
-	return object{Location{root: l.root, dir: path.Dir(l.dir)}, path.Base(l.dir) + receiptEnding(series)}
+	return object{Location{root: l.root, dir: path.Dir(l.dir)}, fmt.Sprintf("%s.%d%s", path.Base(l.dir), series, receiptSuffix)}
 }
-
-func receiptEnding(series uint64) string { return fmt.Sprintf(".%d%s", series, receiptSuffix) }
 
 // PutReceipt records that an archive of a series has expired. Its location must be below its root.
 func PutReceipt(ctx context.Context, at Location, series uint64, key ExpiryKey) error {
@@ -81,21 +78,6 @@ func PutReceipt(ctx context.Context, at Location, series uint64, key ExpiryKey) 
 // RemoveReceipt deletes what PutReceipt wrote, if it is there.
 func RemoveReceipt(ctx context.Context, at Location, series uint64) error {
 	return at.receipt(series).remove(ctx)
-}
-
-// RemoveEarlierReceipts deletes the receipts beside a log's archive that are for earlier logs of its series.
-func RemoveEarlierReceipts(ctx context.Context, at Location, of Origin, series uint64) error {
-	dir := at.receipt(series).in
-	entries, err := dir.Entries(ctx)
-	for _, entry := range entries {
-		rest, sameCluster := strings.CutPrefix(entry.Name, escapeName(of.Cluster+"-"))
-		number, _, _ := strings.Cut(rest, "-")
-		log, notNumber := strconv.ParseUint(number, 10, 64)
-		if sameCluster && notNumber == nil && log < of.Log && strings.HasSuffix(rest, receiptEnding(series)) {
-			err = errors.Join(err, object{dir, entry.Name}.remove(ctx))
-		}
-	}
-	return err
 }
 
 // HasExpired reports whether a location has the receipt that the cluster issued for the archive before another.

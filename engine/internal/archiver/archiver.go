@@ -1,7 +1,7 @@
 // Package archiver runs the jobs that copy a log's records to a store: its archive, and exports.
 //
 // A job and its progress are part of the log's replicated state, so whichever node leads
-// the log carries on where the last left off. The package has no lock.
+// the log carries on where the last left off. The one lock, that of the needless receipts, is a leaf.
 package archiver
 
 import (
@@ -9,8 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -57,7 +60,9 @@ type Archiver struct {
 	Linker      *seal.Linker
 	Logger      *slog.Logger
 
-	failures atomic.Uint64
+	failures         atomic.Uint64
+	makeNeedless     sync.Once
+	needlessReceipts *lru.Cache[string, struct{}]
 }
 
 // Failures counts the attempts that have failed.
@@ -131,6 +136,10 @@ func (a *Archiver) copy(ctx context.Context, log tlog.ID, state *logstate.State,
 		if err := a.begin(ctx, part, job, to); err != nil {
 			return err
 		}
+	}
+	// An attempt that was killed could not remove its uploads, and a job that keeps failing would pile them up.
+	if err := to.Sweep(ctx); err != nil {
+		return err
 	}
 	description := archive.Description{
 		Cluster: a.Cluster, Log: uint64(log), Path: job.Path,

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/tlogfs/tlogfs/engine/archive"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
 	"github.com/tlogfs/tlogfs/tlog"
 )
+
+const maxNeedlessReceipts = 16 << 10
 
 func (a *Archiver) origin(log tlog.ID) archive.Origin {
 	return archive.Origin{Cluster: a.Cluster, Log: uint64(log)}
@@ -16,7 +20,8 @@ func (a *Archiver) origin(log tlog.ID) archive.Origin {
 // Expire deletes the archive that a job made of a log, and can be repeated. It refuses whatever else may be at
 // the job's URL with an error that wraps archive.ErrForeign.
 //
-// If the log has a successor, a receipt takes the archive's place, so that the later archives still verify.
+// If the log has been rotated, a receipt takes the archive's place, so that the next archive still verifies. That
+// one may have outlived its log. The receipt goes when that archive expires in turn.
 func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) error {
 	if job.URL == "" { // The job has written nothing.
 		return nil
@@ -26,8 +31,8 @@ func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) er
 		return err
 	}
 	s := job.Sealing
-	if s != nil && job.Manifest != nil && a.Catalog.PartAfter(tlog.ID(s.Series), log) != nil {
-		if err := archive.PutReceipt(ctx, at, s.Series, s.ExpiryKey); err != nil {
+	if entry, _ := a.Catalog.Get(log); s != nil && job.Manifest != nil && entry != nil && entry.Ending != nil {
+		if err := a.putReceipt(ctx, at, job); err != nil {
 			return err
 		}
 	}
@@ -37,25 +42,30 @@ func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) er
 			"log", job.Path, "url", job.URL)
 		err = nil
 	}
-	if err != nil || s == nil || s.Series == uint64(log) {
+	if err != nil || s == nil || s.Chain.Previous == nil {
 		return err
 	}
-	return a.removeReceipts(ctx, at, log, s)
-}
-
-// removeReceipts deletes the receipts that the expiry of a log's archive has made needless.
-func (a *Archiver) removeReceipts(ctx context.Context, at archive.Location, log tlog.ID, s *logstate.Sealing) error {
-	// Logs that expire together are purged in any order, so an earlier expiry may have left several.
-	if a.Catalog.PartBefore(tlog.ID(s.Series), log) == nil {
-		if err := archive.RemoveEarlierReceipts(ctx, at, a.origin(log), s.Series); err != nil {
-			return err
-		}
-	}
-	if s.Chain.Previous == nil {
-		return nil
-	}
+	a.needless().Add(s.Chain.Previous.URL, struct{}{})
 	if before, err := a.Roots.Resolve(s.Chain.Previous.URL); err == nil { // Its root may have been given up.
 		return archive.RemoveReceipt(ctx, before, s.Series)
 	}
 	return nil
+}
+
+// putReceipt takes the receipt back if the next archive has expired first. Logs that expire together are purged in any order.
+// The check comes after the write, and the next archive's expiry removes after it has made its note, so one of the two removes it.
+func (a *Archiver) putReceipt(ctx context.Context, at archive.Location, job logstate.Job) error {
+	err := archive.PutReceipt(ctx, at, job.Sealing.Series, job.Sealing.ExpiryKey)
+	if err != nil || !a.needless().Contains(job.URL) {
+		return err
+	}
+	return archive.RemoveReceipt(ctx, at, job.Sealing.Series)
+}
+
+// needless has the URLs of the latest archives whose successors have expired. If a restart loses it, a receipt may stay for good, which is harmless.
+func (a *Archiver) needless() *lru.Cache[string, struct{}] {
+	a.makeNeedless.Do(func() {
+		a.needlessReceipts, _ = lru.New[string, struct{}](maxNeedlessReceipts) // It fails only for a size below 1.
+	})
+	return a.needlessReceipts
 }

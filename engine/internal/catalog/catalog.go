@@ -49,6 +49,8 @@ type Entry struct {
 	Origin      *logstate.Origin      `cbor:"30,keyasint,omitempty"`
 	Inheritance *logstate.Inheritance `cbor:"31,keyasint,omitempty"`
 	Ending      *logstate.Ending      `cbor:"32,keyasint,omitempty"`
+	// ExpiredArchive is the job that archived an unlinked log that has expired. It is here because the log may lose its majority.
+	ExpiredArchive *logstate.Job `cbor:"33,keyasint,omitempty"`
 	// Token is that of the call that made the entry, so that a retry of that call succeeds.
 	Token uint64 `cbor:"14,keyasint,omitempty"`
 }

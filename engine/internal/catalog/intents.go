@@ -38,6 +38,8 @@ type Resolution struct {
 	Keep bool `cbor:",omitempty"`
 	// Handover is from the state of a log that has been rotated under cluster version 2.
 	Handover *logstate.Handover `cbor:",omitempty"`
+	// ExpiredArchive is from the state of a log that has expired, which it can only under cluster version 2. It needs Keep.
+	ExpiredArchive *logstate.Job `cbor:",omitempty"`
 }
 
 // PendingIntents returns the intents that have not been resolved.
@@ -158,7 +160,10 @@ func (c *Catalog) resolve(s *Resolution, now int64, version uint32) {
 	}
 	unlink := func() {
 		if s.Keep {
-			c.update(log.ID, func(e *Entry) { e.Unlinked = true })
+			c.update(log.ID, func(e *Entry) {
+				e.Unlinked = true
+				e.ExpiredArchive = s.ExpiredArchive
+			})
 		} else {
 			c.drop(log.ID)
 		}

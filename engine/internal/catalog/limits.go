@@ -22,6 +22,9 @@ func (e *Entry) bytes() int {
 	if e.Origin != nil || e.Ending != nil {
 		bytes += 96
 	}
+	if job := e.ExpiredArchive; job != nil {
+		bytes += 512 + len(job.Destination) + 2*len(job.URL) + len(job.Path)
+	}
 	if e.Inheritance != nil {
 		for name := range e.Inheritance.Pointers {
 			bytes += 24 + len(name)

@@ -13,6 +13,8 @@ const (
 	maxAlarmSleep = time.Minute
 	// Work that stays due is looked at ever less often, down to this.
 	maxRetryPause = time.Minute
+	// A log whose archive waits for its predecessor's is told when that is done. It asks only in case that message is lost, at least this often.
+	maxAskPause = time.Hour
 )
 
 // alarms says when to look at logs whose work lies in the future. It is all that such a log costs meanwhile.
@@ -23,10 +25,12 @@ type alarms struct {
 	earliest int64
 	// overdueSince is when each log that is being retried was first seen to be due.
 	overdueSince map[tlog.ID]time.Time
+	// waitingSince is when each log was first seen to wait for its predecessor's archive.
+	waitingSince map[tlog.ID]time.Time
 }
 
 func newAlarms() *alarms {
-	return &alarms{at: map[tlog.ID]int64{}, earliest: logstate.Never, overdueSince: map[tlog.ID]time.Time{}}
+	return &alarms{at: map[tlog.ID]int64{}, earliest: logstate.Never, overdueSince: map[tlog.ID]time.Time{}, waitingSince: map[tlog.ID]time.Time{}}
 }
 
 // set replaces a log's alarm. With logstate.Never it removes it.
@@ -42,6 +46,25 @@ func (a *alarms) set(log tlog.ID, at int64) {
 func (a *alarms) forget(log tlog.ID) {
 	delete(a.at, log)
 	delete(a.overdueSince, log)
+	delete(a.waitingSince, log)
+}
+
+// nextAsk returns when a log that waits for its predecessor's archive is to ask about it again. The pause grows with
+// the wait, because a backlog of n logs would otherwise cost n questions at each of n turns.
+func (a *alarms) nextAsk(log tlog.ID, now int64, waiting bool) int64 {
+	if !waiting {
+		delete(a.waitingSince, log)
+		return logstate.Never
+	}
+	return now + growingPause(a.waitingSince, log, maxAskPause)
+}
+
+// growingPause returns an eighth of the time since a log was first seen, which it notes.
+func growingPause(since map[tlog.ID]time.Time, log tlog.ID, longest time.Duration) int64 {
+	if since[log].IsZero() {
+		since[log] = time.Now()
+	}
+	return int64(min(max(time.Since(since[log])/8, maintenanceInterval), longest))
 }
 
 // nextLook returns when to look at a log whose kinds of work fall due at some times. For work that is
@@ -51,10 +74,7 @@ func (a *alarms) nextLook(log tlog.ID, now int64, due ...int64) int64 {
 		delete(a.overdueSince, log)
 		return earliest
 	}
-	if a.overdueSince[log].IsZero() {
-		a.overdueSince[log] = time.Now()
-	}
-	next := now + int64(min(max(time.Since(a.overdueSince[log])/8, maintenanceInterval), maxRetryPause))
+	next := now + growingPause(a.overdueSince, log, maxRetryPause)
 	for _, at := range due {
 		if at > now {
 			next = min(next, at)

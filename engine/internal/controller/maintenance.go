@@ -106,6 +106,15 @@ func (m *maintainer) take() []tlog.ID {
 // hasWork reports whether a log is to be copied or hashed.
 func hasWork(state *logstate.State) bool { return state.HasRunningJob() || state.DigestIsDue() }
 
+func canRun(state *logstate.State, job logstate.Job) bool {
+	return job.Running() && (!job.Archive || !state.AwaitsChain())
+}
+
+// onlyAwaitsChain reports whether a log has no work but to wait for its predecessor's archive. It may be one of thousands, and is left to its alarm.
+func onlyAwaitsChain(state *logstate.State) bool {
+	return state.AwaitsChain() && !state.DigestIsDue() && !slices.ContainsFunc(state.Jobs, func(job logstate.Job) bool { return canRun(state, job) })
+}
+
 func (m *maintainer) run(ctx context.Context) {
 	for _, log := range m.store.Logs() {
 		if log.ID() != raftnode.SystemGroup {
@@ -192,13 +201,16 @@ func (m *maintainer) maintain(log tlog.ID) (again bool) {
 			m.startPlacing(g)
 		}
 		m.startCopying(g, state)
+		if state.AwaitsChain() {
+			hadRoom = m.startLinking(series.Part{ID: log, State: state}) && hadRoom
+		}
 		if state.DigestIsDue() {
 			m.startDigesting(log)
 		}
 	}
-	m.alarms.set(log, m.alarms.nextLook(log, now, trimAt, stepAt))
+	m.alarms.set(log, min(m.alarms.nextLook(log, now, trimAt, stepAt), m.alarms.nextAsk(log, now, state.AwaitsChain())))
 	// Nothing tells of a reader's progress. A rotated log may be one of thousands that a pointer holds, and is left to its alarm.
-	return incomplete || resize || drop || !hadRoom || trim && !state.Rotated() || hasWork(state)
+	return incomplete || resize || drop || !hadRoom || trim && !state.Rotated() || hasWork(state) && (!onlyAwaitsChain(state) || g.Leader() == 0)
 }
 
 func (m *maintainer) startPolicy(g *raftnode.Group) (hadRoom bool) {
@@ -221,11 +233,7 @@ func (m *maintainer) startDropping(g *raftnode.Group, state *logstate.State) {
 
 func (m *maintainer) startCopying(g *raftnode.Group, state *logstate.State) {
 	for _, job := range state.Jobs {
-		if !job.Running() {
-			continue
-		}
-		if job.Archive && state.AwaitsChain() {
-			m.startLinking(series.Part{ID: g.ID(), State: state})
+		if !canRun(state, job) {
 			continue
 		}
 		task := tasks.Task{Kind: tasks.Copy, Log: g.ID(), Job: job.ID}
@@ -237,9 +245,9 @@ func (m *maintainer) startCopying(g *raftnode.Group, state *logstate.State) {
 	}
 }
 
-func (m *maintainer) startLinking(p series.Part) {
+func (m *maintainer) startLinking(p series.Part) (hadRoom bool) {
 	task := tasks.Task{Kind: tasks.Link, Log: p.ID}
-	m.tasks.Start(task, func(ctx context.Context) {
+	return m.tasks.Start(task, func(ctx context.Context) {
 		if wait := m.linker.Ask(ctx, p); wait {
 			m.tasks.Failed(task, maxLinkPause)
 		}

@@ -156,9 +156,9 @@ func (t *Tree) Purge(ctx context.Context, log *catalog.Entry) (purged, storeFail
 		if usage, err := t.Census.Readers(ctx, log.ID, state, false); err != nil || usage.Readers > 0 || t.Census.Incomplete() {
 			return false, false
 		}
-		if t.removeExpiredArchive(ctx, log, state) != nil {
-			return false, true
-		}
+	}
+	if t.removeExpiredArchive(ctx, log) != nil {
+		return false, true
 	}
 	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Purge: log.ID})
 	return err == nil, false
@@ -182,7 +182,7 @@ func (t *Tree) lastState(ctx context.Context, log *catalog.Entry) *logstate.Stat
 	if ctx.Err() != nil || !t.Router.HasQuorum() {
 		return nil
 	}
-	t.Logger.Warn("a deleted log has no quorum, and is freed without one; if it had expired, its archive stays", "log", log.Name)
+	t.Logger.Warn("a deleted log has no quorum, and is freed without one", "log", log.Name)
 	state := log.Genesis()
 	state.Phase = logstate.Deleted
 	return state

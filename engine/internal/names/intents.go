@@ -23,13 +23,15 @@ func (t *Tree) finish(ctx context.Context, c meta.Caller, log tlog.ID, step logs
 	}
 	done := value == 1
 	resolution := catalog.Resolution{Intent: step.ID, Done: done, Keep: keep}
-	if done && !step.Delete {
-		// The step has fixed what a successor begins with, so whoever resolves the intent finds the same.
+	if done && (!step.Delete || step.IfDue) {
+		// The step has fixed what a successor begins with, or which archive has expired, so whoever resolves the intent finds the same.
 		state, err := t.Router.LogState(ctx, log)
 		if err == nil {
 			resolution.Handover = state.Handover
 		} else if !errors.Is(err, errcode.Deleted) {
 			return err
+		} else if state != nil && state.Expired {
+			resolution.ExpiredArchive = state.ArchiveJob()
 		}
 	}
 	_, err := t.Router.ChangeCatalog(ctx, &catalog.Op{Resolve: &resolution})

@@ -42,13 +42,12 @@ func (t *Tree) Expire(ctx context.Context, log tlog.ID) error {
 }
 
 // removeExpiredArchive deletes the archive of a log that has expired. The log is
-// purged only afterwards, so its state says where the archive is for as long as any of that is left.
-func (t *Tree) removeExpiredArchive(ctx context.Context, log *catalog.Entry, state *logstate.State) error {
-	job := state.ArchiveJob()
-	if !state.Expired || job == nil {
+// purged only afterwards, so its entry says where the archive is for as long as any of that is left.
+func (t *Tree) removeExpiredArchive(ctx context.Context, log *catalog.Entry) error {
+	if log.ExpiredArchive == nil {
 		return nil
 	}
-	err := t.Archives.Expire(ctx, log.ID, *job)
+	err := t.Archives.Expire(ctx, log.ID, *log.ExpiredArchive)
 	switch {
 	case errors.Is(err, archive.ErrForeign):
 		t.Logger.Warn("an expired log's archive is kept, because this cluster did not make it", "log", log.Name, "error", err)
