@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine"
@@ -271,6 +272,28 @@ func (c *client) checkReaderKept(log engine.ID, opened span, since time.Time, er
 		openedLate := slices.ContainsFunc(c.removals, func(r removal) bool { return r.slow && r.when.overlaps(opened) })
 		if !openedLate && c.lineageRequests(log)&excuses == 0 {
 			c.fail("overtaken: a reader that opened log %d at %v: %v", log, opened, err)
+		}
+	})
+}
+
+// A writer that has followed a rotation hears of the successor's deletion. The checker must not take that for
+// the deletion of the log that was opened, or a later look at that log makes the history seem not linearizable.
+func TestAWriterThatOutlivesItsSuccessorLeavesALinearizableHistory(t *testing.T) {
+	forPlans(t, 1, threeNodes, func(r *run) {
+		c := r.newClient(0)
+		c.move()
+		const live, rotated, doomed name = 0, 1, 2
+		c.createName(live)
+		log, _ := c.lookupName(live)
+		f := c.openToAppend(log)
+		defer f.close()
+		c.rotateTo(log, rotated)
+		err := errors.Join(f.send(f.newAppend()), c.renameName(live, doomed, false))
+		c.removeName(doomed)
+		c.history.with(log, func(l *logHistory) { l.survived = true })
+		late := f.send(f.newAppend())
+		if _, statErr := c.stat(log); err != nil || statErr != nil || late == nil {
+			r.fail("error: the steps gave %v, the late write %v, and the stat %v", err, late, statErr)
 		}
 	})
 }
