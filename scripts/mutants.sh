@@ -66,5 +66,11 @@ mutant "a late write skips to the newest log" engine/internal/appender/inflight.
 	'successor = b.nextStop(successor)' '' 'duplicated'
 mutant "a lapsed lock is resumed" engine/internal/logstate/locks.go \
 	'return errcode.LockLost.New("the lock has lapsed")' 's.Locks = append(slices.Clone(s.Locks), Lock{Holder: to}); return nil' 'unfenced'
+mutant "a replaced node's clock counts" raftnode/internal/transport/peers.go \
+	'view.clock = clock.Reading{}' '' 'time'
+mutant "a node removes records by its own clock" raftnode/internal/clock/clock.go \
+	'return clocks[len(clocks)-majority]' 'return own.UnixNano()' 'early'
+mutant "a node stamps records by its own clock" raftnode/internal/clock/clock.go \
+	'median.Sub(own).Abs() > tolerance {' 'false {' 'time|early'
 
 ((survivors == 0))
