@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/tlogfs/tlogfs/engine/descriptors"
 	"github.com/tlogfs/tlogfs/engine/internal/node"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/meta"
@@ -67,6 +68,10 @@ func (c Config) withDefaults() (node.Config, error) {
 	case c.FailureGrace < 0 || c.MaintenanceGrace < 0 || c.SegmentBytes < 0 || c.RebuildBytesPerSecond < 0:
 		return node.Config{}, errors.New("the configuration has a negative grace period, segment size or rebuild rate")
 	}
+	if err := descriptors.Check(); err != nil {
+		return node.Config{}, err
+	}
+	c.Store.MaxOpenFiles = min(cmp.Or(c.Store.MaxOpenFiles, tlog.DefaultMaxOpenFiles), descriptors.OfProcess().Segments)
 	if c.Clock == nil {
 		c.Clock = time.Now
 	}

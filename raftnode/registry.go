@@ -17,6 +17,8 @@ const (
 	// A group's backlog holds at most this many events, and all backlogs together this many bytes.
 	maxBacklogEvents = 16 << 10
 	maxBacklogBytes  = 64 << 20
+	// A group that is slow to load can fill that, so short backlogs may take as much again.
+	shortBacklogEvents = 4
 	// The oldest parked message is dropped beyond this number.
 	maxParked = 1024
 )
@@ -128,7 +130,11 @@ func (r *registry) enqueue(id tlog.ID, event pending, startDrain func()) error {
 	if r.closed {
 		return ErrNoReplica
 	}
-	if len(backlog) >= maxBacklogEvents || r.backlogBytes >= maxBacklogBytes {
+	mostBytes := int64(maxBacklogBytes)
+	if len(backlog) < shortBacklogEvents {
+		mostBytes *= 2
+	}
+	if len(backlog) >= maxBacklogEvents || r.backlogBytes >= mostBytes {
 		return errBacklogFull
 	}
 	r.backlogs[id] = append(backlog, event)

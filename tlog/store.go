@@ -24,9 +24,12 @@ type ID uint64
 // ErrClosed reports use of a store that was closed, or of a log that was removed.
 var ErrClosed = errors.New("the log store is closed")
 
+// DefaultMaxOpenFiles is how many segment files a store keeps open, unless it is told otherwise.
+const DefaultMaxOpenFiles = 128
+
 // Options tune a Store. Zero values take the defaults.
 type Options struct {
-	MaxOpenFiles int // 128
+	MaxOpenFiles int // DefaultMaxOpenFiles
 	JournalBytes int // of each of its two files: 16 MiB; a multiple of 32 KiB
 	IndexBytes   int // between the points of a segment's index: 256 KiB
 	// DespiteLoss opens a store that has a LossError, unless the loss is of its table. See Store.AcceptLoss.
@@ -89,7 +92,7 @@ type Store struct {
 // Open recovers the logs on a disk. The store owns fs from here on. If the disk may lack something that was
 // acknowledged, Open changes nothing and returns a LossError.
 func Open(fs disk.FS, options Options) (*Store, error) {
-	options.MaxOpenFiles = cmp.Or(options.MaxOpenFiles, 128)
+	options.MaxOpenFiles = cmp.Or(options.MaxOpenFiles, DefaultMaxOpenFiles)
 	options.JournalBytes = cmp.Or(options.JournalBytes, 16<<20)
 	options.IndexBytes = cmp.Or(options.IndexBytes, 256<<10)
 	s := &Store{

@@ -23,6 +23,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/network"
 	mountserver "github.com/tlogfs/tlogfs/engine/remote/server"
 	"github.com/tlogfs/tlogfs/fs"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 const readyLine = "tlogfs ready"
@@ -45,7 +46,7 @@ type serveCommand struct {
 	MaintenanceGrace duration `env:"TLOGFS_MAINTENANCE_GRACE" default:"1h" help:"The same for a node that was stopped with SIGTERM."`
 	WriteTimeout     duration `env:"TLOGFS_WRITE_TIMEOUT" default:"30s" help:"How long to wait for a quorum before EIO; 0 waits for ever."`
 	SegmentSize      size     `env:"TLOGFS_SEGMENT_SIZE" default:"64MiB" help:"The size at which a log begins a new segment."`
-	MaxOpenSegments  int      `env:"TLOGFS_MAX_OPEN_SEGMENTS" default:"128" help:"How many segment files may be open at once."`
+	MaxOpenSegments  int      `env:"TLOGFS_MAX_OPEN_SEGMENTS" default:"128" help:"How many segment files may be open at once, within a quarter of the limit on descriptors."`
 	RebuildRate      size     `env:"TLOGFS_REBUILD_RATE" default:"128MiB" help:"Bytes a second that this node reads to fill new replicas."`
 	ScrubInterval    duration `env:"TLOGFS_SCRUB_INTERVAL" default:"24h" help:"The pause between checks of all stored records; 0 is never."`
 	Metrics          string   `env:"TLOGFS_METRICS" placeholder:"HOST:PORT" help:"Serve Prometheus metrics, health checks and profiles."`
@@ -175,11 +176,16 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 		monitor.WatchCertificate(identity.Expiry)
 	}
 	node, err := engine.Open(ctx, config)
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, tlog.ErrGaveUp)) {
+		logger.Info("stopping before the start has finished", "error", err)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, node.Close()) }()
 	monitor.Watch(node)
+	defer startup.explainWait(node)()
 
 	// The engine has locked the data directory by now, so any socket in it is stale.
 	local, err := socket.Listen(socketPath)

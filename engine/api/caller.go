@@ -23,6 +23,7 @@ type identity interface {
 	session(ctx context.Context, method string) (*engine.Session, error)
 	// subtree is the directory to which the other end is confined, or "".
 	subtree() string
+	connection() *countedConn
 }
 
 func identityOf(ctx context.Context) identity {
@@ -41,7 +42,7 @@ func (a authenticator) ServerHandshake(conn net.Conn) (_ net.Conn, id credential
 	counted := conn.(*countedConn)
 	switch inner := counted.Conn.(type) {
 	case *net.UnixConn:
-		id, err = a.socketUser(inner)
+		id, err = a.socketUser(counted, inner)
 	case interface{ ConnectionState() tls.ConnectionState }:
 		id, err = newHolder(a.engine, counted, inner.ConnectionState())
 	default:
@@ -58,14 +59,19 @@ func (a authenticator) Clone() credentials.TransportCredentials { return a }
 func (authenticator) OverrideServerName(string) error           { return nil }
 
 // socketUser is a process on this machine.
-type socketUser struct{ user *engine.Session }
+type socketUser struct {
+	user *engine.Session
+	conn *countedConn
+}
 
 func (socketUser) AuthType() string { return "socket" }
 func (socketUser) subtree() string  { return "" }
 
+func (s socketUser) connection() *countedConn { return s.conn }
+
 func (s socketUser) session(context.Context, string) (*engine.Session, error) { return s.user, nil }
 
-func (a authenticator) socketUser(conn *net.UnixConn) (identity, error) {
+func (a authenticator) socketUser(counted *countedConn, conn *net.UnixConn) (identity, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
@@ -76,5 +82,5 @@ func (a authenticator) socketUser(conn *net.UnixConn) (identity, error) {
 		return nil, err
 	}
 	groups := sync.OnceValue(func() []uint32 { return accounts.Groups(process.Uid) })
-	return socketUser{a.engine.SessionAs(process.Uid, process.Gid, groups).From("", uint32(process.Pid))}, nil
+	return socketUser{a.engine.SessionAs(process.Uid, process.Gid, groups).From("", uint32(process.Pid)), counted}, nil
 }

@@ -46,6 +46,8 @@ func newHolder(e *engine.Engine, conn *countedConn, state tls.ConnectionState) (
 
 func (*holder) AuthType() string { return "certificate" }
 
+func (h *holder) connection() *countedConn { return h.conn }
+
 func (h *holder) subtree() string {
 	if h.credential.Path == "/" {
 		return ""

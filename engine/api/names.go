@@ -23,6 +23,14 @@ type target interface {
 }
 
 func find(ctx context.Context, t target, options engine.FindOptions) (*engine.File, error) {
+	file, err := lookUp(ctx, t, options)
+	if err != nil {
+		return nil, err
+	}
+	return file, chargeTo(ctx, file.ID)
+}
+
+func lookUp(ctx context.Context, t target, options engine.FindOptions) (*engine.File, error) {
 	switch id := engine.ID(t.GetId()); {
 	case id == 0:
 		return sessionOf(ctx).Find(ctx, pb.Unescape(t.GetPath()), options)

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
@@ -18,17 +17,11 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/api/pb"
-	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/descriptors"
 )
 
-const (
-	// maxCalls bounds the calls under way on one node, streams included.
-	maxCalls = 4096
-	// maxConnections bounds those of each listener.
-	maxConnections = 1024
-	// A client that has been silent this long is pinged, and dropped if it stays silent as long again.
-	silence = 10 * time.Second
-)
+// A client that has been silent this long is pinged, and dropped if it stays silent as long again.
+const silence = 10 * time.Second
 
 // The client cannot import these limits, so a difference is made to fail the build.
 var _ = [...]struct{}{
@@ -42,13 +35,13 @@ type Server struct{ grpc *grpc.Server }
 type service struct {
 	pb.UnimplementedTlogfsServer
 	engine *engine.Engine
-	calls  *semaphore.Weighted
+	calls  *callLimit
 	locks  sync.Map // lockKey to *engine.Lock
 }
 
 // NewServer returns a server that listens nowhere yet.
 func NewServer(e *engine.Engine) *Server {
-	s := &service{engine: e, calls: semaphore.NewWeighted(maxCalls)}
+	s := &service{engine: e, calls: newCallLimit()}
 	server := grpc.NewServer(
 		grpc.Creds(authenticator{e}),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
@@ -64,7 +57,7 @@ func NewServer(e *engine.Engine) *Server {
 		grpc.ForceServerCodecV2(pb.Codec{}),
 		grpc.MaxRecvMsgSize(pb.MaxMessageBytes),
 		grpc.MaxHeaderListSize(16<<10),
-		grpc.MaxConcurrentStreams(2*maxCalls), // Past maxCalls a client is refused, and not left waiting.
+		grpc.MaxConcurrentStreams(2*maxCalls), // Past the limit on calls a client is refused, and not left waiting.
 		grpc.StaticStreamWindowSize(pb.StreamWindowBytes),
 		grpc.StaticConnWindowSize(pb.ConnWindowBytes),
 		grpc.WriteBufferSize(pb.BufferBytes),
@@ -80,7 +73,12 @@ func NewServer(e *engine.Engine) *Server {
 
 // Serve answers the connections of a listener from socket.Listen or network.TLS.API until Close, and closes it.
 func (s *Server) Serve(listener net.Listener) error {
-	if err := s.grpc.Serve(limit(listener, maxConnections)); !errors.Is(err, grpc.ErrServerStopped) {
+	shares := descriptors.OfProcess()
+	connections := shares.API
+	if listener.Addr().Network() == "unix" {
+		connections = shares.Socket
+	}
+	if err := s.grpc.Serve(limit(listener, connections)); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil
@@ -91,15 +89,16 @@ func (s *Server) Close() { s.grpc.Stop() }
 
 // admit runs a call if there is room for it and its caller is known. The call's context has the caller's session.
 func (s *service) admit(ctx context.Context, method string, call func(context.Context) error) error {
-	if !s.calls.TryAcquire(1) {
-		return pb.ToStatus(errcode.TooMany.New("a node may have %d calls under way", maxCalls))
-	}
-	defer s.calls.Release(1)
-	session, err := identityOf(ctx).session(ctx, method)
-	if err != nil {
-		return pb.ToStatus(err)
-	}
-	return pb.ToStatus(call(context.WithValue(ctx, sessionKey{}, session)))
+	caller := identityOf(ctx)
+	caller.connection().beginCall()
+	defer caller.connection().endCall()
+	return pb.ToStatus(s.calls.run(ctx, func(ctx context.Context) error {
+		session, err := caller.session(ctx, method)
+		if err != nil {
+			return err
+		}
+		return call(context.WithValue(ctx, sessionKey{}, session))
+	}))
 }
 
 type admittedStream struct {

@@ -121,6 +121,9 @@ type Location struct {
 	ownsStore bool
 }
 
+// Root returns the root that a location is under. It is open for as long as the location is.
+func (l Location) Root() Location { return Location{root: l.root, dir: "."} }
+
 // Locate returns the location that a URL names, taking the options from the URL
 // itself. It is for commands that run as the user who gave the URL. The caller
 // closes the location.

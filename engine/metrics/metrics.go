@@ -20,13 +20,13 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/tlogfs/tlogfs/engine"
+	"github.com/tlogfs/tlogfs/engine/descriptors"
 	"github.com/tlogfs/tlogfs/engine/remote"
 )
 
 const (
-	prefix         = "tlogfs_"
-	readyTimeout   = 2 * time.Second
-	maxConnections = 64
+	prefix       = "tlogfs_"
+	readyTimeout = 2 * time.Second
 )
 
 // Metrics watches one node or one client mount. It can answer before that has started.
@@ -108,7 +108,7 @@ func (m *Metrics) Serve(address string, logger *slog.Logger) (stop func(), err e
 	}
 	server := &http.Server{Handler: m.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	go func() {
-		if err := server.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+		if err := server.Serve(netutil.LimitListener(listener, descriptors.OfProcess().Metrics)); !errors.Is(err, http.ErrServerClosed) {
 			logger.Error("no longer serving metrics", "error", err)
 		}
 	}()

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/tlogfs/tlogfs/engine/certs"
+	"github.com/tlogfs/tlogfs/engine/descriptors"
 	"github.com/tlogfs/tlogfs/engine/internal/tlsconn"
 )
 
@@ -29,7 +30,8 @@ const (
 	peerProtocol     = "tlogfs-peer"
 	mountProtocol    = "tlogfs-mount"
 	handshakeTimeout = 5 * time.Second
-	maxHandshakes    = 256
+	// While others are waiting for its place, a connection has only this long to send its first byte.
+	crowdedSilence = 100 * time.Millisecond
 )
 
 // TLS is the Network of real clusters. It shares one address with the gRPC API and client mounts, telling them apart by ALPN.
@@ -62,7 +64,8 @@ func ListenTLS(address string, identity *certs.Identity, logger *slog.Logger) (*
 func (t *TLS) accept() {
 	config := t.identity.ServerConfig()
 	config.NextProtos = []string{peerProtocol, mountProtocol, "h2"}
-	slots := make(chan struct{}, maxHandshakes)
+	slots := make(chan struct{}, descriptors.OfProcess().Handshakes)
+	crowded := func() bool { return len(slots) == cap(slots) }
 	// A node with a wrong certificate dials ten times a second.
 	warnings := rate.NewLimiter(rate.Every(10*time.Second), 10)
 	for {
@@ -78,7 +81,7 @@ func (t *TLS) accept() {
 		slots <- struct{}{}
 		go func() {
 			defer func() { <-slots }()
-			if err := t.route(tlsconn.Server(conn, config)); err != nil {
+			if err := t.route(tlsconn.Server(conn, config), crowded); err != nil {
 				if warnings.Allow() {
 					t.logger.Warn("refused a connection", "from", conn.RemoteAddr(), "error", err)
 				}
@@ -89,9 +92,14 @@ func (t *TLS) accept() {
 }
 
 // route finishes the handshake, and hands the connection to Accept, to the API or to the mounts.
-func (t *TLS) route(conn *tlsconn.Conn) error {
+func (t *TLS) route(conn *tlsconn.Conn, crowded func() bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
+	for !conn.AwaitInput(crowdedSilence) {
+		if ctx.Err() != nil || crowded() {
+			return errors.New("it sent nothing")
+		}
+	}
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return err
 	}

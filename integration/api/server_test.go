@@ -197,6 +197,7 @@ func TestPlainGRPC(t *testing.T) {
 			_, err = get(rpc.Read(crowd, &pb.ReadRequest{Path: "log", Start: &pb.ReadRequest_End{End: true}, Follow: true}))(t).Recv()
 		}
 		wantEqual(t, status.Code(err), codes.ResourceExhausted)
+		get(rpc.Append(ctx, &pb.AppendRequest{Path: "other", Create: true, Texts: []string{"another log has room\n"}}))(t)
 		leave()
 		cluster.Eventually(t, func() error { _, err := rpc.Stat(ctx, &pb.StatRequest{}); return err })
 	})

@@ -130,13 +130,13 @@ func (w *network) prepareRejoin(n *cluster.Node) (rejoin func() error) {
 type smallDisk struct{ dir string }
 
 // newSmallDisk moves the data directory of a node that has not started. The node keeps about 112 MiB for itself.
-func newSmallDisk(t *testing.T, c *cluster.Cluster, n *cluster.Node, size string) smallDisk {
+func newSmallDisk(t *testing.T, c *cluster.Cluster, n *cluster.Node, size string, options ...string) smallDisk {
 	t.Helper()
 	cluster.Need(t, "mkfs.ext4", "mount")
 	image := filepath.Join(n.Dir, "disk.img")
 	dir := filepath.Join(n.Dir, "disk")
 	cluster.Must(t, errors.Join(os.Mkdir(dir, 0o755), c.Group().DetachAtClose(dir)))
-	cluster.Must(t, run("", "mkfs.ext4", "-q", "-m", "0", "-b", "4096", image, size))
+	cluster.Must(t, run("", slices.Concat([]string{"mkfs.ext4", "-q", "-m", "0", "-b", "4096"}, options, []string{image, size})...))
 	cluster.SkipUnlessCI(t, run("", "mount", "-o", "loop", image, dir))
 	n.Data = filepath.Join(dir, "data")
 	return smallDisk{dir}

@@ -34,7 +34,7 @@ func (r *run) injectFaults(end time.Time) {
 		choices = append(choices, weighted{4, m.partition}, weighted{3, m.spoilWeather}, weighted{3, m.resetLinks}, weighted{1, m.drain})
 	}
 	if r.Ruin == noRuin {
-		choices = append(choices, weighted{1, m.fillDisks})
+		choices = append(choices, weighted{1, m.fillDisks}, weighted{1, m.runOut})
 	}
 	if r.Ruin == noRuin && r.Founders > 1 && (r.WrongClocks == 0 || !r.OnlyPlannedClocks) { // A removal could leave the wrong clocks a majority.
 		choices = append(choices, weighted{1, m.remove})

@@ -24,12 +24,8 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-const (
-	// MaxBatchBytes bounds the records in one request, as encoded.
-	MaxBatchBytes = 4 << 20
-	// maxQueuedBytes bounds the pipelined writes and the batches that this node has taken and not yet seen committed.
-	maxQueuedBytes = 24 << 20
-)
+// MaxBatchBytes bounds the records in one request, as encoded.
+const MaxBatchBytes = 4 << 20
 
 // Router reaches the leaders of logs.
 type Router interface {

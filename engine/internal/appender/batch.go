@@ -42,6 +42,7 @@ func (w *Writer) StartBatch(ctx context.Context, b Batch) (wait func() (first ui
 
 type pendingBatch struct {
 	writer      *Writer
+	charged     *queue
 	ctx         context.Context
 	cancel      context.CancelFunc
 	releaseSlot func() // nil if the batch has a producer of its own
@@ -56,7 +57,10 @@ func (p *pendingBatch) start(b *Batch) error {
 	if err := p.check(b); err != nil {
 		return err
 	}
-	if err := a.queuedBytes.waitFor(p.ctx, maxQueuedBytes); err != nil {
+	w.mu.Lock()
+	p.charged = w.queue
+	w.mu.Unlock()
+	if err := a.awaitRoom(p.ctx, p.charged); err != nil {
 		return err
 	}
 	header, err := p.header(b.Producer)
@@ -75,7 +79,7 @@ func (p *pendingBatch) start(b *Batch) error {
 		}
 		payload = tlog.AppendRun(payload, &run)
 	}
-	a.queuedBytes.add(int64(p.bytes))
+	a.charge(p.charged, int64(p.bytes))
 	p.began = time.Now()
 	p.submission = a.Router.NewSubmission(&header, payload)
 	p.submission.Start(p.ctx)
@@ -125,7 +129,7 @@ func (p *pendingBatch) wait() (first uint64, err error) {
 	a := p.writer.appender
 	result, err := p.submission.Wait(p.ctx)
 	p.cancel()
-	a.queuedBytes.add(-int64(p.bytes))
+	a.charge(p.charged, -int64(p.bytes))
 	a.report(p.writer.Log(), false, p.began, p.records, p.bytes, err)
 	if p.releaseSlot != nil {
 		p.releaseSlot()

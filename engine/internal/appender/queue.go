@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/locks"
@@ -36,6 +37,8 @@ type write struct {
 	remote       bool
 	// done is nil if the write is pipelined, and the write then owns its records.
 	done func(error)
+	// charged is the queue that a pipelined write counts against, which it may leave when its writer follows a name.
+	charged *queue
 	// abandoned says that the caller has stopped waiting and taken its records back. It is guarded by queue.mu.
 	abandoned bool
 }
@@ -67,6 +70,8 @@ func (w *write) joins(before *write) bool {
 type queue struct {
 	lineage tlog.ID
 	users   int // guarded by queues.mu
+	// queuedBytes is the lineage's part of Appender.queuedBytes.
+	queuedBytes atomic.Int64
 
 	mu     sync.Mutex
 	writes []*write

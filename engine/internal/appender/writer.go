@@ -241,7 +241,8 @@ func (w *Writer) queueWrite(ctx context.Context, sync bool, frame func() *write)
 		next.announced = false // The kernel raises its event when the write returns, which is too soon to read it.
 		w.pending.add(1)
 		w.lastPipelined.Store(next.tag.Sequence)
-		a.queuedBytes.add(next.memoryBytes())
+		next.charged = w.queue
+		a.charge(next.charged, next.memoryBytes())
 	} else {
 		done = make(chan error, 1)
 		next.done = func(err error) { done <- err }
@@ -253,7 +254,7 @@ func (w *Writer) queueWrite(ctx context.Context, sync bool, frame func() *write)
 		if wasIdle {
 			go a.sendNext(q)
 		}
-		_ = a.queuedBytes.waitFor(ctx, maxQueuedBytes) // The write is queued, whatever becomes of its caller.
+		_ = a.awaitRoom(ctx, q) // The write is queued, whatever becomes of its caller.
 		return true, nil
 	}
 	if wasIdle {
@@ -328,6 +329,6 @@ func (w *Writer) finish(ended *write, err error) {
 		return
 	}
 	w.fail(err)
-	w.appender.queuedBytes.add(-ended.memoryBytes())
+	w.appender.charge(ended.charged, -ended.memoryBytes())
 	w.pending.add(-1)
 }

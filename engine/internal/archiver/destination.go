@@ -27,6 +27,15 @@ func (a *Archiver) resolve(url string) (archive.Location, error) {
 	return a.Roots.Resolve(url)
 }
 
+// StoreOf returns the URL of the root that a destination is under, or "" if there is none.
+func (a *Archiver) StoreOf(url string) string {
+	at, err := a.Roots.Resolve(url)
+	if err != nil {
+		return ""
+	}
+	return at.Root().String()
+}
+
 // Destination proves that a copy could be written to a URL, and returns that place.
 func (a *Archiver) Destination(ctx context.Context, url string) (archive.Location, error) {
 	if len(url) > MaxURLBytes {

@@ -126,6 +126,7 @@ func (c *Catalog) Restore(encoded []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer c.reportRestored(c.entries)
+	defer c.reportDeleted(c.entries)
 	c.stored = s.stored
 	c.unlinked = map[tlog.ID]*Entry{}
 	c.bytes = 0

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
@@ -56,6 +57,24 @@ func (c *Catalog) reportRestored(old map[tlog.ID]*Entry) {
 	for _, id := range slices.Sorted(maps.Keys(c.entries)) {
 		if e := c.entries[id]; old[id] == nil && e.named() && !c.reserved(e) {
 			c.reportCreated(id)
+		}
+	}
+}
+
+// reportDeleted calls OnDelete for the logs whose deletion a snapshot has skipped. A log that is gone altogether is
+// taken to have died under the last name that it had here, so that its writers fail rather than enter a stranger's
+// log of that name. That is not so if its lineage lives on, because they then follow the rotation.
+func (c *Catalog) reportDeleted(old map[tlog.ID]*Entry) {
+	if c.OnDelete == nil {
+		return
+	}
+	for id, was := range old {
+		switch is := c.entries[id]; {
+		case was.Kind != meta.Log || !was.named() || is.named():
+		case is != nil:
+			c.OnDelete(is)
+		case c.heads[was.Lineage] == 0:
+			c.OnDelete(was)
 		}
 	}
 }

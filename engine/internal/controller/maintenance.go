@@ -236,7 +236,7 @@ func (m *maintainer) startCopying(g *raftnode.Group, state *logstate.State) {
 		if !canRun(state, job) {
 			continue
 		}
-		task := tasks.Task{Kind: tasks.Copy, Log: g.ID(), Job: job.ID}
+		task := tasks.Task{Kind: tasks.Copy, Log: g.ID(), Job: job.ID, Store: m.archiver.StoreOf(job.Destination)}
 		m.tasks.Start(task, func(ctx context.Context) {
 			if failed := m.archiver.Attempt(ctx, g, job.ID); failed {
 				m.tasks.Failed(task, maxCopyPause)

@@ -24,8 +24,11 @@ const catalogPath = "(catalogue)"
 var journalBytes int
 
 func storeOptions(ctx context.Context, despiteLoss bool) tlog.Options {
-	return tlog.Options{JournalBytes: journalBytes, Patience: ctx, DespiteLoss: despiteLoss}
+	return tlog.Options{JournalBytes: journalBytes, MaxOpenFiles: maxOpenFiles, Patience: ctx, DespiteLoss: despiteLoss}
 }
+
+// A recovery has a store open for each survivor, and they must all fit under the lowest limit on descriptors.
+const maxOpenFiles = 8
 
 // openStopped opens the data directory of a node that is not running, and makes none where there is none.
 // If it returns a tlog.LossError it has changed nothing.

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 func TestATaskRunsOnceAtATimeWithinTheLimitOfItsKind(t *testing.T) {
@@ -87,4 +89,36 @@ func TestAFailingTaskPausesForLongerUpToALimitAndHoldsUpNoOther(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestStuckTasksLeaveRoomForThoseOfOtherLogs(t *testing.T) {
+	for kind, stuck := range map[Kind]int{Purge: 200, AbandonIntent: 200, Place: 8, Copy: 50} {
+		synctest.Test(t, func(t *testing.T) {
+			life, stop := context.WithCancel(t.Context())
+			s := NewScheduler(life, func(Task) {})
+			var running atomic.Int32
+			hang := func(ctx context.Context) {
+				if n := running.Add(1); int(n) > kind.ceiling() {
+					t.Errorf("%d tasks of kind %d are running", n, kind)
+				}
+				<-ctx.Done()
+				running.Add(-1)
+			}
+			// As in the controller, the same logs come first in every pass.
+			for began := time.Now(); time.Since(began) < 3*Timeout; time.Sleep(250 * time.Millisecond) {
+				for log := range tlog.ID(stuck) {
+					s.StartTimed(Task{Kind: kind, Log: log}, hang)
+				}
+				healthy := Task{Kind: kind, Log: 1000}
+				if kind == Copy {
+					healthy.Store = "another"
+				}
+				if !s.Start(healthy, func(context.Context) {}) && time.Since(began) > Timeout+time.Second {
+					t.Fatalf("kind %d has no room after %v", kind, time.Since(began))
+				}
+			}
+			stop()
+			s.Wait()
+		})
+	}
 }

@@ -7,8 +7,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"os"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // Server returns the server's end of a connection, before its handshake.
@@ -51,6 +53,15 @@ func (c *Conn) TryWrite(p []byte) (sent bool, err error) {
 	_, err = c.Conn.Write(p)
 	sent, flushErr := c.raw.uncork()
 	return sent, errors.Join(err, flushErr)
+}
+
+// AwaitInput reports whether a read would return at once, and waits some time for that. It is for use before the handshake.
+func (c *Conn) AwaitInput(timeout time.Duration) bool {
+	// A deadline can be set unless the connection is closed, and the read then fails at once.
+	_ = c.raw.SetReadDeadline(time.Now().Add(timeout))
+	_, err := c.raw.reader.Peek(1)
+	_ = c.raw.SetReadDeadline(time.Time{})
+	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // Close does not wait to say goodbye to a peer that may be gone: frames carry their own lengths.

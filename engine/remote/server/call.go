@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -15,6 +16,8 @@ import (
 const (
 	maxCalls, maxWaitingCalls = 4 << 10, 16 << 10
 	maxHeldBytes              = 64 << 20
+	// Past the limits there is room for this many more calls that do not wait, of which each log gets only a few.
+	spareCalls, spareCallsPerLog = 128, 8
 	// listBytes is what a listing counts for, since its size is not known beforehand.
 	listBytes = 4 << 20
 )
@@ -23,6 +26,8 @@ const (
 type load struct {
 	bytes int
 	waits bool
+	// log is the file that the call names, if it is not on a handle.
+	log tlog.ID
 }
 
 // call is a call that has a goroutine.
@@ -36,12 +41,12 @@ type call struct {
 }
 
 // reserveLocked reports whether there is room for a call.
-func (c *session) reserveLocked(l load) bool {
+func (c *session) reserveLocked(id uint64, l load, h *handle) bool {
 	full := c.underWay-c.waiting >= maxCalls
 	if l.waits {
 		full = c.waiting >= maxWaitingCalls
 	}
-	if full || !c.hasRoomLocked() {
+	if (full || !c.hasRoomLocked()) && !c.reserveSpareLocked(id, l, h) {
 		return false
 	}
 	c.underWay++
@@ -49,6 +54,20 @@ func (c *session) reserveLocked(l load) bool {
 	if l.waits {
 		c.waiting++
 	}
+	return true
+}
+
+// reserveSpareLocked lets in a call for a log other than those that have filled the connection. h may be nil.
+func (c *session) reserveSpareLocked(id uint64, l load, h *handle) bool {
+	log := l.log
+	if h != nil {
+		log = cmp.Or(tlog.ID(h.target.Load()), h.log)
+	}
+	_, repeated := c.spared[id]
+	if l.waits || repeated || c.conn.QueuedBytes() >= maxHeldBytes || !c.spare.Take(log) {
+		return false
+	}
+	c.spared[id] = log
 	return true
 }
 
@@ -71,6 +90,10 @@ func (c *session) release(id uint64, l load) (last bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.calls, id)
+	if log, spared := c.spared[id]; spared {
+		delete(c.spared, id)
+		c.spare.Release(log)
+	}
 	c.underWay--
 	c.heldBytes -= l.bytes
 	if l.waits {
@@ -91,11 +114,11 @@ const (
 // begin reserves room for a call, and its handle. If it cannot, it answers the call itself.
 func (c *session) begin(id uint64, l load, u use, number uint64) (_ *handle, ok bool) {
 	c.mu.Lock()
-	room := c.reserveLocked(l)
+	room := c.reserveLocked(id, l, c.handles[number])
 	var h *handle
 	var err error
 	if room && u != noHandle {
-		h, err = c.enterLocked(number, u == makesHandle)
+		h, err = c.enterLocked(number, u == makesHandle, l.log)
 	}
 	c.mu.Unlock()
 	switch {
@@ -156,7 +179,7 @@ func (c *session) serveCall(f *wire.Received) error {
 		return fmt.Errorf("%w: a call", tlog.ErrMalformed)
 	}
 	r.Caller.PID, r.Caller.Hidden = r.PID, r.Hidden
-	l, u := load{len(f.Message) + int(r.Bytes), r.Waits}, noHandle
+	l, u := load{len(f.Message) + int(r.Bytes), r.Waits, cmp.Or(r.Ref.ID, r.At.Dir)}, noHandle
 	switch {
 	case r.Op.Opens():
 		u = makesHandle

@@ -12,6 +12,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/engine/vfs"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 const (
@@ -28,6 +29,8 @@ type handle struct {
 	// Handle is set once, under the session's lock, by the call that opens it.
 	vfs.Handle
 	number uint64
+	// log is the file that the open named, which for a new log is its directory.
+	log tlog.ID
 	// life ends when the handle is released, and with the connection.
 	life  context.Context
 	end   context.CancelFunc
@@ -39,7 +42,7 @@ type handle struct {
 }
 
 // enterLocked counts a call on a handle, which it first makes if the call is an open.
-func (c *session) enterLocked(number uint64, opens bool) (*handle, error) {
+func (c *session) enterLocked(number uint64, opens bool, log tlog.ID) (*handle, error) {
 	h := c.handles[number]
 	switch {
 	case !opens && (h == nil || h.Handle == nil):
@@ -51,7 +54,7 @@ func (c *session) enterLocked(number uint64, opens bool) (*handle, error) {
 	case opens && c.life.Err() != nil:
 		return nil, errNoHandle
 	case opens:
-		h = &handle{number: number}
+		h = &handle{number: number, log: log}
 		h.life, h.end = context.WithCancel(c.life)
 		c.handles[number] = h
 	}

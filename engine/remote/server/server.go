@@ -25,6 +25,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine"
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/codec"
+	"github.com/tlogfs/tlogfs/engine/descriptors"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
 	"github.com/tlogfs/tlogfs/tlog/notify"
@@ -114,7 +115,7 @@ func (s *Server) add(c *session) error {
 	switch {
 	case s.leaving.Load():
 		return net.ErrClosed
-	case len(s.sessions) >= maxSessions:
+	case len(s.sessions) >= min(maxSessions, descriptors.OfProcess().Mounts):
 		return errors.New("this node has too many mounts")
 	}
 	s.sessions[c] = struct{}{}

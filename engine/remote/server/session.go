@@ -19,6 +19,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/certs"
 	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/internal/spare"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/engine/remote/internal/wire"
 	"github.com/tlogfs/tlogfs/engine/vfs"
@@ -65,10 +66,15 @@ type session struct {
 	// underWay counts the calls and writes that have no answer yet, of which waiting wait for a record or a lock.
 	underWay, waiting int
 	heldBytes         int
+	// spared has the log of each call that is in the spare room.
+	spare  spare.Room
+	spared map[uint64]tlog.ID
 }
 
 func newSession(s *Server, conn net.Conn, credential certs.Credential) *session {
 	c := &session{server: s, credential: credential, handles: map[uint64]*handle{}, calls: map[uint64]*call{}}
+	c.spare.Total, c.spare.PerLog = spareCalls, spareCallsPerLog
+	c.spared = map[uint64]tlog.ID{}
 	c.life, c.end = context.WithCancel(context.Background())
 	c.conn = wire.NewConn(conn, wire.MaxRequestBytes, c.heard)
 	return c
