@@ -70,6 +70,7 @@ func (c *Catalog) reportDeleted(old map[tlog.ID]*Entry) {
 	}
 	for id, was := range old {
 		switch is := c.entries[id]; {
+		case id > c.LastID: // The catalogue has been loaded again, from a state before the log was made.
 		case was.Kind != meta.Log || !was.named() || is.named():
 		case is != nil:
 			c.OnDelete(is)

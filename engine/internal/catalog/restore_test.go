@@ -17,7 +17,7 @@ func TestASnapshotReportsTheDeletionsThatItSkips(t *testing.T) {
 	c := New(nil, func() {})
 	c.OnDelete = func(e *Entry) { deleted = append(deleted, e.Name) }
 	for _, entries := range [][]*Entry{
-		{log(2, 2, "kept", false), log(3, 3, "replaced", false), log(4, 4, "moved", false), log(5, 5, "rotated", false), log(6, 6, "old", true)},
+		{log(2, 2, "kept", false), log(3, 3, "replaced", false), log(4, 4, "moved", false), log(5, 5, "rotated", false), log(6, 6, "old", true), log(9, 9, "later", false)},
 		{log(2, 2, "renamed", false), log(7, 7, "replaced", false), log(4, 4, "moved.1", true), log(8, 5, "rotated", false)},
 	} {
 		if err := c.Restore(codec.Marshal(snapshot{stored{LastID: 8}, entries})); err != nil {
