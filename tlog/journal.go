@@ -67,11 +67,22 @@ func openJournal(s *Store, flushed uint64) (*journal, error) {
 }
 
 func (j *journal) openFile(i int) error {
-	file, err := j.store.fs.Open(journalName(i), disk.Write)
+	err := j.store.retryWhileFull(func() (err error) {
+		j.files[i], err = j.store.fs.Open(journalName(i), disk.Write)
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	j.files[i] = file
+	if err := j.store.retryWhileFull(func() error { return j.fillFile(i) }); err != nil {
+		return err
+	}
+	return j.files[i].Sync()
+}
+
+// fillFile gives a file its full size and its label.
+func (j *journal) fillFile(i int) error {
+	file := j.files[i]
 	size, err := file.Size()
 	size = disk.RoundDown(size)
 	for ; err == nil && size < int64(j.fileBytes); size += int64(len(j.scratch)) {
@@ -80,7 +91,7 @@ func (j *journal) openFile(i int) error {
 	if err == nil {
 		_, err = file.WriteAt(label{j.store.salt, j.store.journalRow.Generation, uint32(i)}.encode(disk.Aligned(disk.BlockBytes)), 0)
 	}
-	return errors.Join(err, file.Sync())
+	return err
 }
 
 func (j *journal) close() (err error) {

@@ -199,7 +199,7 @@ func (s *Store) retryWhileFull(write func() error) error {
 }
 
 // retryWhileShort retries a call for as long as it fails for want of a resource, and the store is full meanwhile.
-// A failed sync is never retried: it has stopped the store by the time that call returns, or is a disk.ErrSync.
+// A failed sync is never retried, because disk.Lacking does not accept its error.
 func (s *Store) retryWhileShort(call func() error) error {
 	err := call()
 	lacks, short := s.lacking(err)

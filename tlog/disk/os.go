@@ -137,7 +137,7 @@ func (f *osFS) Open(name string, mode Mode) (File, error) {
 }
 
 func (f *osFS) Remove(name string) error { return os.Remove(filepath.Join(f.dir.Name(), name)) }
-func (f *osFS) SyncDir() error           { return f.dir.Sync() }
+func (f *osFS) SyncDir() error           { return asSyncError(f.dir.Sync()) }
 
 func (f *osFS) List() ([]string, error) {
 	entries, err := os.ReadDir(f.dir.Name())
@@ -166,7 +166,7 @@ type osFile struct {
 }
 
 func (f osFile) Sync() error {
-	return os.NewSyscallError("fdatasync "+f.Name(), unix.Fdatasync(f.fd))
+	return asSyncError(os.NewSyscallError("fdatasync "+f.Name(), unix.Fdatasync(f.fd)))
 }
 
 func (f osFile) Allocate(size int64) error {

@@ -41,8 +41,15 @@ func (r Resource) String() string {
 // OnDisk reports whether deleting files frees the resource.
 func (r Resource) OnDisk() bool { return r <= Quota }
 
-// ErrSync marks a commit of the table that failed in its sync, and so must not be tried again.
+// ErrSync marks the failure of a sync, which must not be tried again whatever its cause.
 var ErrSync = errors.New("a sync failed")
+
+func asSyncError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrSync, err)
+}
 
 var shortages = map[syscall.Errno]Resource{
 	syscall.ENOSPC: Space, syscall.EDQUOT: Quota, syscall.EMFILE: Descriptors, syscall.ENFILE: Descriptors,
