@@ -98,10 +98,15 @@ func (l *Log) append(hard HardState, entries []Entry) error {
 			return err
 		}
 	}
+	creates := !l.linked && len(entries) > 0
 	if err := l.writeSegment(entries); err != nil {
 		return err
 	}
-	return l.publish(hard, entries, nil)
+	if err := l.publish(hard, entries, nil); err != nil || !creates {
+		return err
+	}
+	// Only the table can tell a start that this file should be there. That costs one commit for each segment.
+	return l.save()
 }
 
 // addToJournal queues entries in the journal. Unless it returns an error, done is called once their batch has

@@ -123,7 +123,7 @@ func (c *client) onLog(what string, log engine.ID, call func(context.Context, *e
 		c.history.reached(log, when, phaseDeleted)
 	case errors.Is(err, errcode.Closed):
 		c.history.reached(log, when, phaseClosed)
-	case errors.Is(err, errcode.Damaged) && c.Ruin != rot:
+	case errors.Is(err, errcode.Damaged) && !c.Ruin.spoilsRecords():
 		c.fail("error: %s log %d: %v", what, log, err)
 	}
 	return when, err

@@ -43,6 +43,8 @@ func (r *run) injectFaults(end time.Time) {
 	switch r.Ruin {
 	case rot:
 		faults = append(faults, m.rot, m.rot, m.rot, m.rot)
+	case stale:
+		faults = append(faults, slices.Repeat([]func(){m.staleFiles()}, 6)...)
 	case wipe:
 		faults = append(faults, m.wipe, m.wipe, m.wipe, m.wipe)
 	default:

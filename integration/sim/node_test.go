@@ -189,6 +189,7 @@ func (n *node) ended(cause error) {
 		n.mu.Lock()
 		n.wiped = true
 		n.mu.Unlock()
+	case n.run.Ruin == stale && errors.As(cause, new(*tlog.LossError)):
 	case !refused && !errors.Is(cause, syscall.ENOSPC):
 		n.run.fail("exit: %s: %v", n.name, cause)
 	}
@@ -288,7 +289,7 @@ func (l daemonLog) Handle(_ context.Context, record slog.Record) error {
 	text := record.Message
 	record.Attrs(func(a slog.Attr) bool { text += " " + a.String(); return true })
 	l.run.log("%s logs: %s", l.process.name, text)
-	if record.Level >= slog.LevelError && (l.run.Ruin != rot || !strings.Contains(text, "unreadable")) {
+	if record.Level >= slog.LevelError && (!l.run.Ruin.spoilsRecords() || !strings.Contains(text, "unreadable")) {
 		l.run.fail("error: %s logged: %s", l.process.name, text)
 	}
 	return nil

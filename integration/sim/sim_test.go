@@ -19,6 +19,7 @@ func TestSimulation(t *testing.T) {
 		defer r.startMounts()()
 		r.storm()
 		r.heal()
+		r.checkRejoins()
 	})
 }
 
@@ -66,7 +67,7 @@ func choosePlan(r dice) plan {
 		p.Joiners = 1 + r.IntN(2)
 	}
 	if p.Founders > 1 {
-		p.Ruin = pick(r, noRuin, noRuin, rot, wipe)
+		p.Ruin = pick(r, noRuin, noRuin, rot, wipe, stale)
 	}
 	p.BusyCatalog = r.oneIn(20)
 	p.Lines = r.oneIn(3)
