@@ -275,7 +275,9 @@ func (l *Log) erase() error {
 		return err
 	}
 	l.store.committing.lock()
-	l.store.tombstones = append(l.store.tombstones, disk.Row{Key: tombstone})
+	if l.store.journal != nil { // A recovery that repeats the erasure no longer knows the files, and leaves them to clearOrphans.
+		l.store.tombstones = append(l.store.tombstones, disk.Row{Key: tombstone})
+	}
 	l.store.committing.unlock()
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()

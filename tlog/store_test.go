@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -19,7 +20,7 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 )
 
-var smallOptions = Options{MaxOpenFiles: 3, JournalBytes: 128 << 10, IndexBytes: 1 << 10}
+var smallOptions = Options{MaxOpenFiles: 3, JournalBytes: 128 << 10, IndexBytes: 1 << 10, Logger: slog.New(slog.DiscardHandler)}
 
 func must[T any](value T, err error) T {
 	if err != nil {

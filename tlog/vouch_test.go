@@ -89,7 +89,7 @@ func TestOnlySegmentsThatWereBeingRemovedAreDeletedAtAStart(t *testing.T) {
 			d := crashable.New(1 << 30)
 			store, l := filledLog(t, d.Mount())
 			first, stray := l.SegmentNames()[0], segmentName(8, 1)
-			check(t, errors.Join(l.overwrite(stray, []byte("records"), 0), store.fs.SyncDir()))
+			check(t, errors.Join(l.overwrite(stray, []byte("records"), 0), store.fs.SyncDir(), store.flush(false)))
 			// The power goes once the rows have been removed, and before the removal of the files is durable.
 			d.BeforeSync(func() error {
 				if !slices.Contains(must(d.Mount().List()), first) {
