@@ -51,6 +51,14 @@ groups:
         expr: increase(tlogfs_unrepaired_damage_total[1h]) > 0
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} found damage that it could not repair"}
+      - alert: TlogfsHistoriesDisagreed
+        expr: max by (job) (tlogfs_history_conflicts) > 0
+        labels: {severity: critical}
+        annotations: {summary: "acknowledged changes may be only in data that a node has set aside; `tlogfs status` names it"}
+      - alert: TlogfsNodePutBack
+        expr: max by (job) (tlogfs_rollbacks) > 0
+        labels: {severity: warning}
+        annotations: {summary: "a node was started from an earlier copy of its data directory; `tlogfs status` names it"}
       - alert: TlogfsOutOfDescriptors
         expr: process_open_fds{job="tlogfs"} / process_max_fds > 0.8
         for: 5m

@@ -20,6 +20,8 @@ type Cluster struct {
 	// Quorum says that the node has links to a majority of the catalogue's voters.
 	Quorum bool
 	Nodes  []Node
+	// Incidents describe the nodes that were put back in time, or had another history than the rest, in the last day.
+	Incidents []string
 }
 
 // Node is a member of the cluster.
@@ -75,6 +77,9 @@ func (e *Engine) Cluster() Cluster {
 			node.Catalogue = "voter"
 		}
 		cluster.Nodes = append(cluster.Nodes, node)
+	}
+	for _, incident := range n.Ledger.Incidents() {
+		cluster.Incidents = append(cluster.Incidents, incident.String())
 	}
 	return cluster
 }

@@ -18,6 +18,8 @@ type Stats struct {
 	ArchiveFailures, Repairs, UnrepairedDamage uint64
 	Handles, OpenSegments                      int
 	SegmentOpens                               uint64
+	// These count the incidents of the last day in the whole cluster.
+	Rollbacks, HistoryConflicts int
 }
 
 // Stats returns the node's current figures. It needs no quorum.
@@ -28,6 +30,13 @@ func (e *Engine) Stats() Stats {
 		ArchiveFailures: n.Archiver.Failures(), Repairs: n.Host.Repairs(), UnrepairedDamage: n.Scrubber.Unrepaired(),
 	}
 	s.OpenSegments, s.SegmentOpens = n.Store.FileCounts()
+	for _, incident := range n.Ledger.Incidents() {
+		if incident.IsConflict() {
+			s.HistoryConflicts++
+		} else {
+			s.Rollbacks++
+		}
+	}
 	nodes := len(n.Nodes.Current())
 	for _, entry := range n.Catalog.Logs() {
 		if entry.Unlinked {

@@ -28,6 +28,7 @@ type Group struct {
 
 	mu      sync.Mutex
 	replica *replica.Replica // nil if the group stopped before it was loaded
+	check   *leaderCheck     // of the leader that was last heard from
 	watched bool             // Changed has been called since the last notification
 	writing bool             // a write to the log is under way
 	faulted bool             // the group has failed, and is forgotten once its write has ended

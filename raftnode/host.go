@@ -22,6 +22,8 @@ type Config struct {
 	Clock  func() time.Time
 	// RebuildBytesPerSecond bounds what this node reads to fill new replicas.
 	RebuildBytesPerSecond int
+	// OnConflict, if set, is told when replicas have committed different entries. It may block.
+	OnConflict func(Conflict)
 }
 
 // Host is all the replicas on one node, and its links to the others.
@@ -31,21 +33,22 @@ type Host struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	transport *transport.Transport
-	registry  *registry
-	loadSlots chan struct{}
-	ticker    *ticker
-	holdTimer holdTimer
-	repairer  repairer
-	throttle  *raftlog.Throttle
-	unwritten writes.Gauge
+	transport  *transport.Transport
+	registry   *registry
+	loadSlots  chan struct{}
+	checkSlots chan struct{}
+	ticker     *ticker
+	holdTimer  holdTimer
+	repairer   repairer
+	throttle   *raftlog.Throttle
+	unwritten  writes.Gauge
 }
 
 // NewHost starts a host with no links and no group loaded.
 func NewHost(config Config) *Host {
 	h := &Host{
 		Config: config, registry: newRegistry(), loadSlots: make(chan struct{}, maxBackgroundLoads),
-		ticker: newTicker(), throttle: raftlog.NewThrottle(config.RebuildBytesPerSecond),
+		checkSlots: make(chan struct{}, maxLeaderChecks), ticker: newTicker(), throttle: raftlog.NewThrottle(config.RebuildBytesPerSecond),
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	h.transport = transport.New(transport.Config{

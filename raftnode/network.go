@@ -27,6 +27,8 @@ type (
 const (
 	methodTails Method = iota + 1
 	methodEntries
+	methodFingerprint
+	methodOutvoted
 
 	// FirstOwnerMethod is the first method that is the owner's to define.
 	FirstOwnerMethod Method = 16
@@ -110,6 +112,10 @@ func (h handler) Serve(call Incoming) {
 		go serveCall(call, h.host.tailsOf)
 	case methodEntries:
 		go serveCall(call, h.host.entriesForRepair)
+	case methodFingerprint:
+		go serveCall(call, h.host.fingerprintFor)
+	case methodOutvoted:
+		go serveCall(call, h.host.outvoted)
 	default:
 		h.host.Owner.Serve(call)
 	}

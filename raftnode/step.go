@@ -110,7 +110,13 @@ func (g *Group) read(read *raftlog.Read) {
 }
 
 // receive steps a message from another replica. The caller must dispatch.
-func (g *Group) receive(m *raftpb.Message) { g.step(func() { g.replica.Receive(m) }) }
+func (g *Group) receive(m *raftpb.Message) {
+	g.step(func() {
+		if g.checkLeader(m) {
+			g.replica.Receive(m)
+		}
+	})
+}
 
 // tick steps a tick. The caller must dispatch.
 func (g *Group) tick() {

@@ -183,7 +183,12 @@ func (c *serveCommand) Run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, node.Close()) }()
+	defer func() {
+		// A store that has stopped the node gives the same reason again when it is closed.
+		if closeErr := node.Close(); err == nil || closeErr != nil && closeErr.Error() != err.Error() {
+			err = errors.Join(err, closeErr)
+		}
+	}()
 	monitor.Watch(node)
 	defer startup.explainWait(node)()
 

@@ -47,6 +47,7 @@ type overview struct {
 	TotalBytes uint64        `json:"total-bytes"`
 	Nodes      []engine.Node `json:"nodes"`
 	Logs       []*logReport  `json:"logs"`
+	Incidents  []string      `json:"incidents,omitempty"`
 }
 
 var errNoQuorum = errcode.Unavailable.New("no quorum has answered")
@@ -149,7 +150,7 @@ func (c *statusCommand) printOverview(ctx context.Context, node *client.Client, 
 	if err != nil {
 		return err
 	}
-	o := overview{cluster.Cluster, cluster.Node, max(cluster.Version, 1), dir != nil, cluster.FreeBytes, cluster.TotalBytes, nodesOf(cluster), nil}
+	o := overview{cluster.Cluster, cluster.Node, max(cluster.Version, 1), dir != nil, cluster.FreeBytes, cluster.TotalBytes, nodesOf(cluster), nil, cluster.Incidents}
 	if o.Quorum {
 		o.Logs, failures = reportAll(ctx, node, dir.Id)
 	}
@@ -161,6 +162,9 @@ func (c *statusCommand) printOverview(ctx context.Context, node *client.Client, 
 		return err
 	}
 	fmt.Println()
+	for _, incident := range o.Incidents {
+		fmt.Printf("WARNING %s\n\n", shown(incident))
+	}
 	if !o.Quorum {
 		fmt.Println("There is no quorum: more than half of the catalogue's voters must be up. Until then only local reads work.")
 		return nil

@@ -105,7 +105,7 @@ func (s *service) Cluster(ctx context.Context, _ *emptypb.Empty) (*pb.ClusterSta
 	}
 	return &pb.ClusterStatus{
 		Cluster: c.ID, Node: c.Node, FreeBytes: c.FreeBytes, TotalBytes: c.TotalBytes, Quorum: c.Quorum, Version: c.Version,
-		Subtree: pb.Escape(subtree),
+		Subtree: pb.Escape(subtree), Incidents: each(c.Incidents, pb.Escape),
 		Nodes: each(c.Nodes, func(n engine.Node) *pb.Node {
 			return &pb.Node{
 				Name: n.Name, Address: n.Address, State: n.State, Health: n.Health, Catalogue: n.Catalogue, Replicas: uint64(n.Replicas),

@@ -37,6 +37,8 @@ func (c nodeCollector) Collect(out chan<- prometheus.Metric) {
 		{"archive_failures_total", float64(s.ArchiveFailures), "Failed attempts at an archive or an export."},
 		{"repairs_total", float64(s.Repairs), "Repairs of damaged data from a peer."},
 		{"unrepaired_damage_total", float64(s.UnrepairedDamage), "Times that damaged data could not be repaired."},
+		{"rollbacks", float64(s.Rollbacks), "Nodes found in the last day to have been put back from an earlier copy."},
+		{"history_conflicts", float64(s.HistoryConflicts), "Replicas found in the last day to have committed another history than the rest."},
 		{"open_handles", float64(s.Handles), "Open readers and writers."},
 		{"open_segments", float64(s.OpenSegments), "Segment files that are open."},
 		{"segment_opens_total", float64(s.SegmentOpens), "Openings of a segment file."},

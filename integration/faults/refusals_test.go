@@ -71,7 +71,7 @@ func TestMisconfiguredNodesAreRefusedWithTheReason(t *testing.T) {
 		cluster.Must(t, errors.Join(err, os.CopyFS(twin.Data, os.DirFS(n3.Data)), n3.Start()))
 		awaitVoters(t, n3, 3)
 		twin.Name, twin.JoinAddress = n3.Name, ""
-		cluster.Must(t, errors.Join(twin.Spawn(), twin.WaitOutput("another process is already running as n3")))
+		cluster.Must(t, errors.Join(twin.Spawn(), twin.WaitOutput("n3 was put back from an earlier copy")))
 		twin.Kill()
 	})
 	t.Run("bad first bytes", func(t *testing.T) {

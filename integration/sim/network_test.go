@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"io"
@@ -67,7 +68,7 @@ func (n *network) linkedAt(a, b string) time.Time {
 	defer n.mu.Unlock()
 	open := 0
 	for c := range n.conns {
-		if c.owner.name == a && c.peer.owner.name == b && !c.peer.closed {
+		if c.owner.name == a && c.peer.owner.name == b && !c.peer.closed && !c.relayed && !c.peer.relayed {
 			open++
 		}
 	}
@@ -189,6 +190,7 @@ type conn struct {
 	deadline time.Time
 	greeted  bool
 	beating  bool // a heartbeat has been sent
+	relayed  bool // its hello was for, or from, a relay
 	closed   bool
 }
 
@@ -258,6 +260,7 @@ func (c *conn) transmit(p []byte) error {
 	if !c.greeted {
 		c.send(rest, c.lastSent)
 		c.greeted = true
+		c.relayed = bytes.Contains(rest, []byte("Relay"))
 		rest = nil
 	}
 	late := func() time.Time {

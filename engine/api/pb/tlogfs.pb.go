@@ -2959,7 +2959,9 @@ type ClusterStatus struct {
 	Version uint32 `protobuf:"varint,7,opt,name=version,proto3" json:"version,omitempty"`
 	// The directory to which the caller is confined, if any. Such a caller is not
 	// told what the rest of the tree takes: total_bytes is free_bytes, and replicas is 0.
-	Subtree       string `protobuf:"bytes,8,opt,name=subtree,proto3" json:"subtree,omitempty"`
+	Subtree string `protobuf:"bytes,8,opt,name=subtree,proto3" json:"subtree,omitempty"`
+	// The nodes that were put back in time, or had another history than the rest, in the last day.
+	Incidents     []string `protobuf:"bytes,9,rep,name=incidents,proto3" json:"incidents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3048,6 +3050,13 @@ func (x *ClusterStatus) GetSubtree() string {
 		return x.Subtree
 	}
 	return ""
+}
+
+func (x *ClusterStatus) GetIncidents() []string {
+	if x != nil {
+		return x.Incidents
+	}
+	return nil
 }
 
 type Node struct {
@@ -4146,7 +4155,7 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\n" +
 	"Revocation\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
-	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\xf0\x01\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"\x8e\x02\n" +
 	"\rClusterStatus\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x1d\n" +
@@ -4157,7 +4166,8 @@ const file_tlogfs_proto_rawDesc = "" +
 	"\x06quorum\x18\x05 \x01(\bR\x06quorum\x12%\n" +
 	"\x05nodes\x18\x06 \x03(\v2\x0f.tlogfs.v1.NodeR\x05nodes\x12\x18\n" +
 	"\aversion\x18\a \x01(\rR\aversion\x12\x18\n" +
-	"\asubtree\x18\b \x01(\tR\asubtree\"\xcc\x01\n" +
+	"\asubtree\x18\b \x01(\tR\asubtree\x12\x1c\n" +
+	"\tincidents\x18\t \x03(\tR\tincidents\"\xcc\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x14\n" +

@@ -23,14 +23,27 @@ func (m *Mesh) answer(conn net.Conn, proved string) {
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 	reply := hello{Process: m.process}
 	h, err := readHello(conn)
-	if err == nil {
-		err = m.judge(h, proved, &reply)
+	switch {
+	case err != nil:
+	case h.Relay != "" && h.Relay == m.Identity().Name:
+		if err = m.relay(conn, h, proved); err == nil {
+			stop()
+			return
+		}
+	default:
+		err = m.checkMarks(h)
+		if err == nil {
+			err = m.judge(h, proved, &reply)
+		}
 	}
 	reply.version = m.Version()
 	reply.Identity = m.Identity()
+	if h != nil && h.Identity.Cluster == reply.Identity.Cluster {
+		reply.Marks = m.marks()
+	}
 	if err != nil {
 		reply.Refusal = err.Error()
-		if !errors.Is(err, errNoClusterYet) && !errors.Is(err, errVersionNotAgreed) { // Neither is a fault of the caller's.
+		if !errors.Is(err, errNoClusterYet) && !errors.Is(err, errVersionNotAgreed) && !errors.Is(err, errCannotRelay) { // None is a fault of the caller's.
 			m.warn("refused a node", proved, err)
 		}
 	} else if h.Purpose == join {
@@ -89,18 +102,19 @@ var (
 // judge returns the reason to refuse a hello, if there is one.
 func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 	m.mu.Lock()
-	me, cluster := m.identity, m.cluster
+	me, cluster, joinOnly := m.identity, m.cluster, m.JoinOnly
 	process := m.processes[h.Identity.Node]
 	m.mu.Unlock()
 	them := h.Identity
+	relayed := h.Relay == proved && h.Purpose == link // The relay has checked the caller's certificate.
 	switch {
-	case them.Name != proved:
+	case them.Name != proved && !relayed:
 		reply.Final = true
 		return fmt.Errorf("it calls itself %s, but its certificate is for %s", them.Name, proved)
 	case them.Cluster == "" && them.Peers != "" && me.Peers != "" && them.Peers != me.Peers:
 		reply.Final = cluster != nil
 		return fmt.Errorf("its peer list is %s, and this node's is %s", them.Peers, me.Peers)
-	case them.Cluster == "" && m.JoinOnly && cluster == nil:
+	case them.Cluster == "" && joinOnly && cluster == nil:
 		return fmt.Errorf("%w: it has lost its data, and waits to join again", errNoClusterYet)
 	case them.Cluster == "" && h.Purpose == probe:
 		return nil

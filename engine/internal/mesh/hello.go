@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/codec"
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/rollback"
 	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
@@ -58,12 +60,16 @@ type hello struct {
 	version  uint32 // travels in the header
 	Identity Identity
 	Process  uint64 // random; tells two processes with copies of one disk apart
+	// Marks are the latest that the sender knows of other nodes. There are none before cluster version 2.
+	Marks []rollback.Mark `cbor:",omitempty"`
 
 	Purpose purpose
 	Address string // where the caller can be reached
 	To      string // the name of the node that it is calling, if it knows
 	Conn    int    `cbor:"Lane"` // which of a link's connections this is
 	Session uint64 // the same for the connections of a link
+	// Relay names the node that passes the connection on. It needs cluster version 2.
+	Relay string `cbor:",omitempty"`
 
 	// In an answer:
 	Refusal  string
@@ -110,34 +116,62 @@ func readHello(conn io.Reader) (*hello, error) {
 	return h, codec.Unmarshal(body, h)
 }
 
+// route is a way to a node.
+type route struct {
+	address string
+	relay   string // the name of the node at the address, if that is to pass the connection on
+	timeout time.Duration
+}
+
 // greet dials a node and exchanges hellos. If name is given, the node must have it.
-func (m *Mesh) greet(ctx context.Context, address, name string, h hello) (_ net.Conn, answer *hello, err error) {
-	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
-	conn, proved, err := m.Network.Dial(dialing, address)
+func (m *Mesh) greet(ctx context.Context, address, name string, h hello) (net.Conn, *hello, error) {
+	return m.greetBy(ctx, route{address: address, timeout: dialTimeout}, name, h)
+}
+
+// greetBy is greet by any route.
+func (m *Mesh) greetBy(ctx context.Context, way route, name string, h hello) (net.Conn, *hello, error) {
+	h.version = m.Version()
+	h.Identity = m.Identity()
+	h.Process = m.process
+	h.Marks = m.marks()
+	h.Address = m.Address
+	h.To = name
+	h.Relay = way.relay
+	conn, answer, err := m.exchange(ctx, way, cmp.Or(way.relay, name), &h)
+	if err != nil {
+		return nil, nil, err
+	}
+	err = m.checkMarks(answer)
+	if err == nil && answer.Refusal != "" {
+		err = &RefusedError{cmp.Or(answer.Identity.Name, name), answer.Refusal, answer.Final}
+	}
+	if err != nil || h.Purpose != link {
+		_ = conn.Close()
+		return nil, answer, err
+	}
+	return conn, answer, nil
+}
+
+// exchange dials, sends a hello and reads the answer. If name is given, the certificate at the address must be for it.
+func (m *Mesh) exchange(ctx context.Context, way route, name string, h *hello) (_ net.Conn, answer *hello, err error) {
+	dialing, cancel := context.WithTimeout(ctx, way.timeout)
+	conn, proved, err := m.Network.Dial(dialing, way.address)
 	cancel()
 	if err != nil {
 		return nil, nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
-	h.version = m.Version()
-	h.Identity = m.Identity()
-	h.Process = m.process
-	h.Address = m.Address
-	h.To = name
-	if err = writeHello(conn, &h); err == nil {
+	if err = writeHello(conn, h); err == nil {
 		answer, err = readHello(conn)
 	}
-	switch {
-	case err != nil:
-	case name != "" && proved != name:
-		err = fmt.Errorf("the node at %s has a certificate for %s, not %s", address, proved, name)
-	case answer.Refusal != "":
-		err = &RefusedError{proved, answer.Refusal, answer.Final}
+	if err == nil && name != "" && proved != name {
+		err = fmt.Errorf("the node at %s has a certificate for %s, not %s", way.address, proved, name)
 	}
-	if err != nil || h.Purpose != link {
+	if err != nil {
 		_ = conn.Close()
-		return nil, answer, err
+		return nil, nil, err
 	}
-	return conn, answer, conn.SetDeadline(time.Time{})
+	_ = conn.SetDeadline(time.Time{}) // This fails only for a connection that has been closed, which its next use reports.
+	return conn, answer, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 )
 
 var members = []catalog.Member{
@@ -74,8 +75,13 @@ func (idleCluster) Admit(context.Context, catalog.Member, uint32) (raftnode.Node
 }
 
 func idleMesh(t testing.TB) *Mesh {
+	store, err := tlog.Open(crashable.New(1<<30).Mount(), tlog.Options{JournalBytes: 64 << 10})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = store.Close() })
 	// Closed at once, the host has no work to do, and can still say who is live: nobody.
-	host := raftnode.NewHost(raftnode.Config{Store: &tlog.Store{}})
+	host := raftnode.NewHost(raftnode.Config{Store: store})
 	host.Close()
 	return &Mesh{ctx: t.Context(), identity: identityOf(1), cluster: idleCluster{host: host}}
 }
@@ -130,7 +136,7 @@ func FuzzHello(f *testing.F) {
 		}
 		them := h.Identity
 		member := them.Cluster == "ours" && (them.Node == 2 && them.Disk == "disk2" || int(them.Node) > len(members))
-		if m.judge(h, "n2", &hello{}) == nil && (them.Name != "n2" || h.Purpose == link && !member) {
+		if m.judge(h, "n2", &hello{}) == nil && (them.Name != "n2" && (h.Relay != "n2" || h.Purpose != link) || h.Purpose == link && !member) {
 			t.Fatalf("accepted %+v", h)
 		}
 	})

@@ -1,5 +1,5 @@
 // Package mesh connects the nodes of a cluster: the handshake that checks who is at
-// the other end, founding, joining, and keeping the links up.
+// the other end, founding, joining, and keeping the links up, through a relay if need be.
 //
 // Mesh.mu is taken before the catalogue's lock and those of raftnode.
 package mesh
@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
+	"github.com/tlogfs/tlogfs/engine/internal/rollback"
 	"github.com/tlogfs/tlogfs/engine/network"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog/backoff"
@@ -50,7 +51,9 @@ type Config struct {
 	Join    string
 	// JoinOnly keeps a node that has lost its data from founding a cluster, and from being one of the founders.
 	JoinOnly bool
-	Logger   *slog.Logger
+	// Ledger is nil until the node is part of a cluster. Mesh.mu guards it and JoinOnly.
+	Ledger *rollback.Ledger
+	Logger *slog.Logger
 }
 
 // Mesh answers other nodes' handshakes and keeps a link to each member. Of two members, the one with the higher id dials.
@@ -62,7 +65,8 @@ type Mesh struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 	// callers gets the address of a cluster member that dials this node while it is in no cluster, as after a wipe.
-	callers chan string
+	callers    chan string
+	relaySlots chan struct{}
 
 	mu       sync.Mutex
 	identity Identity
@@ -80,7 +84,7 @@ func New(config Config, identity Identity) *Mesh {
 	m := &Mesh{
 		Config: config, identity: identity, process: rand.Uint64(), dialing: map[raftnode.NodeID]bool{},
 		processes: map[raftnode.NodeID]uint64{}, halves: map[raftnode.NodeID]half{}, warned: map[string]string{},
-		callers: make(chan string, 1), began: time.Now(),
+		callers: make(chan string, 1), relaySlots: make(chan struct{}, maxRelayedConns), began: time.Now(),
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.workers.Go(func() {
@@ -178,6 +182,7 @@ func (m *Mesh) member(id raftnode.NodeID) catalog.Member {
 
 func (m *Mesh) keepLinked(id raftnode.NodeID) {
 	host := m.cluster.Host()
+	var relays relayChooser
 	for {
 		member := m.member(id)
 		pause := redialPause
@@ -187,7 +192,7 @@ func (m *Mesh) keepLinked(id raftnode.NodeID) {
 		case member.State == catalog.Removed:
 			return
 		case id < host.Node:
-			err = m.dial(member)
+			err = m.dial(member, &relays)
 		case !host.Live(id):
 			_, _, err = m.greet(m.ctx, member.Address, member.Name, hello{Purpose: probe})
 			fallthrough
@@ -205,28 +210,54 @@ func (m *Mesh) keepLinked(id raftnode.NodeID) {
 	}
 }
 
-// dial links to a member and returns when the link ends.
-func (m *Mesh) dial(member catalog.Member) error {
-	var conns [raftnode.LinkConns]net.Conn
-	var boot uint64
+// dial links to a member, directly if it can, and returns when the link ends.
+func (m *Mesh) dial(member catalog.Member, relays *relayChooser) error {
+	way := route{address: member.Address, timeout: dialTimeout}
+	relay := relays.next(m, member.ID)
+	if relay.ID != 0 {
+		way.timeout = shortDialTimeout
+	}
+	direct, err := m.connect(member, way)
+	if _, answered := errors.AsType[*RefusedError](err); err != nil && !answered && relay.ID != 0 {
+		relays.triedAt = time.Now()
+		var relayErr error
+		if direct, relayErr = m.linkThrough(relay, member); relayErr == nil {
+			err = nil
+		}
+	}
+	if direct == nil {
+		return err
+	}
+	select {
+	case <-m.cluster.Host().Attach(member.ID, direct.boot, direct.conns):
+	case <-m.ctx.Done():
+	}
+	return nil
+}
+
+// connections are those of a link that has yet to be attached.
+type connections struct {
+	conns [raftnode.LinkConns]net.Conn
+	boot  uint64
+}
+
+// connect makes the connections of a link to a member.
+func (m *Mesh) connect(member catalog.Member, way route) (*connections, error) {
+	var c connections
 	session := rand.Uint64()
-	for i := range conns {
-		conn, answer, err := m.greet(m.ctx, member.Address, member.Name, hello{Purpose: link, Conn: i, Session: session})
-		conns[i] = conn
+	for i := range c.conns {
+		conn, answer, err := m.greetBy(m.ctx, way, member.Name, hello{Purpose: link, Conn: i, Session: session})
+		c.conns[i] = conn
 		if err == nil && answer.Identity.Disk != member.Disk {
 			err = fmt.Errorf("the node at %s has another data directory than the member it claims to be", member.Address)
 		}
 		if err != nil {
-			closeAll(conns[:]...)
-			return err
+			closeAll(c.conns[:]...)
+			return nil, err
 		}
-		boot = answer.Identity.Boot
+		c.boot = answer.Identity.Boot
 	}
-	select {
-	case <-m.cluster.Host().Attach(member.ID, boot, conns):
-	case <-m.ctx.Done():
-	}
-	return nil
+	return &c, nil
 }
 
 func closeAll(conns ...net.Conn) {

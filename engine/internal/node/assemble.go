@@ -23,6 +23,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
 	"github.com/tlogfs/tlogfs/engine/internal/replica"
 	"github.com/tlogfs/tlogfs/engine/internal/retention"
+	"github.com/tlogfs/tlogfs/engine/internal/rollback"
 	"github.com/tlogfs/tlogfs/engine/internal/router"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
@@ -51,13 +52,16 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	}
 	n.Host = raftnode.NewHost(raftnode.Config{
 		Node: self, Boot: n.Identity.Boot, Store: n.Store, Owner: owner{n},
-		Logger: c.Logger, Clock: c.Clock, RebuildBytesPerSecond: c.RebuildBytesPerSecond,
+		Logger: c.Logger, Clock: c.Clock, RebuildBytesPerSecond: c.RebuildBytesPerSecond, OnConflict: n.reportConflict,
 	})
 	n.Nodes = membership.New(membership.Config{
 		Self: self, Name: name, Seeds: n.Identity.Seeds, StoppedOnPurpose: stoppedOnPurpose,
 		FailureGrace: c.FailureGrace, MaintenanceGrace: c.MaintenanceGrace,
 	}, n.Host, n.Catalog)
 	n.calls = rpc.New(n.Life, self, n.Host)
+	if n.mesh != nil {
+		n.gossip = rollback.NewGossip(n.Ledger, member{n}, n.calls, n.wrote)
+	}
 	replicas := replica.NewSet(self, n.Host)
 	n.Router = router.New(n.Life, router.Config{Host: n.Host, Calls: n.calls, Replicas: replicas, Catalog: n.Catalog, Members: n.Nodes, Timeout: c.WriteTimeout})
 	n.Versions = version.New(version.Config{
@@ -96,7 +100,7 @@ func (n *Node) assemble(stoppedOnPurpose bool) {
 	n.Exporter = exporter.New(exporter.Config{
 		Cluster: n.Identity.Cluster, Catalog: n.Catalog, Router: n.Router, Series: n.Series, Fetcher: n.Fetcher, Archiver: n.Archiver, Versions: n.Versions,
 	})
-	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Series: n.Series, Refusals: n.Refusals}
+	n.Reporter = &status.Reporter{Router: n.Router, Nodes: n.Nodes, Census: census, Replicas: replicas, Series: n.Series, Refusals: n.Refusals, Warning: n.Ledger.Warning}
 	n.calls.Handle(rpc.Describe, n.Reporter.ServeDescribe)
 	n.Attrs = &attrs.Service{
 		Operator: c.Operator, Router: n.Router, Tree: n.Tree, Locator: n.Fetcher, Series: n.Series, Destinations: n.Archiver,

@@ -42,8 +42,9 @@ func (n *Node) leave() error {
 	ctx, cancel := context.WithTimeout(n.Life, leaveTimeout)
 	defer cancel()
 	_ = n.Appender.Drain(ctx) // With no quorum the writes are lost, as pipelined writes may be.
-	if n.HasPeers() {
+	if n.HasPeers() && n.mesh != nil {
 		n.handOver()
+		n.gossip.Round(n.Life, false) // The last writes get their mark.
 	}
 	stored := n.Identity
 	stored.StoppedOnPurpose = true

@@ -10,7 +10,7 @@ import (
 
 var errRemoved = errors.New("this node has been removed from the cluster; it can join again with an empty data directory")
 
-// member is the node as one of a cluster's members: a mesh.Cluster and a controller.Self.
+// member is the node as one of a cluster's members: a mesh.Cluster, a rollback.Cluster and a controller.Self.
 type member struct{ node *Node }
 
 func (m member) Host() *raftnode.Host      { return m.node.Host }

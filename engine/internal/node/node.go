@@ -33,6 +33,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/internal/names"
 	"github.com/tlogfs/tlogfs/engine/internal/posix"
 	"github.com/tlogfs/tlogfs/engine/internal/refusals"
+	"github.com/tlogfs/tlogfs/engine/internal/rollback"
 	"github.com/tlogfs/tlogfs/engine/internal/router"
 	"github.com/tlogfs/tlogfs/engine/internal/rpc"
 	"github.com/tlogfs/tlogfs/engine/internal/scrub"
@@ -45,6 +46,7 @@ import (
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk"
+	"github.com/tlogfs/tlogfs/tlog/notify"
 )
 
 // Config is engine.Config with its defaults filled in. A duration of 0 means for ever.
@@ -81,6 +83,7 @@ type Node struct {
 
 	Store      *tlog.Store
 	Host       *raftnode.Host
+	Ledger     *rollback.Ledger // nil without a network
 	Catalog    *catalog.Catalog
 	Nodes      *membership.View
 	Admin      *membership.Admin
@@ -105,7 +108,9 @@ type Node struct {
 	calls      *rpc.Calls
 	growth     *growth.Announcer
 	controller *controller.Controller
-	mesh       *mesh.Mesh // nil while the node is alone
+	mesh       *mesh.Mesh       // nil while the node is alone
+	gossip     *rollback.Gossip // nil if mesh is
+	wrote      notify.Signal
 	roots      *archive.Roots
 	stop       context.CancelCauseFunc
 	workers    sync.WaitGroup
@@ -132,12 +137,16 @@ func (n *Node) start(ctx context.Context) error {
 	patience, giveUp := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, giveUp)()
 	n.Config.Store.Patience, n.Config.Store.Logger = patience, n.Config.Logger
+	n.noticeWrites()
 	var stoppedOnPurpose bool
 	err := n.openStorage()
 	if loss, lost := errors.AsType[*tlog.LossError](err); lost {
 		err = n.rejoin(ctx, loss)
 	} else if err == nil {
 		stoppedOnPurpose, err = n.establishIdentity(ctx)
+	}
+	if err == nil {
+		err = n.rejoinIfPutBack(ctx)
 	}
 	if err != nil {
 		return err
@@ -151,6 +160,8 @@ func (n *Node) start(ctx context.Context) error {
 	}
 	if n.mesh != nil {
 		n.mesh.Start(n.Identity.Identity, member{n})
+		n.workers.Go(func() { n.gossip.Run(n.Life) })
+		n.workers.Go(n.awaitVerdict)
 	}
 	n.workers.Go(n.watchDisk)
 	n.workers.Go(n.Gate.Run)
@@ -228,8 +239,13 @@ func (n *Node) establishIdentity(ctx context.Context) (stoppedOnPurpose bool, er
 	if err := id.Save(n.Store); err != nil {
 		return false, err
 	}
+	if err := n.openLedger(id); err != nil {
+		return false, err
+	}
 	if c.Network != nil {
-		n.mesh = mesh.New(c.mesh(), id.Identity)
+		config := c.mesh()
+		config.Ledger = n.Ledger
+		n.mesh = mesh.New(config, id.Identity)
 	}
 	if id.Cluster == "" {
 		if id.Identity, err = n.mesh.Enrol(ctx, root); err != nil {
@@ -247,7 +263,12 @@ func (n *Node) saveEnrolment(id identity.Identity) error {
 	}
 	id.Clustered = len(id.Seeds) > 1
 	n.Identity = id
-	return id.Save(n.Store)
+	if err := id.Save(n.Store); err != nil {
+		return err
+	}
+	err := n.openLedger(id)
+	n.mesh.SetLedger(n.Ledger)
+	return err
 }
 
 func (n *Node) watchDisk() {

@@ -53,12 +53,16 @@ func (o owner) Serve(call raftnode.Incoming) { o.node.calls.Serve(call) }
 func (o owner) PeerChanged(raftnode.NodeID) {
 	o.node.controller.PeerChanged()
 	o.node.Versions.PeerChanged()
+	o.node.gossip.PeerChanged()
 }
 
 func (o owner) catalogChanged() {
 	o.node.Host.NotePassed(o.node.Catalog.LatestChange())
 	o.node.Host.PlacementChanged()
 	o.node.controller.CatalogChanged()
+	if o.node.gossip != nil {
+		o.node.gossip.CatalogChanged()
+	}
 }
 
 func (o owner) NowNanos() int64     { return o.node.Host.Now().UnixNano() }

@@ -71,7 +71,11 @@ func (n *Node) replaceMember(ctx context.Context, fs disk.FS, id *identity.Ident
 	}
 	config := n.Config.mesh()
 	config.JoinOnly = true
-	n.mesh = mesh.New(config, id.Identity)
+	if n.mesh == nil {
+		n.mesh = mesh.New(config, id.Identity)
+	} else {
+		n.mesh.StartOver(id.Identity)
+	}
 	n.Config.Logger.Warn("the node's data cannot be trusted, so it waits for a majority of the others to take it in as a new member; "+
 		"if they cannot, stop it and run `tlogfs recover`", "reason", loss.Reason)
 	id.Identity, err = n.mesh.Enrol(ctx, meta.Attrs{})

@@ -28,6 +28,7 @@ const (
 	PrepareVersion // the node raises its data directory to Query.Version
 	Reframe        // the writers of Query.Lineage look at its framing again
 	LocalStat      // the state of a log as this replica has applied it, if it has any
+	Marks          // the body is the news of package rollback; no reply
 )
 
 // Query is a question to another node. A field that its build does not know makes it refuse the call.

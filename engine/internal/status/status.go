@@ -46,6 +46,8 @@ type Reporter struct {
 	Replicas *replica.Set
 	Series   *series.Service
 	Refusals *refusals.Book
+	// Warning returns what every user of a log should know of its history, or "".
+	Warning func(log tlog.ID) string
 }
 
 // ServeDescribe is the rpc.Handler of rpc.Describe.
@@ -136,7 +138,7 @@ func (r *Reporter) addDetail(s *meta.Status, d *rpc.Detail) {
 func (r *Reporter) Brief(c meta.Caller, log tlog.ID, state *logstate.State) *meta.Status {
 	s := &meta.Status{
 		ID: log, State: state.Phase.String(), First: state.First.Record, Next: state.Next.Record,
-		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: r.Refusals.ReasonFor(log, c),
+		BaseOffset: state.First.Offset, Size: state.Size(), CloseReason: state.CloseReason, Error: cmp.Or(r.Refusals.ReasonFor(log, c), r.Warning(log)),
 		Digest: hex.EncodeToString(state.KnownDigest()), Seal: hex.EncodeToString(state.Seal()),
 		Settings: map[string]string{}, Exports: []meta.CopyStatus{},
 	}

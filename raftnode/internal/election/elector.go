@@ -172,7 +172,7 @@ func (e *Elector) HearCandidate(request *raftpb.Message) {
 	if leader != 0 {
 		return
 	}
-	e.learnCommit(entry.ID{Term: request.GetRejectHint(), Index: request.GetCommit()})
+	e.learnCommit(entry.ID{Term: request.GetRejectHint(), Index: request.GetCommit()}, request.GetTerm()-1)
 	behind := LastEntryOf(request).Before(entry.Last(e.log))
 	forVote := request.GetType() == raftpb.MsgVote
 	switch {
@@ -205,12 +205,12 @@ func (e *Elector) AttachCommit(request *raftpb.Message) {
 // neither campaign nor vote for a shorter log, so the others, who now need its vote, could elect nobody.
 //
 // The made-up message makes this replica a follower. So it must not end a candidacy, and it leaves a pre-candidate free to try again.
-func (e *Elector) learnCommit(committed entry.ID) {
+func (e *Elector) learnCommit(committed entry.ID, candidateTerm uint64) {
 	if e.node.Role == raft.StateCandidate {
 		return
 	}
 	if committed.Index > e.node.Hard.Commit && committed.Term != 0 && e.replica.DiskIdle() && e.log.Term(committed.Index) == committed.Term {
-		e.node.CommitTo(committed.Index)
+		e.node.CommitTo(committed.Index, candidateTerm)
 		e.campaigned = false
 	}
 }

@@ -19,8 +19,9 @@ func (n *Node) Found(first *raftpb.Snapshot) {
 
 // CommitTo raises the commit index with a made-up heartbeat, because Raft takes a commit index only
 // from a leader. The caller must know that the entry which this replica has at index is committed.
-func (n *Node) CommitTo(index uint64) {
-	fault.Must(n.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(nobody), Term: new(n.Hard.Term), Commit: &index}))
+// The replica also moves up to the term of whoever said so, so that no leader which it still accepts can lack that entry.
+func (n *Node) CommitTo(index, term uint64) {
+	fault.Must(n.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(nobody), Term: new(max(n.Hard.Term, term)), Commit: &index}))
 	fault.Must(n.ForgetLeader())
 }
 

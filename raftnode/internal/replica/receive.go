@@ -45,6 +45,9 @@ func (r *Replica) screen(m *raftpb.Message) bool {
 	case raftpb.MsgSnap:
 		admitSelf(m, r.node.Self)
 	case raftpb.MsgAppResp:
+		if !m.GetReject() && m.GetIndex() > r.node.Last && m.GetTerm() == r.node.Hard.Term {
+			return false // The follower has committed more than this log holds, and Raft would count that as a match.
+		}
 		r.outbox.commitOnly = !m.GetReject()
 	default:
 	}

@@ -42,6 +42,17 @@ func (r *Replica) Lead() cluster.ReplicaID { return r.node.Lead }
 // Applied is the index of the last entry applied.
 func (r *Replica) Applied() uint64 { return r.node.Applied }
 
+// Term is the replica's present term.
+func (r *Replica) Term() uint64 { return r.node.Hard.Term }
+
+// LeadsUpTo is the index of the last entry, durable or not, if this replica is the leader, and otherwise 0.
+func (r *Replica) LeadsUpTo() uint64 {
+	if !r.node.IsLeader() {
+		return 0
+	}
+	return r.node.Last
+}
+
 // Current reports whether a proof shows that this replica has applied all that was committed when the proof was made.
 func (r *Replica) Current(proof barrier.LeaderProof) bool {
 	return barrier.Proves(proof, r.node) && r.node.Applied == r.node.Hard.Commit

@@ -46,6 +46,14 @@ func (d *Disk) PutBack(c Copy, name string) {
 	}
 }
 
+// PutAllBack makes the whole disk as it was at the time of a copy. Nothing may be using it.
+func (d *Disk) PutAllBack(c Copy) {
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(d.Copy().files)), slices.Collect(maps.Keys(c.files))) {
+		d.PutBack(c, name)
+	}
+	d.PutBack(c, disk.TableFile)
+}
+
 // Aside returns the names of all that has been set aside.
 func (d *Disk) Aside() []string {
 	d.mu.Lock()

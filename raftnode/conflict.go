@@ -1,0 +1,203 @@
+package raftnode
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/raft/v3/raftpb"
+
+	"github.com/tlogfs/tlogfs/raftnode/internal/fingerprint"
+	"github.com/tlogfs/tlogfs/tlog"
+)
+
+const (
+	// A new leader's messages wait this long for its check. A check that is slower goes on beside them, so that it cannot stall the group.
+	checkHoldTime = 200 * time.Millisecond
+	// Further messages are dropped meanwhile, and Raft sends them again.
+	maxHeldMessages = 16
+	checkAttempts   = 3
+	// A node checks at most this many leaders at once, which bounds its reads.
+	maxLeaderChecks = 16
+)
+
+// Conflict reports that replicas of a group have committed different entries. The history of one node gives way.
+type Conflict struct {
+	Group tlog.ID
+	// Index is that of an entry on which they disagree.
+	Index uint64
+	// Loser is the node whose history gives way. If it is this one, its replica has been stopped for good.
+	Loser NodeID
+}
+
+// leaderKey is one leader as heard over one link. Two histories can each have a leader with the same id and term.
+type leaderKey struct {
+	leader   ReplicaID
+	term     uint64
+	linkedAt time.Time
+}
+
+// leaderCheck asks a new leader whether it has the last entry that this replica has applied. The group's lock guards it.
+type leaderCheck struct {
+	leaderKey
+	holding bool
+	held    []*raftpb.Message
+	refused bool // the leader has another history
+}
+
+// entryQuery asks for the fingerprint of an entry. The field names travel between nodes, as do those of entryAnswer and Conflict.
+type entryQuery struct {
+	Group tlog.ID
+	Index uint64
+}
+
+type entryAnswer struct {
+	Entry   fingerprint.Fingerprint
+	Replica ReplicaID
+	// The rest is zero unless the replica is in memory. LeadsUpTo is its last index, if it is the leader.
+	Term, LeadsUpTo uint64
+}
+
+// checkLeader reports whether Raft may see a message now. The first messages of each leader wait for its check.
+func (g *Group) checkLeader(m *raftpb.Message) bool {
+	kind := m.GetType()
+	fromLeader := kind == raftpb.MsgApp || kind == raftpb.MsgHeartbeat || kind == raftpb.MsgSnap
+	// A leader of an earlier term may well lack committed entries, and Raft turns it away.
+	if !fromLeader || m.GetTerm() < g.replica.Term() || m.GetTo() != uint64(g.self()) {
+		return true
+	}
+	leader := ReplicaID(m.GetFrom())
+	key := leaderKey{leader, m.GetTerm(), g.host.Peer(leader.Node()).Since}
+	if g.check == nil || g.check.leaderKey != key {
+		g.startCheck(key)
+	}
+	c := g.check
+	if c.holding && len(c.held) < maxHeldMessages {
+		c.held = append(c.held, m)
+	}
+	return !c.holding && !c.refused
+}
+
+func (g *Group) startCheck(key leaderKey) {
+	applied := g.replica.Applied()
+	// Every history has the entry that founded the group. A replica whose term was lost to damage may hear from a leader older than its log.
+	c := &leaderCheck{leaderKey: key, holding: applied > 1 && key.term >= g.log.Term(applied)}
+	g.check = c
+	if !c.holding {
+		return
+	}
+	g.host.workers.Go(func() {
+		timer := time.AfterFunc(checkHoldTime, func() { g.releaseHeld(c) })
+		index := g.findContradiction(key, applied)
+		timer.Stop()
+		if index == 0 {
+			g.releaseHeld(c)
+			return
+		}
+		g.run(func() { c.refused, c.holding, c.held = true, false, nil })
+		g.resolveConflict(key.leader, index)
+	})
+}
+
+// releaseHeld steps the messages that have waited for a check, in order, and then lets others through.
+func (g *Group) releaseHeld(c *leaderCheck) {
+	defer g.host.dispatch()
+	for more := true; more; {
+		more = false
+		g.step(func() {
+			if len(c.held) > 0 {
+				g.replica.Receive(c.held[0])
+				c.held = c.held[1:]
+			}
+			more = len(c.held) > 0
+			if !more {
+				c.holding, c.held = false, nil
+			}
+		})
+	}
+}
+
+// findContradiction returns the index of an applied entry that the leader does not have, or 0 if none is known.
+func (g *Group) findContradiction(key leaderKey, applied uint64) uint64 {
+	h := g.host
+	select {
+	case h.checkSlots <- struct{}{}:
+		defer func() { <-h.checkSlots }()
+	case <-h.ctx.Done():
+		return 0
+	}
+	theirs, err := g.askEntry(key.leader, applied)
+	switch {
+	// A build of cluster version 1 does not know the question, and a replica that has been rebuilt or cut since proves nothing.
+	case err != nil || theirs.Replica != key.leader || theirs.Term < key.term:
+		return 0
+	case theirs.Entry.Index != 0 && fingerprint.Take(g.log, theirs.Entry.Index).Contradicts(theirs.Entry):
+		return theirs.Entry.Index
+	case theirs.LeadsUpTo != 0 && theirs.LeadsUpTo < applied:
+		return applied
+	}
+	return 0
+}
+
+func (g *Group) askEntry(replica ReplicaID, index uint64) (answer entryAnswer, err error) {
+	for range checkAttempts {
+		err = g.host.call(g.host.ctx, replica.Node(), methodFingerprint, entryQuery{g.ID(), index}, &answer)
+		if !errors.Is(err, ErrUncertain) {
+			break
+		}
+	}
+	return answer, err
+}
+
+func (h *Host) fingerprintFor(q entryQuery) (answer entryAnswer) {
+	log := h.Store.Log(q.Group)
+	if log == nil {
+		return answer
+	}
+	answer.Replica = ReplicaID(log.Replica())
+	if g := h.IfLoaded(q.Group); g != nil {
+		g.run(func() { answer.Term, answer.LeadsUpTo = g.replica.Term(), g.replica.LeadsUpTo() })
+	}
+	answer.Entry = fingerprint.Take(log, q.Index)
+	return answer
+}
+
+// resolveConflict makes the leader give way if most voters have this replica's entry, and otherwise gives way itself.
+// If the leader always won, one returning node could put a whole majority out of service.
+func (g *Group) resolveConflict(leader ReplicaID, index uint64) {
+	h := g.host
+	mine := fingerprint.Take(g.log, index)
+	voters := g.Members().Voters
+	agreeing := 0
+	for _, voter := range voters {
+		if voter == g.self() {
+			agreeing++
+		} else if theirs, err := g.askEntry(voter, index); err == nil && theirs.Entry.Confirms(mine) {
+			agreeing++
+		}
+	}
+	conflict := Conflict{Group: g.ID(), Index: index, Loser: h.Node}
+	if agreeing > len(voters)/2 {
+		conflict.Loser = leader.Node()
+		// If this is lost, the leader steps down for want of answers, and finds the conflict as a follower.
+		_ = h.call(h.ctx, leader.Node(), methodOutvoted, conflict, new(bool))
+	}
+	h.reportConflict(conflict)
+}
+
+func (h *Host) outvoted(conflict Conflict) bool {
+	go h.reportConflict(conflict)
+	return true
+}
+
+func (h *Host) reportConflict(conflict Conflict) {
+	if h.ctx.Err() != nil {
+		return
+	}
+	if g := h.IfLoaded(conflict.Group); g != nil && conflict.Loser == h.Node {
+		g.stop(fmt.Errorf("%w: its history disagrees with that of other replicas at entry %d", ErrNoReplica, conflict.Index))
+	}
+	if h.OnConflict != nil {
+		h.OnConflict(conflict)
+	}
+}
