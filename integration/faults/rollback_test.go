@@ -31,9 +31,17 @@ func TestTwoHistoriesAreNeverBothServed(t *testing.T) {
 	cluster.WantText(t, n1.Wait(), "at its next start it sets its data aside")
 	cluster.Must(t, errors.Join(n2.WaitOutput("was put back from an earlier copy"), n1.Start()))
 	cluster.Must(t, cluster.Holds(n1.Path("log"), "both\nsecond\n")())
-	cluster.Must(t, run("", "grep", "-rq", "overwritten", filepath.Join(n1.Data, "aside")))
 	cluster.WantText(t, cluster.Attr(t, n3.Path("log"), "error"), "n1 had committed another history")
 	cluster.WantText(t, n3.MustCLI(t, "status"), "n1 had committed another history")
+
+	aside, err := filepath.Glob(filepath.Join(n1.Data, "aside", "*"))
+	if err != nil || len(aside) != 1 {
+		t.Fatalf("n1 has set aside %v: %v", aside, err)
+	}
+	reader := cluster.UnstartedForTest(t, cluster.Config{Nodes: 1}).Nodes[0]
+	reader.Data = aside[0]
+	n1.MustCLI(t, "recover", reader.Data, "--accept-data-loss")
+	cluster.Must(t, errors.Join(reader.Start(), cluster.Holds(reader.Path("log"), "both\noverwritten\n")()))
 }
 
 func TestANodeCutOffFromTheLeaderWorksThroughAPeer(t *testing.T) {
