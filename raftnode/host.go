@@ -40,6 +40,7 @@ type Host struct {
 	ticker     *ticker
 	holdTimer  holdTimer
 	repairer   repairer
+	suspects   sync.Map // of remoteReplica
 	throttle   *raftlog.Throttle
 	unwritten  writes.Gauge
 }

@@ -74,6 +74,7 @@ func (h *Host) AwaitRepair(ctx context.Context, id tlog.ID) error {
 // the replica, it lets that go on without them.
 func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageError) error {
 	var later *tlog.Entry
+	var differing []NodeID // have another entry in that place
 	for _, node := range h.LivePeers() {
 		var entries []tlog.Entry
 		err := h.call(ctx, node, methodEntries, entriesRequest{log.ID(), damage.At.Index}, &entries)
@@ -82,6 +83,8 @@ func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageErr
 		}
 		if entries[0].Index > damage.At.Index {
 			later = &entries[0]
+		} else if entries[0].Term != log.Term(damage.At.Index) {
+			differing = append(differing, node)
 		} else if err := log.Repair(damage.At, entries); err == nil {
 			h.Logger.Warn("repaired damage from another replica", "log", log.ID(), "damage", damage)
 			h.repairer.repaired.Add(1)
@@ -98,7 +101,7 @@ func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageErr
 		h.repairer.repaired.Add(1)
 		return nil
 	}
-	if g := h.IfLoaded(log.ID()); g != nil && g.cutUnshared(ctx, damage) {
+	if g := h.IfLoaded(log.ID()); g != nil && g.cutUnshared(ctx, damage, differing) {
 		h.Logger.Warn("cut damaged entries that no other replica has", "log", log.ID(), "damage", damage)
 		return nil
 	}
@@ -141,7 +144,7 @@ func (g *Group) applyPastDamage() error {
 // cutUnshared cuts the log of a failed group at a damaged entry that no other voter has, and reports whether it did.
 // Nobody could be sent that entry, yet it makes this log the longest, so no leader could commit. The cut leaves the
 // tail suspect, so it is as safe as one that recovery makes.
-func (g *Group) cutUnshared(ctx context.Context, damage *tlog.DamageError) bool {
+func (g *Group) cutUnshared(ctx context.Context, damage *tlog.DamageError, differing []NodeID) bool {
 	if damage.At.Index <= g.log.HardState().Commit {
 		return false
 	}
@@ -151,7 +154,10 @@ func (g *Group) cutUnshared(ctx context.Context, damage *tlog.DamageError) bool 
 	}
 	damaged := entry.ID{Term: g.log.Term(damage.At.Index), Index: damage.At.Index}
 	others := g.otherTails(ctx, members.Voters)
-	if len(others) < len(members.Voters)-1 || slices.ContainsFunc(others, func(t suspect.Tail) bool { return !t.Last.Before(damaged) }) {
+	mayHaveIt := func(t suspect.Tail) bool {
+		return t.Last.Index >= damaged.Index && t.Last.Term >= damaged.Term && !slices.Contains(differing, t.Replica.Node())
+	}
+	if len(others) < len(members.Voters)-1 || slices.ContainsFunc(others, mayHaveIt) {
 		return false
 	}
 	return g.whileFaulted(func() error { return g.log.CutAt(damage.At) })

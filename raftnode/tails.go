@@ -21,6 +21,7 @@ func (h *Host) CatchUp(ctx context.Context, node NodeID, groups []tlog.ID) {
 		}
 		for i, mine := range h.tailsOf(ids) {
 			theirs := tails[i]
+			h.noteTail(remoteReplica{ids[i], node}, theirs.State)
 			if mine.State == tlog.Intact && !theirs.Last.Before(mine.Last) && theirs.Hard.Commit >= mine.Last.Index {
 				continue
 			}
@@ -74,7 +75,46 @@ func (h *Host) tailsOf(groups []tlog.ID) []suspect.Tail {
 		}
 		if g := h.IfLoaded(id); g != nil {
 			tails[i].Leading = g.Leader() == h.Node
+			g.describeIfFormerLeader(&tails[i])
 		}
 	}
 	return tails
+}
+
+// describeIfFormerLeader lets a leader that has stepped down, for want of a quorum, vouch for its term.
+func (g *Group) describeIfFormerLeader(tail *suspect.Tail) {
+	if tail.Leading || !g.isLoaded() {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.Err() == nil && g.replica.HasLed() {
+		*tail = suspect.TailOf(g.log)
+		tail.Leading = true
+	}
+}
+
+// remoteReplica names another node's replica of a group.
+type remoteReplica struct {
+	group tlog.ID
+	node  NodeID
+}
+
+// HasSuspectTail reports whether a group's replica here, or one on a live node when last compared, is kept from voting by its tail.
+func (h *Host) HasSuspectTail(group tlog.ID) bool {
+	if log := h.Store.Log(group); log != nil && log.Tail() != tlog.Intact {
+		return true
+	}
+	return slices.ContainsFunc(h.LivePeers(), func(node NodeID) bool {
+		_, noted := h.suspects.Load(remoteReplica{group, node})
+		return noted
+	})
+}
+
+func (h *Host) noteTail(replica remoteReplica, state tlog.TailState) {
+	if state == tlog.Intact {
+		h.suspects.Delete(replica)
+	} else {
+		h.suspects.Store(replica, nil)
+	}
 }

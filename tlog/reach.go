@@ -29,6 +29,9 @@ func (l *Log) suspectTail(tail TailState, reach *Reach) {
 	if tail == Intact {
 		return
 	}
+	if logger := l.store.options.Logger; logger != nil && tail == Torn {
+		logger.Warn("cut a log's last write, which the crash has torn or which has been damaged since", "log", l.id)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch earlier := l.reach; {

@@ -179,6 +179,28 @@ func TestADamagedReplicaThatIsFavouredLosesNothing(t *testing.T) {
 
 var unreadableRecords = regexp.MustCompile(`records (\d+) to (\d+) are unreadable`)
 
+func TestAFlippedBitAfterAKillCostsOnlyItsRecord(t *testing.T) {
+	t.Parallel()
+	const bad, count = 3, 6
+	n := cluster.ForTest(t, cluster.Config{Nodes: 1}).Nodes[0]
+	// These records are too large for the journal, which would have a good copy.
+	large := func(i int) string { return numbered(i) + strings.Repeat("-", 200<<10) }
+	for i := range count {
+		cluster.Must(t, cluster.AppendTo(n.Path("log"), large(i)))
+	}
+	n.Kill()
+	flipBit(t, n, anyLog, numbered(bad))
+	cluster.Must(t, n.Start())
+	cluster.Must(t, cluster.AppendTo(n.Path("log"), "after"))
+	data, err := os.ReadFile(n.Path("log"))
+	cluster.WantError(t, "reading", err, syscall.EIO)
+	if string(data) != large(0)+large(1)+large(2) {
+		t.Errorf("got %d bytes before the error", len(data))
+	}
+	cluster.Must(t, cluster.Holds(n.Path("log@record=4"), large(4)+large(5)+"after")())
+	cluster.Must(t, os.Remove(n.Path("log")))
+}
+
 func TestWithNoGoodCopyEIONamesTheRecords(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range []int{1, 3} {

@@ -91,14 +91,7 @@ func (m *nemesis) undoLater(what string, undo func()) {
 	})
 }
 
-func (m *nemesis) survival() float64 {
-	// A torn tail cannot be told from a rotten one, so with a wiped or rotten node it could make
-	// a majority that has lost a record. The log then rightly waits for an operator.
-	if m.Ruin != noRuin {
-		return pick(m.dice, 0.0, 1)
-	}
-	return pick(m.dice, 0, 0, 0.5, 0.9)
-}
+func (m *nemesis) survival() float64 { return pick(m.dice, 0, 0, 0.5, 0.9) }
 
 func (m *nemesis) cutPower(nodes ...*node) {
 	for _, n := range nodes {
@@ -246,6 +239,7 @@ func (m *nemesis) wipe() {
 	if m.dice.oneIn(2) {
 		m.partition()
 	}
+	m.tearSoon()
 	m.log("FAULT wipe %s", m.victim.name)
 	m.victim.cutPower(0, m.faultLength())
 	m.victim.change(func() { m.victim.wiped = true })
@@ -254,6 +248,7 @@ func (m *nemesis) wipe() {
 // rot flips a bit on the victim's disk, and then may give it the best chance to be elected.
 func (m *nemesis) rot() {
 	n := m.victim
+	m.tearSoon()
 	restart := m.dice.oneIn(2)
 	if restart {
 		m.cutPower(n)

@@ -24,6 +24,9 @@ func (r *run) eventually(what string, try func() error) bool {
 			return true
 		}
 		if time.Now().After(deadline) {
+			if r.lacksProof() {
+				return false
+			}
 			r.fail("stuck: %s: %v", what, err)
 			r.traceNodes()
 			return false

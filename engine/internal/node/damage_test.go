@@ -22,11 +22,11 @@ func killAndHarm(t *testing.T, nodes []*nodetest.Node, text string, harm func(co
 	for _, n := range nodes {
 		n.Disk.Kill()
 	}
+	harmed := false
 	for _, n := range nodes {
 		_ = n.Close() // It fails, as the disk is gone.
 		names, err := n.Disk.Mount().List()
 		nodetest.Must(t, err)
-		harmed := false
 		for _, name := range names {
 			n.Disk.Alter(name, func(content []byte) []byte {
 				if at := bytes.Index(content, []byte(text)); at >= 0 {
@@ -36,9 +36,9 @@ func killAndHarm(t *testing.T, nodes []*nodetest.Node, text string, harm func(co
 				return content
 			})
 		}
-		if !harmed {
-			t.Fatalf("no file has %q", text)
-		}
+	}
+	if !harmed {
+		t.Fatalf("no file has %q", text)
 	}
 	errs := make([]error, len(nodes))
 	var starting sync.WaitGroup

@@ -115,6 +115,9 @@ func (r *Router) gaveUpOn(ctx context.Context, group tlog.ID, last error) error 
 		return rpc.GaveUp(ctx, last)
 	}
 	switch lacks, full := r.Shortage(r.voters(group)); {
+	case !full && r.Host.HasSuspectTail(group):
+		return errcode.Unavailable.New("no quorum answered in time: a replica has cut its last writes after a crash, and too few others " +
+			"can show that nothing acknowledged is missing; bring them back, or run `tlogfs recover`")
 	case !full:
 		return rpc.GaveUp(ctx, last)
 	case lacks == disk.Space:

@@ -35,6 +35,7 @@ func (r *Replica) needLeader() {
 func (r *Replica) takeLead() {
 	_, live := r.log.Segments()
 	r.node.Leading = true
+	r.ledTerm = r.node.Hard.Term
 	r.proposals.Lead(live.End.Byte)
 	r.reconciler.Lead()
 	r.machine.Lead()
@@ -58,6 +59,11 @@ func (r *Replica) transferTo(successor cluster.ReplicaID) {
 
 // CheckTail starts a comparison of tails if this replica's is suspect.
 func (r *Replica) CheckTail() { r.guard.Trusted(r.node.Members.Voters) }
+
+// HasLed reports whether the replica has led in its present term, and all that it appended then is on its disk.
+func (r *Replica) HasLed() bool {
+	return r.ledTerm != 0 && r.ledTerm == r.node.Hard.Term && r.writes.Idle()
+}
 
 // TailsFetched is the event that Work.CompareTails asked for. The group had so many voters when the fetch began.
 func (r *Replica) TailsFetched(others []suspect.Tail, voters int) {

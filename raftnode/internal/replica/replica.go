@@ -85,6 +85,7 @@ type Replica struct {
 	ticking      bool
 	stalledTicks int // since a waiting request last made progress
 	lastUsed     time.Time
+	ledTerm      uint64 // the last term in which it took the lead
 }
 
 // Load restores a replica's state from the disk and applies the entries that are known to be committed.

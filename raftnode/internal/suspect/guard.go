@@ -9,9 +9,14 @@ import (
 	"github.com/tlogfs/tlogfs/tlog"
 )
 
-// Log is the part of tlog.Log that a guard uses. Neither method waits for the disk.
+// A voter that does not answer may have had this replica's lost vote, in a term that nobody else has heard of.
+// It gets a term further only with each campaign whose pre-vote succeeds and whose votes are all lost.
+const unheardTerms = 1 << 16
+
+// Log is the part of tlog.Log that a guard uses. No method waits for the disk.
 type Log interface {
 	Tail() tlog.TailState
+	Reach() (reach tlog.Reach, known bool)
 	TrustTail()
 }
 
@@ -60,10 +65,13 @@ func (g *Guard) TakeComparison() bool {
 	return due
 }
 
-// Compare sets the floor if the tails are enough, and reports whether it did. The first time, it calls
-// raiseTerm with the highest term among them, because the replica may also have lost a vote in that term.
+// Compare sets the floor if there is a proof of one, and reports whether it did. The first time, it calls
+// raiseTerm with a term past any in which the replica may have lost a vote.
+//
+// If the tails are not enough, the last entry of the write that was cut will do. The replica then votes just as it
+// would if it still had that write.
 func (g *Guard) Compare(mine Tail, others []Tail, voters int, raiseTerm func(past uint64)) bool {
-	if mine.State == tlog.Intact || !enoughTails(mine, others, voters) {
+	if mine.State == tlog.Intact {
 		return false
 	}
 	floor, term := mine.Last, mine.Hard.Term
@@ -72,6 +80,17 @@ func (g *Guard) Compare(mine Tail, others []Tail, voters int, raiseTerm func(pas
 		if floor.Before(t.Last) {
 			floor = t.Last
 		}
+	}
+	if !enoughTails(mine, others, voters) {
+		reach, known := g.log.Reach()
+		floor = entry.ID{Term: reach.Term, Index: reach.Index}
+		// An earlier floor may be the end of a log that has been lost since. With no majority, a floor is of no use yet.
+		if !known || g.floor != nil && !floor.Before(*g.floor) || len(others) < voters/2 || voters == 0 {
+			return false
+		}
+	}
+	if len(others) < voters-1 {
+		term += unheardTerms
 	}
 	if g.floor == nil {
 		raiseTerm(term)

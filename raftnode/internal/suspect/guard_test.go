@@ -29,6 +29,9 @@ func TestEnoughTails(t *testing.T) {
 		{"one follower of three answers", torn, []Tail{intact}, 3, false},
 		{"the leader answers a torn replica", torn, []Tail{leader}, 3, true},
 		{"a leader of an earlier term answers", tornLater, []Tail{leader}, 3, false},
+		{"only the leader of five answers", torn, []Tail{leader}, 5, false},
+		{"the leader and another of five answer", torn, []Tail{leader, intact}, 5, true},
+		{"another of five has left the leader's term", torn, []Tail{leader, tornLater}, 5, false},
 		{"the leader answers a damaged replica", damaged, []Tail{leader}, 3, false},
 		{"both others are intact", damaged, []Tail{intact, intact}, 3, true},
 		{"all three are torn", torn, []Tail{torn, torn}, 3, true},
@@ -45,7 +48,12 @@ func TestEnoughTails(t *testing.T) {
 	}
 }
 
-type tailState struct{ state tlog.TailState }
+type tailState struct {
+	state tlog.TailState
+	reach tlog.Reach
+}
+
+func (l *tailState) Reach() (tlog.Reach, bool) { return l.reach, l.reach.Index != 0 }
 
 func (l *tailState) Tail() tlog.TailState { return l.state }
 func (l *tailState) TrustTail()           { l.state = tlog.Intact }
@@ -62,7 +70,7 @@ func TestWhoIsTrustedWithoutAsking(t *testing.T) {
 		{tlog.Torn, []cluster.ReplicaID{2}, false},
 		{tlog.Damaged, []cluster.ReplicaID{1}, false},
 	} {
-		g := NewGuard(&tailState{c.state}, 1)
+		g := NewGuard(&tailState{state: c.state}, 1)
 		if got := g.Trusted(c.voters); got != c.want || g.TakeComparison() == c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
@@ -71,7 +79,7 @@ func TestWhoIsTrustedWithoutAsking(t *testing.T) {
 
 func TestASuspectReplicaVotesOnlyForALogThatReachesTheFloor(t *testing.T) {
 	voters := []cluster.ReplicaID{1, 2, 3}
-	log := &tailState{tlog.Damaged}
+	log := &tailState{state: tlog.Damaged}
 	g := NewGuard(log, 1)
 	floor := entry.ID{Term: 3, Index: 20}
 	if g.MayVoteFor(entry.ID{Term: 9, Index: 99}, voters) {
@@ -98,5 +106,29 @@ func TestASuspectReplicaVotesOnlyForALogThatReachesTheFloor(t *testing.T) {
 	g.Resolve(floor)
 	if log.state != tlog.Intact {
 		t.Error("the tail is still suspect at the floor")
+	}
+}
+
+func TestTheWriteThatWasCutIsAFloorWhenAVoterIsGone(t *testing.T) {
+	voters := []cluster.ReplicaID{1, 2, 3}
+	mine := Tail{State: tlog.Torn, Last: entry.ID{Term: 3, Index: 10}, Hard: tlog.HardState{Term: 3}}
+	survivor := Tail{Last: entry.ID{Term: 3, Index: 11}}
+	var raised uint64
+	raise := func(past uint64) { raised = past }
+	if NewGuard(&tailState{state: tlog.Torn}, 1).Compare(mine, []Tail{survivor}, 3, raise) {
+		t.Error("there is a floor, though nothing shows how far the write went")
+	}
+	log := &tailState{tlog.Torn, tlog.Reach{Term: 3, Index: 12}}
+	g := NewGuard(log, 1)
+	if g.Compare(mine, nil, 3, raise) || !g.Compare(mine, []Tail{survivor}, 3, raise) || raised < unheardTerms {
+		t.Errorf("the floor is %v, and the term was raised past %d", g.floor, raised)
+	}
+	if g.MayVoteFor(survivor.Last, voters) || !g.MayVoteFor(entry.ID{Term: 3, Index: 12}, voters) {
+		t.Errorf("the floor is %v", g.floor)
+	}
+	// The voter comes back, and shows that the write was never committed.
+	g.Compare(mine, []Tail{survivor, survivor}, 3, raise)
+	if !g.MayVoteFor(survivor.Last, voters) {
+		t.Errorf("with all tails the floor is %v", g.floor)
 	}
 }

@@ -2,7 +2,8 @@
 //
 // A replica has a suspect tail if recovery cut something from the end of its log. If it had acknowledged
 // what was cut, its vote could elect a leader that lacks a committed entry. So it neither votes nor
-// campaigns until the tails of enough other replicas have shown it a floor that any leader's log must reach.
+// campaigns until it has a floor that any leader's log must reach: from the tails of enough other replicas,
+// from that of the last leader, or from what is left of the write that was cut.
 package suspect
 
 import (
@@ -20,6 +21,7 @@ type Tail struct {
 	Last    entry.ID
 	Hard    tlog.HardState
 	State   tlog.TailState
+	// Leading says that the replica leads, or has led in its present term and has all that it appended then.
 	Leading bool
 }
 
@@ -31,8 +33,9 @@ func TailOf(log *tlog.Log) Tail {
 // enoughTails reports whether every committed entry is within the longest of these logs.
 func enoughTails(mine Tail, others []Tail, voters int) bool {
 	quorum := voters/2 + 1
-	damaged := 0
+	damaged, term := 0, mine.Hard.Term
 	for _, t := range others {
+		term = max(term, t.Hard.Term)
 		if t.State == tlog.Damaged {
 			damaged++
 		}
@@ -44,7 +47,8 @@ func enoughTails(mine Tail, others []Tail, voters int) bool {
 		return true
 	case mine.State == tlog.Damaged:
 		damaged++
-	case slices.ContainsFunc(others, func(t Tail) bool { return t.Leading && t.Hard.Term >= mine.Hard.Term }):
+	case len(others)+1 >= quorum && slices.ContainsFunc(others, func(t Tail) bool { return t.Leading && t.Hard.Term == term }):
+		// A later leader would have needed a vote of this majority. If that was the write which was cut, it has committed nothing here.
 		return true
 	}
 	return len(others) >= voters-1 && damaged < quorum
