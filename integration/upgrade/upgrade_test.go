@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -136,6 +137,9 @@ func (u *upgrade) apply(s step) {
 	}
 	n.Binary = u.binaries[s.build]
 	cluster.Must(t, n.Start())
+	if output := n.Process.Output(); strings.Contains(output, "cannot be trusted") {
+		t.Fatalf("the node took the other build's files for a loss:\n%s", output)
+	}
 	u.load.start(n)
 	u.locks.acquire(n)
 	u.awaitReplicas()
