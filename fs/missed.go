@@ -69,7 +69,7 @@ func nameOf(entry meta.Entry) meta.Name { return meta.Name{Dir: entry.Parent, Na
 // announced returns the files that may have a watch, each under the name that events have last given it.
 func (t *inodes) announced() []meta.Entry { return t.announcedAmong(maps.Keys(t.shared)) }
 
-// announcedAmong runs files under the table's lock.
+// announcedAmong holds the table's lock while it ranges over files, which may therefore come from the table itself.
 func (t *inodes) announcedAmong(files iter.Seq[tlog.ID]) (entries []meta.Entry) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -77,7 +77,7 @@ func (l Location) listOwnObjects(ctx context.Context, of Origin) ([]string, erro
 		return objects, err
 	}
 	m, err := l.readManifest(ctx)
-	if errors.Is(err, store.ErrCold) { // The name must do here too, or an archive in Glacier could never expire.
+	if errors.Is(err, store.ErrCold) { // The directory's name alone must show whose it is, or an archive in Glacier could never expire.
 		return objects, nil
 	} else if err != nil {
 		return nil, err

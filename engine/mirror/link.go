@@ -97,7 +97,7 @@ func (l *link) explain(err *error) {
 func (l *link) create(ctx context.Context) (*client.Info, error) {
 	file := l.Source.ID(l.source)
 	_, err := file.Pointer(ctx, l.Pointer)
-	isNewPointer := errors.Is(err, errcode.NoAttribute)
+	isOwnPointer := errors.Is(err, errcode.NoAttribute) || l.series == 0 || l.series == l.source
 	err = file.SetPointerToStart(ctx, l.Pointer)
 	if errors.Is(err, errcode.Trimmed) && l.series != 0 { // A later log has been trimmed, and a pointer can hold only what follows that.
 		err = l.Source.ID(l.series).SetPointerToStart(ctx, l.Pointer)
@@ -110,8 +110,8 @@ func (l *link) create(ctx context.Context) (*client.Info, error) {
 		return nil, err
 	}
 	target, err := l.Target.Path(l.path).CreateAt(ctx, source.Mode|0o600, source.First, source.BaseOffset)
-	// An older pointer holds records for the copies of the rest of the series.
-	if isNewPointer && err != nil && !errors.Is(err, errcode.Exists) && !errors.Is(err, errcode.Unavailable) {
+	// A pointer that an earlier log of the series has left stays, since it holds the records that follow that copy.
+	if isOwnPointer && err != nil && !errors.Is(err, errcode.Exists) && !errors.Is(err, errcode.Unavailable) {
 		_ = file.ReleasePointer(ctx, l.Pointer) // the pointer would block retention for a target that does not exist
 	}
 	return target, retryOn(err, errcode.Exists)

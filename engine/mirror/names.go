@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"path"
 
+	"github.com/tlogfs/tlogfs/engine/client"
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/engine/view"
 )
 
 // makeName runs a step that gives a file of the target a path. The source can have x@json beside a later x, but no such
-// name can be made while x is there, because it would hide a view. So x is renamed aside for a moment.
+// name can be made while x is there, because it would hide a view. So x is taken away for a moment.
 func (t *tree) makeName(ctx context.Context, at string, step func() error) error {
 	err := step()
 	dir, name := path.Split(at)
@@ -29,15 +30,19 @@ func (t *tree) makeName(ctx context.Context, at string, step func() error) error
 			err = cmp.Or(err, t.move(ctx, c, viewed))
 		}
 	case symlink != 0:
-		aside := asidePath(viewed, symlink)
-		delete(t.made, viewed)
-		if err := t.Target.Path(viewed).Rename(ctx, aside, false); err != nil {
+		link, failure := t.Target.Path(viewed).Lstat(ctx)
+		if failure != nil || link.GetKind() != client.Symlink {
+			return cmp.Or(failure, err)
+		}
+		delete(t.made, viewed) // If this goes no further, the next scan makes the symlink again.
+		if err := t.Target.Path(viewed).Remove(ctx); err != nil {
 			return err
 		}
-		err = cmp.Or(step(), t.Target.Path(aside).Rename(ctx, viewed, true))
-		if err == nil {
+		err = step()
+		if _, failure = t.Target.Path(viewed).Symlink(ctx, link.Target); failure == nil {
 			t.made[viewed] = symlink
 		}
+		err = cmp.Or(err, failure)
 	}
 	return err
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // These bound the pipelined writes and the batches that this node has taken and not yet seen committed.
-// Logs that have no quorum can use up the first two, and even then hold up no other: a log that has
+// Logs that have no quorum can use up both sharedBytes and spareBytes, and even then hold up no other: a log that has
 // nothing queued may always send one write, whose caller had that much memory in hand anyway.
 const (
 	// sharedBytes may all go to one log.

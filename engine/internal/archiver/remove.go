@@ -53,7 +53,8 @@ func (a *Archiver) Expire(ctx context.Context, log tlog.ID, job logstate.Job) er
 }
 
 // putReceipt takes the receipt back if the next archive has expired first. Logs that expire together are purged in any order.
-// The check comes after the write, and the next archive's expiry removes after it has made its note, so one of the two removes it.
+// This writes the receipt and then checks for the note that it is needless. The next archive's expiry makes that note and then
+// removes the receipt. So whichever of the two comes second removes it.
 func (a *Archiver) putReceipt(ctx context.Context, at archive.Location, job logstate.Job) error {
 	err := archive.PutReceipt(ctx, at, job.Sealing.Series, job.Sealing.ExpiryKey)
 	if err != nil || !a.needless().Contains(job.URL) {

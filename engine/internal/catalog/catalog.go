@@ -208,7 +208,7 @@ func (c *Catalog) put(e *Entry) {
 	c.drop(e.ID)
 	c.entries[e.ID] = e
 	c.bytes += e.bytes()
-	if e.ID != meta.Root { // The root's first time is that of one founder's clock, which no other had checked.
+	if e.ID != meta.Root { // The root's time may be that of one founder's clock, which no other had checked.
 		c.latest = max(c.latest, e.Attrs.Ctime)
 	}
 	for _, replica := range e.Placement.Replicas {

@@ -63,7 +63,7 @@ func (c *Catalog) reportRestored(old map[tlog.ID]*Entry) {
 
 // reportDeleted calls OnDelete for the logs whose deletion a snapshot has skipped. A log that is gone altogether is
 // taken to have died under the last name that it had here, so that its writers fail rather than enter a stranger's
-// log of that name. That is not so if its lineage lives on, because they then follow the rotation.
+// log of that name. That is not so if a later log of its lineage lives on, because they then follow the rotation.
 func (c *Catalog) reportDeleted(old map[tlog.ID]*Entry) {
 	if c.OnDelete == nil {
 		return
@@ -74,7 +74,7 @@ func (c *Catalog) reportDeleted(old map[tlog.ID]*Entry) {
 		case was.Kind != meta.Log || !was.named() || is.named():
 		case is != nil:
 			c.OnDelete(is)
-		case c.heads[was.Lineage] == 0:
+		case c.heads[was.Lineage] < id:
 			c.OnDelete(was)
 		}
 	}

@@ -31,10 +31,7 @@ func (m *Mesh) answer(conn net.Conn, proved string) {
 			return
 		}
 	default:
-		err = m.checkMarks(h)
-		if err == nil {
-			err = m.judge(h, proved, &reply)
-		}
+		err = m.judge(h, proved, &reply)
 	}
 	reply.version = m.Version()
 	reply.Identity = m.Identity()
@@ -99,18 +96,39 @@ var (
 	errVersionNotAgreed = errors.New("a node that joins must speak the cluster's version")
 )
 
+// checkName refuses a caller that has not proved its name, to this node or to a member that relays its link.
+func (m *Mesh) checkName(h *hello, proved string, reply *hello) error {
+	m.mu.Lock()
+	cluster := m.cluster
+	m.mu.Unlock()
+	switch {
+	case h.Identity.Name == proved:
+		return nil
+	case h.Relay != proved || h.Purpose != link:
+		reply.Final = true
+		return fmt.Errorf("it calls itself %s, but its certificate is for %s", h.Identity.Name, proved)
+	case cluster == nil:
+		return errNoClusterYet
+	case memberNamed(cluster, proved).ID == 0:
+		return fmt.Errorf("it relays for %s, but %s is no member", h.Identity.Name, proved)
+	}
+	return nil
+}
+
 // judge returns the reason to refuse a hello, if there is one.
 func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
+	if err := m.checkName(h, proved, reply); err != nil {
+		return err
+	}
+	if err := m.checkMarks(h); err != nil {
+		return err
+	}
 	m.mu.Lock()
 	me, cluster, joinOnly := m.identity, m.cluster, m.JoinOnly
 	process := m.processes[h.Identity.Node]
 	m.mu.Unlock()
 	them := h.Identity
-	relayed := h.Relay == proved && h.Purpose == link // The relay has checked the caller's certificate.
 	switch {
-	case them.Name != proved && !relayed:
-		reply.Final = true
-		return fmt.Errorf("it calls itself %s, but its certificate is for %s", them.Name, proved)
 	case them.Cluster == "" && them.Peers != "" && me.Peers != "" && them.Peers != me.Peers:
 		reply.Final = cluster != nil
 		return fmt.Errorf("its peer list is %s, and this node's is %s", them.Peers, me.Peers)

@@ -117,6 +117,15 @@ func TestWhoIsRefused(t *testing.T) {
 	}
 }
 
+func TestOnlyAMemberRelays(t *testing.T) {
+	for relay, accepted := range map[string]bool{"n1": true, "n3": false, "stranger": false} {
+		h := hello{version: 2, Identity: identityOf(2), Purpose: link, Relay: relay}
+		if err := idleMesh(t).judge(&h, relay, &hello{}); (err == nil) != accepted {
+			t.Errorf("through %s: got %v", relay, err)
+		}
+	}
+}
+
 func FuzzHello(f *testing.F) {
 	for _, purpose := range []purpose{probe, join, link} {
 		f.Add(encodeHello(hello{version: 2, Identity: identityOf(2), Purpose: purpose}))

@@ -3,6 +3,7 @@ package names
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
@@ -20,7 +21,9 @@ func (t *Tree) isLost(ctx context.Context, log *catalog.Entry) bool {
 		return false
 	}
 	survivors, err := t.survivors(ctx, log)
-	couldGoOn := func(s rpc.Survivor) bool { return !t.Nodes.LostForGood(&catalog.Placement{Replicas: s.Voters}) }
+	couldGoOn := func(s rpc.Survivor) bool { // All of these vote, however lately they joined.
+		return !t.Nodes.LostForGood(&catalog.Placement{Replicas: s.Voters, Converged: math.MaxUint32})
+	}
 	return err == nil && len(survivors) > 0 && !slices.ContainsFunc(survivors, couldGoOn)
 }
 

@@ -2,6 +2,7 @@ package names_test
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
@@ -46,17 +47,22 @@ func byReplica(nodes []*nodetest.Node, log tlog.ID) (with, without []*nodetest.N
 	return with, without
 }
 
+func setReplicas(t *testing.T, nodes []*nodetest.Node, log tlog.ID, count int) {
+	t.Helper()
+	nodes[0].Set(log, "replicas", strconv.Itoa(count))
+	nodetest.Eventually(t, "the replicas", func() bool {
+		return !slices.ContainsFunc(nodes, func(n *nodetest.Node) bool {
+			entry, _ := n.Catalog.Get(log)
+			return entry == nil || !entry.Placement.Stable() || len(entry.Placement.Replicas) != count
+		})
+	})
+}
+
 func TestALogThatLosesItsNewReplicasStaysProtected(t *testing.T) {
 	nodetest.Run(t, 5, func(t *testing.T, nodes []*nodetest.Node) {
 		log := nodes[0].Create("log", "kept")
 		nodes[0].Set(log, "protect", "until-archived")
-		nodes[0].Set(log, "replicas", "1")
-		nodetest.Eventually(t, "one replica", func() bool {
-			return !slices.ContainsFunc(nodes, func(n *nodetest.Node) bool {
-				entry, _ := n.Catalog.Get(log)
-				return entry == nil || !entry.Placement.Stable() || len(entry.Placement.Replicas) > 1
-			})
-		})
+		setReplicas(t, nodes, log, 1)
 		with, without := byReplica(nodes, log)
 		loseWhileChanging(t, with[0], log, without[:2], func(p *catalog.Placement) {
 			for _, n := range without[:2] {
@@ -71,9 +77,9 @@ func TestALogThatLosesItsNewReplicasStaysProtected(t *testing.T) {
 func TestALogThatLosesItsMajorityWhileItsReplicasChangeCanBeRemoved(t *testing.T) {
 	nodetest.Run(t, 5, func(t *testing.T, nodes []*nodetest.Node) {
 		log := nodes[0].Create("log", "lost")
+		setReplicas(t, nodes, log, 1)
+		setReplicas(t, nodes, log, 3)
 		with, without := byReplica(nodes, log)
-		nodetest.Eventually(t, "the survivor's replica", func() bool { return with[0].HasReplica(log) })
-		nodetest.Must(t, with[0].Router.SyncCatalog(t.Context()))
 		loseWhileChanging(t, with[0], log, with[1:], func(p *catalog.Placement) {
 			p.Retiring = []raftnode.ReplicaID{p.On(with[1].Host.Node)}
 			p.Replicas = append(p.Replicas, raftnode.NewReplicaID(without[0].Host.Node, p.Version))

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/hex"
 	"slices"
+	"strings"
 
 	"github.com/tlogfs/tlogfs/engine/internal/catalog"
 	"github.com/tlogfs/tlogfs/engine/internal/logstate"
@@ -101,7 +102,7 @@ func (r *Reporter) Status(ctx context.Context, c meta.Caller, log tlog.ID) (*met
 	}
 	// A log is described even if the rest of its series is in trouble.
 	if err := r.Series.Describe(ctx, c, series.Part{ID: log, State: state}, s); err != nil {
-		s.Error = cmp.Or(s.Error, "the series and its pointers are not shown: "+err.Error())
+		s.Error = strings.TrimPrefix(s.Error+"; the series and its pointers are not shown: "+err.Error(), "; ")
 	}
 	if state.Attrs.Settings.Retains() { // Only then do readers hold anything back.
 		ctx, cancel := r.Router.Timed(ctx)

@@ -54,7 +54,7 @@ func (k Kind) limit() int {
 	return 32
 }
 
-// onlyWaits reports whether a slow task of this kind costs nothing, and so need not count as being at work.
+// onlyWaits reports whether a slow task of this kind is waiting for a quorum or a store, and so need not count as being at work.
 func (k Kind) onlyWaits() bool {
 	return k == Trim || k == AbandonIntent || k == Purge || k == Policy || k == Link
 }

@@ -66,9 +66,8 @@ type session struct {
 	// underWay counts the calls and writes that have no answer yet, of which waiting wait for a record or a lock.
 	underWay, waiting int
 	heldBytes         int
-	// spared has the log of each call that is in the spare room.
-	spare  spare.Room
-	spared map[uint64]tlog.ID
+	spare             spare.Room
+	spared            map[uint64]tlog.ID // the log of each call that is in the spare room
 }
 
 func newSession(s *Server, conn net.Conn, credential certs.Credential) *session {
