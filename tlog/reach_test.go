@@ -2,6 +2,7 @@ package tlog
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"testing"
 
@@ -58,7 +59,10 @@ func TestARemnantIsRightWhicheverBitFlips(t *testing.T) {
 		flip := func(file []byte) []byte { file[at] ^= 1 << (at % 8); return file }
 		d.Alter(segmentName(7, start.Index), flip)
 		_, _, err := l.Verify(start.Index, 1<<20, &Buffer{})
-		damage := err.(*DamageError)
+		damage, found := errors.AsType[*DamageError](err)
+		if !found {
+			t.Fatalf("byte %d: %v", at, err)
+		}
 		remnant, ok := l.Remnant(damage.At)
 		want := good[damage.At.Index-1]
 		inRecords := at >= damage.At.Byte+frameBytes(&want)-100 && !want.beginsSegment()

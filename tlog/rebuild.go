@@ -30,7 +30,8 @@ type Rebuilt struct {
 }
 
 // Rebuild makes a store from the segments on a disk that has an empty table and none of TableCompanions. It reads all of them.
-// The logs have no replica ids, which Store.Create can give them, and have forgotten their votes.
+// The logs have no replica ids, which Store.Create can give them, and have forgotten their votes. They take
+// all their entries for committed, so each must from then on be the only replica of its group.
 //
 // The old journal only extends the segments. The old table counts if it agrees with them, and then only where it
 // knows of entries that they have lost, which thus keep their numbers and are reported as damage.
@@ -209,7 +210,7 @@ func (r *rebuild) rebuildLog(ctx context.Context, id ID, files []uint64) error {
 
 // inherit gives a log its Raft state, and what the remains know of it besides its entries.
 func (r *rebuild) inherit(l *Log) {
-	l.hard.Term = l.Term(l.end.Index - 1)
+	l.hard = HardState{Term: l.Term(l.end.Index - 1), Commit: l.end.Index - 1}
 	if old := r.old.logs[l.id]; old != nil {
 		r.Replicas[l.id] = old.Replica()
 		if old.tail == Damaged {
