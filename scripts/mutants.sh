@@ -72,5 +72,7 @@ mutant "a node removes records by its own clock" raftnode/internal/clock/clock.g
 	'return clocks[len(clocks)-majority]' 'return own.UnixNano()' 'early'
 mutant "a node stamps records by its own clock" raftnode/internal/clock/clock.go \
 	'median.Sub(own).Abs() > tolerance {' 'false {' 'time|early'
+mutant "a node that was put back goes unnoticed" engine/internal/rollback/ledger.go \
+	'if lost >= 0 && l.verdict == nil && !l.row.Overdue {' 'if lost >= 0 && false {' 'diverged|stuck: setting the copy aside'
 
 ((survivors == 0))
