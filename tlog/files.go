@@ -210,3 +210,13 @@ func (c *fileCache) size(name string) (size int64, err error) {
 	}
 	return size, err
 }
+
+func readWhole(fs disk.FS, name string) ([]byte, error) {
+	file, err := fs.Open(name, disk.Read)
+	if err != nil {
+		return nil, err
+	}
+	size, err := file.Size()
+	data := make([]byte, size)
+	return data, errors.Join(err, readAt(file, data, 0, false), file.Close())
+}

@@ -95,6 +95,7 @@ func (g *Gap) inspect(changedSince int64) error {
 	points = append(slices.DeleteFunc(slices.Clone(points), func(p Point) bool { return p.Byte >= end.Byte }), end)
 	last := len(points) - 1
 	g.problem = g.inspectStretch(points[0], points[1])
+	// Zeros that good frames follow are damage like any other, so only the last stretch can show a blank file.
 	if last > 1 && g.problem != fileForeign {
 		g.problem = g.inspectStretch(points[last-1], points[last])
 	}

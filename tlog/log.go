@@ -83,6 +83,12 @@ func segmentName(log ID, firstIndex uint64) string {
 	return fmt.Sprintf("%016x-%016x.tlog", uint64(log), firstIndex)
 }
 
+// splitSegmentName is the inverse of segmentName.
+func splitSegmentName(name string) (log ID, firstIndex uint64, ok bool) {
+	_, err := fmt.Sscanf(name, "%x-%x.tlog", &log, &firstIndex)
+	return log, firstIndex, err == nil && name == segmentName(log, firstIndex)
+}
+
 // SegmentNames returns the names of the log's files, oldest first.
 func (l *Log) SegmentNames() (names []string) {
 	sealed, live := l.Segments()

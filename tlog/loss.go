@@ -15,6 +15,8 @@ type LossError struct {
 	// Table says that the table is missing, damaged, out of date or another store's. The store cannot be opened
 	// until the table has been rebuilt.
 	Table bool
+	// Noted says that the store has a note of a loss, so that putting files back does not make it open again.
+	Noted bool
 	// inSegments says that the loss is confined to segments that show it.
 	inSegments bool
 }
@@ -36,6 +38,16 @@ func asLoss(err error) error {
 		return lostTable("%s", firstLine(err))
 	case errors.Is(err, disk.ErrDisplaced):
 		return lostRecords("%s", firstLine(err))
+	}
+	return err
+}
+
+// explainRefusal is asLoss for an error of Open. The note may be there though another loss was found first.
+func (s *Store) explainRefusal(err error) error {
+	err = asLoss(err)
+	if loss, lost := errors.AsType[*LossError](err); lost {
+		_, missing := s.fs.Stat(noteName)
+		loss.Noted = missing == nil
 	}
 	return err
 }
@@ -126,12 +138,10 @@ func (s *Store) stopForLoss(loss *LossError) error {
 	if stamp, _ := s.readLabel(stampName); stamp == nil || stamp.salt == s.salt {
 		_ = s.noteLoss(loss)
 	}
+	loss.Noted = true
 	s.stop(loss)
 	return s.err
 }
-
-// Loss returns what the store was opened in spite of, or nil.
-func (s *Store) Loss() *LossError { return s.loss }
 
 // AcceptLoss lets the store be opened as usual again. The caller has dealt with the loss, and writes nothing
 // meanwhile. The records of a lost segment keep their numbers, and reading them gives a DamageError.

@@ -23,6 +23,11 @@ func (s *Store) load() (storeRow, error) {
 	if _, err := s.getRow(rowKey(generationKey), &s.generation); err != nil {
 		return row, err
 	}
+	// The owner's values are checked now, while nothing has been changed and a sound table can still be put back.
+	err = s.fs.Scan([]byte{valueKey}, func(key, value []byte) error { return decodeRow(key, value, new([]byte)) })
+	if err != nil {
+		return row, err
+	}
 	return row, s.loadLogs()
 }
 

@@ -103,7 +103,7 @@ func Open(fs disk.FS, options Options) (*Store, error) {
 	s.initRoom()
 	if err := s.start(); err != nil {
 		s.files.closeAll()
-		return nil, errors.Join(asLoss(err), s.stamp.close(), fs.Close())
+		return nil, errors.Join(s.explainRefusal(err), s.stamp.close(), fs.Close())
 	}
 	s.flusher.Go(s.flushPeriodically)
 	if options.Watch {

@@ -94,7 +94,7 @@ func (s *Store) getRow(key []byte, value any) (found bool, err error) {
 // Get reads a value that was stored with Put.
 func (s *Store) Get(name string) (value []byte, err error) {
 	_, err = s.getRow(append([]byte{valueKey}, name...), &value)
-	return value, err
+	return value, asLoss(err)
 }
 
 // Put durably stores a small value that belongs to no log.

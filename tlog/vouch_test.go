@@ -64,8 +64,8 @@ func TestALossStaysUntilItIsAccepted(t *testing.T) {
 	for _, accept := range []bool{false, true} {
 		wantLoss(t, d, "journal.0 is missing")
 		store = must(Open(d.Mount(), despite))
-		if store.Loss() == nil || store.Log(7).Tail() != Damaged {
-			t.Errorf("the loss is %v, and the tail %d", store.Loss(), store.Log(7).Tail())
+		if store.loss == nil || store.Log(7).Tail() != Damaged {
+			t.Errorf("the loss is %v, and the tail %d", store.loss, store.Log(7).Tail())
 		}
 		if accept {
 			check(t, store.AcceptLoss())

@@ -11,6 +11,7 @@ import (
 	"github.com/tlogfs/tlogfs/engine/errcode"
 	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/disk"
 	"github.com/tlogfs/tlogfs/tlog/disk/crashable"
 	"github.com/tlogfs/tlogfs/tlog/disk/overlay"
 )
@@ -46,13 +47,14 @@ type survey struct {
 
 // add reads a node's disk without changing it. One that does not open has nothing to vouch with.
 func (s survey) add(n *node) {
-	var disk *crashable.Disk
-	n.change(func() { disk = n.disk })
-	if disk == nil {
+	var original *crashable.Disk
+	n.change(func() { original = n.disk })
+	if original == nil {
 		return
 	}
-	copied := overlay.NewTable(overlay.NewFiles(disk.Mount()))
-	if copied.Copy(disk.Mount()) != nil {
+	copied := overlay.NewTable(overlay.NewFiles(original.Mount()))
+	copyRow := func(key, value []byte) error { return copied.Commit([]disk.Row{{Key: key, Value: value}}) }
+	if original.Mount().Scan(nil, copyRow) != nil {
 		return
 	}
 	options := tlog.Options{JournalBytes: 64 << 10, Logger: slog.New(slog.DiscardHandler), CanRepair: func(*tlog.Store) bool { return true }}

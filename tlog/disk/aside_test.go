@@ -35,3 +35,35 @@ func TestSettingAllAsideIsFinishedAfterACrash(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAWholeDirectoryCountsAsAllAside(t *testing.T) {
+	fs, err := OpenDir(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, someErr := fs.SetAside("segment")
+	prepareErr := fs.PrepareAside()
+	before, beforeErr := fs.AllAside()
+	folder, allErr := fs.SetAllAside()
+	after, afterErr := fs.AllAside()
+	if err := errors.Join(someErr, prepareErr, beforeErr, allErr, afterErr, fs.Close()); err != nil || before != "" || after != folder {
+		t.Errorf("it finds %q before and %q after, want %q: %v", before, after, folder, err)
+	}
+}
+
+func TestFilesOnAnotherFileSystemAreImmovable(t *testing.T) {
+	dir := t.TempDir()
+	elsewhere, err := os.MkdirTemp("/dev/shm", "tlogfs-aside")
+	if err != nil {
+		t.Skip("there is no second file system: ", err)
+	}
+	defer func() { _ = os.RemoveAll(elsewhere) }()
+	linkErr := os.Symlink(elsewhere, filepath.Join(dir, FilesDir))
+	fs, err := OpenDir(dir)
+	if err := errors.Join(linkErr, err); err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(fs.PrepareAside(), fs.Close()); !errors.Is(err, ErrImmovable) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -26,9 +26,13 @@ type FS interface {
 	Stat(name string) (Info, error)
 	// SetAside moves files to a new folder, where nothing reads or deletes them.
 	SetAside(names ...string) (folder string, err error)
-	// SetAllAside does that with the table and every file. After a crash either nothing has moved, or the next
-	// mount moves the rest. Only Close may follow it.
+	// PrepareAside makes the folder for SetAllAside, and moves nothing. It returns ErrImmovable if that could not work.
+	PrepareAside() error
+	// SetAllAside follows PrepareAside, and sets aside the table and every file. After a crash or a failure either
+	// nothing has moved, or the next mount moves the rest. Only Close may follow its success.
 	SetAllAside() (folder string, err error)
+	// AllAside returns a folder that SetAllAside has filled, or "" if there is none.
+	AllAside() (folder string, err error)
 	// Check returns ErrDisplaced if another program has removed or replaced the directory or the table.
 	Check() error
 	// SyncDir makes the creation and removal of files durable.
@@ -68,6 +72,8 @@ type Info struct {
 var (
 	// ErrBadTable reports a table that is cut short or is not in its format.
 	ErrBadTable = errors.New(TableFile + " is damaged")
+	// ErrImmovable reports that files cannot be set aside by renaming them.
+	ErrImmovable = errors.New("is on another file system or mount than the data directory")
 	// ErrDisplaced reports that a name no longer leads to the file that was opened under it.
 	ErrDisplaced = errors.New("was removed, replaced or cut short while the node ran")
 )

@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	"github.com/tlogfs/tlogfs/engine/errcode"
+	"github.com/tlogfs/tlogfs/engine/meta"
 	"github.com/tlogfs/tlogfs/raftnode"
+	"github.com/tlogfs/tlogfs/tlog"
 )
 
 // MaxMembers bounds the nodes of a cluster.
@@ -98,6 +100,33 @@ func (c *Catalog) join(joiner Member) (uint64, error) {
 	joiner.State = Active
 	c.Members = append(members, joiner)
 	return uint64(joiner.ID), nil
+}
+
+// CheckRejoin refuses a joiner if a log could be lost for good with the member that it would replace.
+func (c *Catalog) CheckRejoin(joiner Member) error {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.checkRejoin(joiner)
+}
+
+func (c *Catalog) checkRejoin(joiner Member) error {
+	i := slices.IndexFunc(c.Members, func(m Member) bool { return m.Name == joiner.Name && m.State != Removed })
+	if i < 0 || c.Members[i].Disk == joiner.Disk {
+		return nil
+	}
+	var logs []tlog.ID
+	for id, e := range c.entries {
+		if !e.Unlinked && e.Placement.needs(c.Members[i].ID, c.Members) {
+			logs = append(logs, id)
+		}
+	}
+	if len(logs) == 0 {
+		return nil
+	}
+	// Every replica of the catalogue must give the same answer, whatever the order of its map.
+	path := meta.JoinNames(namedChain(c.entries, slices.Min(logs)).Below(meta.Root))
+	return errcode.Busy.New("log %q (%d in all) may have no majority without the data of %s; at that cost it can join with an empty data directory",
+		path, len(logs), joiner.Name)
 }
 
 func (c *Catalog) changeMember(change *MemberChange) error {

@@ -29,6 +29,8 @@ type Op struct {
 	Purge tlog.ID `cbor:"14,keyasint,omitempty"`
 	// Revoke withdraws certificates.
 	Revoke *Revocation `cbor:"15,keyasint,omitempty"`
+	// Rejoin goes with Join. It says that no operator has given up the data of the member that is replaced.
+	Rejoin bool `cbor:"16,keyasint,omitempty"`
 }
 
 // Subjects returns the files that an operation changes, or whose entries it changes.
@@ -88,6 +90,11 @@ func (c *Catalog) apply(op *Op, now int64) (uint64, error) {
 	case op.Join != nil:
 		if err := c.checkJoinerVersion(op.JoinerVersion); err != nil {
 			return 0, err
+		}
+		if op.Rejoin {
+			if err := c.checkRejoin(*op.Join); err != nil {
+				return 0, err
+			}
 		}
 		return c.join(*op.Join)
 	case op.Upgrade != nil:

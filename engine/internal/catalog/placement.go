@@ -40,6 +40,44 @@ func (p *Placement) On(node raftnode.NodeID) raftnode.ReplicaID {
 	return 0
 }
 
+// surelyVotes reports whether a replica is neither joining nor retiring.
+func (p *Placement) surelyVotes(replica raftnode.ReplicaID) bool {
+	return replica.Serial() <= p.Converged && !slices.Contains(p.Retiring, replica)
+}
+
+// LostForGood reports whether so many of the replicas' nodes have been removed that there can never be a quorum again.
+// While the replicas are changing it assumes the best: that all which are left vote, and that a removed one which was joining or retiring does not.
+func (p *Placement) LostForGood(members []Member) bool {
+	left, removedVoters := 0, 0
+	for _, replica := range p.Replicas {
+		switch {
+		case MemberByID(members, replica.Node()).State != Removed:
+			left++
+		case p.surelyVotes(replica):
+			removedVoters++
+		}
+	}
+	return len(p.Replicas) > 0 && removedVoters >= left
+}
+
+// needs reports whether the removal of a node could make a log lost for good. It assumes the worst of a replica
+// that is joining or retiring: that it votes only if its node is removed.
+func (p *Placement) needs(node raftnode.NodeID, members []Member) bool {
+	if p.On(node) == 0 || p.LostForGood(members) {
+		return false
+	}
+	votersLeft, removed := 0, 0
+	for _, replica := range p.Replicas {
+		switch {
+		case replica.Node() == node || MemberByID(members, replica.Node()).State == Removed:
+			removed++
+		case p.surelyVotes(replica):
+			votersLeft++
+		}
+	}
+	return removed >= votersLeft
+}
+
 // Placing replaces a log's placement with its next version.
 type Placing struct {
 	Log       tlog.ID

@@ -133,19 +133,7 @@ func (v *View) QuorumFor(replicas []raftnode.ReplicaID) time.Duration {
 }
 
 // LostForGood reports whether so many of a log's nodes have been removed that it can never have a quorum again.
-// While the replicas are changing it assumes the best: that all which are left vote, and that a removed one which was joining or retiring does not.
-func (v *View) LostForGood(p *catalog.Placement) bool {
-	left, removedVoters := 0, 0
-	for _, replica := range p.Replicas {
-		switch {
-		case v.Member(replica.Node()).State != catalog.Removed:
-			left++
-		case replica.Serial() <= p.Converged && !slices.Contains(p.Retiring, replica):
-			removedVoters++
-		}
-	}
-	return len(p.Replicas) > 0 && removedVoters >= left
-}
+func (v *View) LostForGood(p *catalog.Placement) bool { return p.LostForGood(v.All()) }
 
 // AnyFull reports whether some member has no room for records.
 func (v *View) AnyFull() bool {

@@ -43,7 +43,7 @@ func (m *Mesh) answer(conn net.Conn, proved string) {
 		if !errors.Is(err, errNoClusterYet) && !errors.Is(err, errVersionNotAgreed) && !errors.Is(err, errCannotRelay) { // None is a fault of the caller's.
 			m.warn("refused a node", proved, err)
 		}
-	} else if h.Purpose == join {
+	} else if h.Purpose.joins() {
 		reply.Identity.Seeds = m.cluster.Members()
 	}
 	if err == nil && h.Purpose == link && h.Conn == 0 {
@@ -144,7 +144,7 @@ func (m *Mesh) judge(h *hello, proved string, reply *hello) error {
 			}
 		}
 		return errNoClusterYet
-	case them.Cluster == "" && h.Purpose == join:
+	case them.Cluster == "" && h.Purpose.joins():
 		return m.admit(h, reply)
 	case them.Cluster != me.Cluster:
 		return fmt.Errorf("its data directory belongs to cluster %s, and this node's to cluster %s", them.Cluster, me.Cluster)
@@ -179,7 +179,7 @@ func (m *Mesh) admit(h *hello, reply *hello) (err error) {
 		}
 		time.Sleep(redialPause)
 	}
-	reply.Assigned, err = m.cluster.Admit(ctx, joiner, h.version)
+	reply.Assigned, err = m.cluster.Admit(ctx, joiner, h.version, h.Purpose == rejoin)
 	return err
 }
 

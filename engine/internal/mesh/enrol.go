@@ -59,6 +59,15 @@ func (id Identity) adopt(other Identity) (_ Identity, founder bool) {
 // other is empty too. Any node that finds a cluster running without its disk
 // joins as a new member, so wiped nodes can never start a second history.
 func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
+	return m.enrol(ctx, root, join)
+}
+
+// Rejoin is Enrol for a node that still has data, which it cannot trust. It waits while a log needs that data.
+func (m *Mesh) Rejoin(ctx context.Context) (Identity, error) {
+	return m.enrol(ctx, meta.Attrs{}, rejoin)
+}
+
+func (m *Mesh) enrol(ctx context.Context, root meta.Attrs, how purpose) (Identity, error) {
 	if len(m.Peers) == 0 && m.Join == "" {
 		// The first node of a cluster that grew has no other to ask. If it has been wiped, they are calling it.
 		select {
@@ -71,7 +80,7 @@ func (m *Mesh) Enrol(ctx context.Context, root meta.Attrs) (Identity, error) {
 		}
 	}
 	for {
-		id, err := m.tryEnrol(ctx, root)
+		id, err := m.tryEnrol(ctx, root, how)
 		refused, _ := errors.AsType[*RefusedError](err)
 		if err == nil || errors.Is(err, ErrNoCluster) || refused != nil && refused.Final || m.Join != "" && misconfigured(err) {
 			return id, err
@@ -88,10 +97,10 @@ func misconfigured(err error) bool {
 	return untrusted || errors.Is(err, errWireVersion)
 }
 
-func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs) (Identity, error) {
+func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs, how purpose) (Identity, error) {
 	id := m.Identity()
 	if m.Join != "" {
-		return m.joinAt(ctx, m.Join, "")
+		return m.joinAt(ctx, m.Join, "", how)
 	}
 	var founders []catalog.Member
 	var problem error
@@ -109,7 +118,7 @@ func (m *Mesh) tryEnrol(ctx context.Context, root meta.Attrs) (Identity, error) 
 			if adopted, founder := id.adopt(theirs); founder {
 				return adopted, nil
 			}
-			joined, err := m.joinAt(ctx, m.Peers[name], name)
+			joined, err := m.joinAt(ctx, m.Peers[name], name, how)
 			if refused, _ := errors.AsType[*RefusedError](err); err == nil || refused != nil && refused.Final {
 				return joined, err
 			}
@@ -136,9 +145,9 @@ func (m *Mesh) found(id Identity, founders []catalog.Member, root meta.Attrs) (I
 	return Found(id, founders, root), nil
 }
 
-func (m *Mesh) joinAt(ctx context.Context, address, name string) (Identity, error) {
+func (m *Mesh) joinAt(ctx context.Context, address, name string, how purpose) (Identity, error) {
 	id := m.Identity()
-	_, answer, err := m.greet(ctx, address, name, hello{Purpose: join})
+	_, answer, err := m.greet(ctx, address, name, hello{Purpose: how})
 	if answer != nil {
 		m.mu.Lock()
 		m.joinVersion = max(m.joinVersion, answer.version)

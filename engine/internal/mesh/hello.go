@@ -54,7 +54,10 @@ const (
 	probe purpose = iota // only exchange identities
 	join
 	link
+	rejoin // join, unless a log needs the caller's old data; the first release refuses it, though not finally
 )
+
+func (p purpose) joins() bool { return p == join || p == rejoin }
 
 type hello struct {
 	version  uint32 // travels in the header

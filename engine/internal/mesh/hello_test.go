@@ -70,7 +70,7 @@ type idleCluster struct {
 func (c idleCluster) Host() *raftnode.Host    { return c.host }
 func (idleCluster) Members() []catalog.Member { return members }
 func (idleCluster) Version() uint32           { return 2 }
-func (idleCluster) Admit(context.Context, catalog.Member, uint32) (raftnode.NodeID, error) {
+func (idleCluster) Admit(context.Context, catalog.Member, uint32, bool) (raftnode.NodeID, error) {
 	return raftnode.NodeID(len(members) + 1), nil
 }
 

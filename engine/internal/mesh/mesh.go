@@ -38,7 +38,8 @@ type Cluster interface {
 	// Version is the cluster version.
 	Version() uint32
 	// Admit adds a member that has been told of a cluster version, in place of any with its name.
-	Admit(ctx context.Context, joiner catalog.Member, version uint32) (raftnode.NodeID, error)
+	// With rejoin it refuses while a log needs the member that would be replaced.
+	Admit(ctx context.Context, joiner catalog.Member, version uint32, rejoin bool) (raftnode.NodeID, error)
 	// Expelled reports that the cluster has removed this node.
 	Expelled(cause error)
 }
@@ -161,6 +162,9 @@ func (m *Mesh) warn(message, node string, err error) {
 	text := err.Error()
 	if _, ofNetwork := errors.AsType[*net.OpError](err); ofNetwork {
 		text = "network" // Such an error names a new port each time.
+		if refused, ok := errors.AsType[*RefusedError](err); ok {
+			text = refused.Error() // One node's being down must not hide what another says.
+		}
 	}
 	if m.warned[message+node] != text && m.ctx.Err() == nil {
 		m.warned[message+node] = text

@@ -47,7 +47,7 @@ func (m member) Publish(ctx context.Context) error {
 	return err
 }
 
-func (m member) Admit(ctx context.Context, joiner catalog.Member, version uint32) (raftnode.NodeID, error) {
+func (m member) Admit(ctx context.Context, joiner catalog.Member, version uint32, rejoin bool) (raftnode.NodeID, error) {
 	n := m.node
 	// A node that began alone must have its address in the catalogue before another depends on it.
 	if err := m.Publish(ctx); err != nil {
@@ -59,9 +59,15 @@ func (m member) Admit(ctx context.Context, joiner catalog.Member, version uint32
 			return 0, err
 		}
 	}
+	// The catalogue checks this again, for joins that race. Asking first keeps a node that waits from filling its log.
+	if rejoin {
+		if err := n.Catalog.CheckRejoin(joiner); err != nil {
+			return 0, err
+		}
+	}
 	op := &catalog.Op{Join: &joiner}
 	if version > 1 && m.Version() > 1 {
-		op.JoinerVersion = version
+		op.JoinerVersion, op.Rejoin = version, rejoin
 	}
 	id, err := n.Router.ChangeCatalog(ctx, op)
 	return raftnode.NodeID(id), err

@@ -232,6 +232,12 @@ func (n *Node) establishIdentity(ctx context.Context) (stoppedOnPurpose bool, er
 	}
 	now := c.Clock().UnixNano()
 	root := meta.Attrs{Mode: 0o755, UID: c.Operator.UID, GID: c.Operator.GID, Atime: now, Mtime: now, Ctime: now}
+	var wasMember error
+	if id.Cluster == "" {
+		if wasMember = n.checkMayFound(); wasMember != nil && c.Network == nil {
+			return false, wasMember
+		}
+	}
 	if id.Cluster == "" && c.Network == nil {
 		id.Identity = mesh.Found(id.Identity, []catalog.Member{{Name: id.Name, Address: id.Address, Disk: id.Disk}}, root)
 	}
@@ -244,11 +250,15 @@ func (n *Node) establishIdentity(ctx context.Context) (stoppedOnPurpose bool, er
 	}
 	if c.Network != nil {
 		config := c.mesh()
-		config.Ledger = n.Ledger
+		config.Ledger, config.JoinOnly = n.Ledger, wasMember != nil
 		n.mesh = mesh.New(config, id.Identity)
 	}
 	if id.Cluster == "" {
-		if id.Identity, err = n.mesh.Enrol(ctx, root); err != nil {
+		id.Identity, err = n.mesh.Enrol(ctx, root)
+		if errors.Is(err, mesh.ErrNoCluster) {
+			err = fmt.Errorf("%w: %w", err, wasMember)
+		}
+		if err != nil {
 			return false, err
 		}
 		return false, n.saveEnrolment(id)

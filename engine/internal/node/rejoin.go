@@ -7,8 +7,6 @@ import (
 
 	"github.com/tlogfs/tlogfs/engine/internal/identity"
 	"github.com/tlogfs/tlogfs/engine/internal/mesh"
-	"github.com/tlogfs/tlogfs/engine/meta"
-	"github.com/tlogfs/tlogfs/raftnode"
 	"github.com/tlogfs/tlogfs/tlog"
 	"github.com/tlogfs/tlogfs/tlog/disk"
 )
@@ -19,12 +17,16 @@ func (n *Node) RejoinAtNextStart(reason string) { n.stop(n.Store.Distrust(reason
 
 // rejoin starts a node that may have forgotten votes or entries as a new member, in place of the old one.
 //
-// Nothing on the disk changes until a quorum of the others has admitted the new member. So if they have lost their
+// No data moves until a quorum of the others has admitted the new member. So if they have lost their
 // data too, no empty cluster is founded, and the operator finds the files where they were. After a crash in between,
 // the loss is found again and a further member replaces the new one, which has never voted.
 func (n *Node) rejoin(ctx context.Context, loss *tlog.LossError) error {
 	c := &n.Config
-	refusal := fmt.Errorf("%w; put back what is missing, or run `tlogfs recover %s` to go on with what is left", loss, c.DataDir)
+	advice := fmt.Sprintf("run `tlogfs recover %s` to go on with what is left", c.DataDir)
+	if !loss.Noted {
+		advice = "put back what is missing, or " + advice
+	}
+	refusal := fmt.Errorf("%w; %s", loss, advice)
 	if c.Network == nil {
 		return refusal
 	}
@@ -36,8 +38,13 @@ func (n *Node) rejoin(ctx context.Context, loss *tlog.LossError) error {
 	if err != nil {
 		return err
 	}
-	folder, err := n.replaceMember(ctx, fs, &id, loss, refusal)
-	if err := errors.Join(err, fs.Close()); err != nil {
+	folder, err := tlog.Abandon(fs, c.Store, func() error { return n.replaceMember(ctx, &id, loss) })
+	switch err := errors.Join(err, fs.Close()); {
+	case errors.Is(err, mesh.ErrNoCluster):
+		return fmt.Errorf("%w. If it is a member of a cluster, start it with --join instead", refusal)
+	case errors.Is(err, disk.ErrImmovable):
+		return fmt.Errorf("%w. It cannot rejoin by itself, because %w; a member can join again with an empty data directory", refusal, err)
+	case err != nil:
 		return err
 	}
 	c.Logger.Warn("set the node's data aside and joined the cluster as a new member", "folder", folder, "reason", loss.Reason)
@@ -45,6 +52,16 @@ func (n *Node) rejoin(ctx context.Context, loss *tlog.LossError) error {
 		return err
 	}
 	return n.saveEnrolment(id)
+}
+
+// checkMayFound returns why an empty data directory must not found a cluster. A node that was stopped while it
+// rejoined has such a directory, and would otherwise serve an empty cluster beside the real one.
+func (n *Node) checkMayFound() error {
+	folder, err := n.Store.Abandoned()
+	if err != nil || folder == "" {
+		return err
+	}
+	return fmt.Errorf("this node was a member of a cluster, and has set its data aside; start it with --join, or move %s away to found a new cluster", folder)
 }
 
 // repairGaps fetches the sealed segments that the start found to be lost from the other replicas.
@@ -59,16 +76,8 @@ func (n *Node) repairGaps() {
 	}
 }
 
-// replaceMember completes id by joining the cluster, and then sets all on the disk aside.
-func (n *Node) replaceMember(ctx context.Context, fs disk.FS, id *identity.Identity, loss *tlog.LossError, refusal error) (folder string, err error) {
-	logs, err := raftnode.Irreplaceable(fs)
-	if err != nil {
-		return "", err
-	}
-	if len(logs) > 0 {
-		return "", fmt.Errorf("%w. It does not rejoin by itself, because log %d and %d more have no majority without it; "+
-			"at their cost it can join again with an empty data directory", refusal, logs[0], len(logs)-1)
-	}
+// replaceMember completes id by joining the cluster.
+func (n *Node) replaceMember(ctx context.Context, id *identity.Identity, loss *tlog.LossError) (err error) {
 	config := n.Config.mesh()
 	config.JoinOnly = true
 	if n.mesh == nil {
@@ -78,12 +87,6 @@ func (n *Node) replaceMember(ctx context.Context, fs disk.FS, id *identity.Ident
 	}
 	n.Config.Logger.Warn("the node's data cannot be trusted, so it waits for a majority of the others to take it in as a new member; "+
 		"if they cannot, stop it and run `tlogfs recover`", "reason", loss.Reason)
-	id.Identity, err = n.mesh.Enrol(ctx, meta.Attrs{})
-	if errors.Is(err, mesh.ErrNoCluster) {
-		return "", fmt.Errorf("%w. If it is a member of a cluster, start it with --join instead", refusal)
-	}
-	if err != nil {
-		return "", err
-	}
-	return fs.SetAllAside()
+	id.Identity, err = n.mesh.Rejoin(ctx)
+	return err
 }

@@ -30,7 +30,7 @@ func (r *recovery) open(ctx context.Context, dir string) error {
 		return err
 	}
 	id, err := identity.Load(store)
-	if err != nil { // The row is damaged.
+	if err != nil { // The row cannot be decoded.
 		if err := store.Close(); err != nil {
 			return err
 		}

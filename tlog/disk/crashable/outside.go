@@ -106,6 +106,21 @@ func (m *mount) SetAside(names ...string) (string, error) {
 	})
 }
 
+// PrepareAside takes what a new file does.
+func (m *mount) PrepareAside() error {
+	return m.locked(func(d *Disk) error { return d.refuseOpen(disk.AsideDir, disk.Write) })
+}
+
+func (m *mount) AllAside() (folder string, err error) {
+	err = m.locked(func(d *Disk) error {
+		if slices.Contains(d.aside, disk.TableFile) {
+			folder = disk.AsideDir
+		}
+		return nil
+	})
+	return folder, err
+}
+
 func (m *mount) SetAllAside() (string, error) {
 	return disk.AsideDir, m.sync(func(d *Disk) {
 		d.aside = append(slices.AppendSeq(d.aside, maps.Keys(d.files)), disk.TableFile)

@@ -72,11 +72,6 @@ func (t *Table) Commit(rows []disk.Row) error {
 	return nil
 }
 
-// Copy replaces rows with those of another table. After an error it has those that came before.
-func (t *Table) Copy(from disk.Table) error {
-	return from.Scan(nil, func(key, value []byte) error { return t.Commit([]disk.Row{{Key: key, Value: value}}) })
-}
-
 // Files is a disk whose files are never changed. Its table is the disk's own.
 type Files struct {
 	disk.FS
@@ -160,6 +155,9 @@ func (f *Files) SetAside(names ...string) (folder string, err error) {
 	}
 	return disk.AsideDir, err
 }
+
+// PrepareAside implements disk.FS.
+func (f *Files) PrepareAside() error { return errors.ErrUnsupported }
 
 // SetAllAside implements disk.FS.
 func (f *Files) SetAllAside() (string, error) { return "", errors.ErrUnsupported }
