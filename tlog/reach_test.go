@@ -23,6 +23,7 @@ func TestATornTailKnowsHowFarItsWriteWentOnlyIfItsHeadersSayThat(t *testing.T) {
 			store := must(Open(d.Mount(), smallOptions))
 			l := store.Create(1, 1)
 			check(t, l.Write(HardState{Term: 4}, []Entry{checkpointAt(Point{}, 4)}))
+			check(t, l.Flush()) // A large write that makes the file is saved in the table at once, and cannot be torn.
 			first, second := bytes.Repeat([]byte("a"), recordBytes), bytes.Repeat([]byte("b"), recordBytes)
 			check(t, l.Write(HardState{Term: 4}, []Entry{recordEntry(2, 4, 0, first), recordEntry(3, 4, 0, second)}))
 			d.Kill()
