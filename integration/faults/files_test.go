@@ -14,10 +14,10 @@ import (
 func wantRefusal(t *testing.T, n *cluster.Node, text string) {
 	t.Helper()
 	cluster.Must(t, n.Spawn())
-	if n.Process.Wait() == nil {
+	if n.Wait() == nil {
 		t.Fatal("the node has exited without an error")
 	}
-	lines := strings.Split(strings.TrimSpace(n.Process.Output()), "\n")
+	lines := strings.Split(strings.TrimSpace(n.Output()), "\n")
 	cluster.WantText(t, lines[len(lines)-1], text)
 	cluster.WantText(t, lines[len(lines)-1], "tlogfs recover")
 	printed, err := n.CLI("verify", n.Data)
@@ -68,10 +68,10 @@ func TestAMemberWhoseLiveSegmentIsRemovedStopsAndThenRejoins(t *testing.T) {
 	cluster.Must(t, n.Restart()) // This flushes the journal to the segment.
 	cluster.Must(t, os.Remove(segmentsOf(t, n, anyLog)[0]))
 	cluster.Must(t, cluster.AppendTo(writer.Path("log"), "second\n"))
-	cluster.WantText(t, n.Process.Wait(), "while the node ran")
+	cluster.WantText(t, n.Wait(), "while the node ran")
 
 	cluster.Must(t, n.Start())
-	cluster.WantText(t, n.Process.Output(), "set the node's data aside")
+	cluster.WantText(t, n.Output(), "set the node's data aside")
 	awaitCopies(t, c, writer, "log", 3)
 	cluster.Must(t, cluster.Holds(n.Path("log"), "first\nsecond\n")())
 	if kept, _ := filepath.Glob(filepath.Join(n.Data, "aside", "*", "state.db")); len(kept) != 1 {

@@ -137,7 +137,7 @@ func (u *upgrade) apply(s step) {
 	}
 	n.Binary = u.binaries[s.build]
 	cluster.Must(t, n.Start())
-	if output := n.Process.Output(); strings.Contains(output, "cannot be trusted") {
+	if output := n.Output(); strings.Contains(output, "cannot be trusted") {
 		t.Fatalf("the node took the other build's files for a loss:\n%s", output)
 	}
 	u.load.start(n)
