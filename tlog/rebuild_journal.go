@@ -81,15 +81,27 @@ func (s *Store) readOldJournal(files [][]byte) (*oldJournal, error) {
 		j.last = batch.number
 		if i < len(batches)-1 {
 			batch.mend()
-			for _, id := range batch.logs {
-				j.spoiled[id] = !batch.intact
-			}
+			j.noteSpoiled(batch)
 		}
 		for _, record := range batch.records {
 			j.add(record)
 		}
 	}
 	return j, nil
+}
+
+// noteSpoiled marks the logs of a bad batch. Only later frames clear the mark, as they show whether any are missing before them.
+func (j *oldJournal) noteSpoiled(batch *foundBatch) {
+	if !batch.intact {
+		for _, id := range batch.logs {
+			j.spoiled[id] = true
+		}
+	}
+	for _, record := range batch.records {
+		if len(record.frames) > 0 {
+			delete(j.spoiled, record.log)
+		}
+	}
 }
 
 func (j *oldJournal) add(r journalRecord) {

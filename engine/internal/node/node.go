@@ -208,7 +208,10 @@ func (n *Node) openStore() error {
 		return err == nil && id.Clustered
 	}
 	n.Store, err = tlog.Open(fs, options)
-	return err
+	if err != nil || n.Config.Disk != nil {
+		return err
+	}
+	return disk.EndRebuilding(n.Config.DataDir)
 }
 
 func (c *Config) flags() identity.Flags {

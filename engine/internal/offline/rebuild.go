@@ -13,10 +13,6 @@ import (
 	"github.com/tlogfs/tlogfs/tlog/disk/overlay"
 )
 
-// pendingDir has the old table and journal, laid out as a data directory, until the new table is in place.
-// A rebuild that is run again starts from there.
-var pendingDir = filepath.Join(disk.AsideDir, "rebuilding")
-
 // rebuiltStore is a store that has been made from the segments. Its table is in memory until install.
 type rebuiltStore struct {
 	*tlog.Store
@@ -40,7 +36,7 @@ func rebuild(ctx context.Context, dir string, commit bool) (_ *rebuiltStore, err
 	b := &rebuiltStore{dir: dir, files: files}
 	source := dir
 	if interrupted(dir) {
-		source = filepath.Join(dir, pendingDir)
+		source = filepath.Join(dir, disk.RebuildingDir)
 	}
 	remains, err := readRemains(source)
 	if err != nil {
@@ -64,7 +60,7 @@ func rebuild(ctx context.Context, dir string, commit bool) (_ *rebuiltStore, err
 
 // interrupted reports whether a rebuild has taken the table away and put none in its place.
 func interrupted(dir string) bool {
-	if _, err := os.Stat(filepath.Join(dir, pendingDir)); err != nil {
+	if _, err := os.Stat(filepath.Join(dir, disk.RebuildingDir)); err != nil {
 		return false
 	}
 	rows, _ := disk.ReadTable(dir)
@@ -85,28 +81,14 @@ func readRemains(dir string) (remains tlog.Remains, err error) {
 	return remains, table.Commit(rows)
 }
 
-// retireTable keeps the table and the journal in pendingDir, and then removes the table, without which no node starts.
+// retireTable keeps the table and the journal, and then removes the table, without which no node starts.
 func retireTable(dir string) error {
-	if !interrupted(dir) {
-		if err := filePending(dir); err != nil {
-			return err
-		}
-		draft := filepath.Join(dir, pendingDir+".new")
-		if err := os.RemoveAll(draft); err != nil { // All that it has is still in its old place too.
-			return err
-		}
-		if err := linkFiles(tlog.TableCompanions(), filepath.Join(dir, disk.FilesDir), filepath.Join(draft, disk.FilesDir)); err != nil {
-			return err
-		}
-		if err := linkFiles([]string{disk.TableFile}, dir, draft); err != nil {
-			return err
-		}
-		if err := os.Rename(draft, filepath.Join(dir, pendingDir)); err != nil {
-			return err
-		}
-		if err := disk.SyncDirs(filepath.Join(dir, disk.AsideDir), dir); err != nil {
-			return err
-		}
+	keep := beginRebuilding
+	if interrupted(dir) {
+		keep = keepInterimJournal
+	}
+	if err := keep(dir); err != nil {
+		return err
 	}
 	if err := os.Remove(filepath.Join(dir, disk.TableFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -114,22 +96,35 @@ func retireTable(dir string) error {
 	return disk.SyncDirs(dir)
 }
 
-// filePending gives pendingDir, if there is one, the name under which it stays.
-func filePending(dir string) error {
-	err := os.Rename(filepath.Join(dir, pendingDir), disk.NewAsideName(dir))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+// beginRebuilding links the table and its companions into a new disk.RebuildingDir, which appears whole or not at all.
+func beginRebuilding(dir string) error {
+	if err := disk.EndRebuilding(dir); err != nil {
+		return err
 	}
-	return errors.Join(err, disk.SyncDirs(filepath.Join(dir, disk.AsideDir)))
+	draft := filepath.Join(dir, disk.RebuildingDir+".new")
+	if err := os.RemoveAll(draft); err != nil { // All that it has is still in its old place too.
+		return err
+	}
+	if err := linkFiles(tlog.TableCompanions(), filepath.Join(dir, disk.FilesDir), filepath.Join(draft, disk.FilesDir)); err != nil {
+		return err
+	}
+	if err := linkFiles([]string{disk.TableFile}, dir, draft); err != nil {
+		return err
+	}
+	if err := os.Rename(draft, filepath.Join(dir, disk.RebuildingDir)); err != nil {
+		return err
+	}
+	return disk.SyncDirs(filepath.Join(dir, disk.AsideDir), dir)
+}
+
+// keepInterimJournal keeps the journal that an interrupted rebuild has left, in case anything else has written to it.
+// It gets a folder of its own, so that the next rebuild cannot take it for the old one.
+func keepInterimJournal(dir string) error {
+	return linkFiles(tlog.JournalNames(), filepath.Join(dir, disk.FilesDir), filepath.Join(disk.NewAsideName(dir), disk.FilesDir))
 }
 
 // install puts the table of a store that has been closed in its place.
-func (b *rebuiltStore) install() error {
-	if err := disk.ReplaceTable(b.dir, b.table.Rows()); err != nil {
-		return err
-	}
-	return filePending(b.dir)
-}
+func (b *rebuiltStore) install() error { return disk.ReplaceTable(b.dir, b.table.Rows()) }
 
 // giveToOwner gives the files that root has made in a data directory to its owner, so that a daemon that is not root can open them.
 func giveToOwner(dir string) error {

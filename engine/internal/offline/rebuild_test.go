@@ -137,7 +137,7 @@ func (c crashed) recover(t *testing.T) string {
 	after := contents(t, c.dir)
 	for name, content := range before {
 		isKept := func(kept string) bool { return after[kept] == content }
-		if replaced := name == "state.db" && strings.Contains(fmt.Sprint(findings), "rebuilt") || strings.Contains(name, "journal"); replaced && !slices.ContainsFunc(c.match(t, "aside/*/"+name), isKept) {
+		if replaced := name == "state.db" && strings.Contains(fmt.Sprint(findings), "rebuilt") || strings.HasPrefix(name, "logs/journal"); replaced && !slices.ContainsFunc(c.match(t, "aside/*/"+name), isKept) {
 			t.Errorf("%s has not been kept", name)
 		}
 		if base := filepath.Base(name); strings.HasSuffix(name, ".tlog") && len(c.match(t, "*/"+base, "aside/*/logs/"+base)) == 0 {
@@ -185,6 +185,23 @@ func TestRecoverRebuildsFromTheSegments(t *testing.T) {
 				t.Errorf("the findings are %v", findings)
 			}
 			c.wantWhole(t)
+		})
+	}
+	for _, started := range []bool{true, false} {
+		t.Run(fmt.Sprint("an earlier rebuild has left its folder, started=", started), func(t *testing.T) {
+			c := original.copy(t)
+			nodetest.Must(t, os.CopyFS(filepath.Join(c.dir, "aside/rebuilding"), os.DirFS(c.older)))
+			if started {
+				nodetest.Must(t, startIn(t, c.dir).Close())
+				if left := c.match(t, "aside/rebuilding"); len(left) > 0 {
+					t.Errorf("a start has left %v", left)
+				}
+			}
+			c.remove(t, "state.db")
+			c.recover(t) // This requires the present journal to be kept.
+			if started {
+				c.wantWhole(t)
+			}
 		})
 	}
 	t.Run("it is interrupted", func(t *testing.T) {

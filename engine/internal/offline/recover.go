@@ -37,6 +37,9 @@ func Recover(ctx context.Context, dir string, others []string, commit bool) ([]m
 	if err == nil && commit && r.rebuilt != nil {
 		err = r.rebuilt.install()
 	}
+	if err == nil && commit {
+		err = disk.EndRebuilding(dir)
+	}
 	if commit && len(r.stores) > 0 {
 		err = errors.Join(err, giveToOwner(dir))
 	}
