@@ -3,12 +3,14 @@ package raftnode
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/tlogfs/tlogfs/raftnode/internal/fingerprint"
 	"github.com/tlogfs/tlogfs/tlog"
+	"github.com/tlogfs/tlogfs/tlog/backoff"
 )
 
 const (
@@ -17,6 +19,8 @@ const (
 	// Further messages are dropped meanwhile, and Raft sends them again.
 	maxHeldMessages = 16
 	checkAttempts   = 3
+	// A replica that refuses its leader asks again this often, until it is known whose history gives way.
+	recheckPause = time.Second
 	// A node checks at most this many leaders at once, which bounds its reads.
 	maxLeaderChecks = 16
 )
@@ -42,7 +46,8 @@ type leaderCheck struct {
 	leaderKey
 	holding bool
 	held    []*raftpb.Message
-	refused bool // the leader has another history
+	refused bool // the leader has another history, or the one before it had and this one has yet to be compared
+	told    bool // the refusal has been logged
 }
 
 // entryQuery asks for the fingerprint of an entry. The field names travel between nodes, as do those of entryAnswer and Conflict.
@@ -62,6 +67,9 @@ type entryAnswer struct {
 func (g *Group) checkLeader(m *raftpb.Message) bool {
 	kind := m.GetType()
 	fromLeader := kind == raftpb.MsgApp || kind == raftpb.MsgHeartbeat || kind == raftpb.MsgSnap
+	if c := g.check; kind == raftpb.MsgReadIndexResp && c != nil && c.refused {
+		return false // The index is one of another history.
+	}
 	// A leader of an earlier term may well lack committed entries, and Raft turns it away.
 	if !fromLeader || m.GetTerm() < g.replica.Term() || m.GetTo() != uint64(g.self()) {
 		return true
@@ -82,21 +90,56 @@ func (g *Group) startCheck(key leaderKey) {
 	applied := g.replica.Applied()
 	// Every history has the entry that founded the group. A replica whose term was lost to damage may hear from a leader older than its log.
 	c := &leaderCheck{leaderKey: key, holding: applied > 1 && key.term >= g.log.Term(applied)}
+	// After one contradiction, a leader does not get the benefit of the doubt.
+	wary := c.holding && g.check != nil && g.check.refused
+	c.refused, c.told = wary, wary && g.check.told
 	g.check = c
-	if !c.holding {
-		return
+	if c.holding {
+		g.host.workers.Go(func() { g.runCheck(c, applied, wary) })
 	}
-	g.host.workers.Go(func() {
-		timer := time.AfterFunc(checkHoldTime, func() { g.releaseHeld(c) })
-		index := g.findContradiction(key, applied)
+}
+
+// runCheck ends when the leader has been accepted or replaced, or one of the two has given way.
+func (g *Group) runCheck(c *leaderCheck, applied uint64, wary bool) {
+	timer := time.AfterFunc(checkHoldTime, func() { g.releaseHeld(c) })
+	if wary {
 		timer.Stop()
-		if index == 0 {
-			g.releaseHeld(c)
+	}
+	index, answered := g.findContradiction(c.leaderKey, applied)
+	timer.Stop()
+	for wary && !answered {
+		if !g.awaitRecheck(c) {
 			return
 		}
-		g.run(func() { c.refused, c.holding, c.held = true, false, nil })
-		g.resolveConflict(key.leader, index)
-	})
+		index, answered = g.findContradiction(c.leaderKey, applied)
+	}
+	if index == 0 {
+		if wary {
+			g.run(func() { c.refused = false })
+		}
+		g.releaseHeld(c)
+		return
+	}
+	g.run(func() { c.refused, c.holding, c.held = true, false, nil })
+	for !g.resolveConflict(c.leader, index) {
+		told := true
+		g.run(func() { told, c.told = c.told, true })
+		if !told {
+			g.host.Logger.Error("the leader has another history, and is refused until more replicas answer and show which one stays",
+				"log", g.ID(), "leader", c.leader.Node(), "entry", index)
+		}
+		if !g.awaitRecheck(c) {
+			return
+		}
+	}
+}
+
+// awaitRecheck pauses, and reports whether a check is still that of a running group's leader.
+func (g *Group) awaitRecheck(c *leaderCheck) (current bool) {
+	if backoff.Sleep(g.host.ctx, recheckPause) {
+		g.run(func() { current = g.check == c })
+	}
+	return current
 }
 
 // releaseHeld steps the messages that have waited for a check, in order, and then lets others through.
@@ -118,25 +161,25 @@ func (g *Group) releaseHeld(c *leaderCheck) {
 }
 
 // findContradiction returns the index of an applied entry that the leader does not have, or 0 if none is known.
-func (g *Group) findContradiction(key leaderKey, applied uint64) uint64 {
+func (g *Group) findContradiction(key leaderKey, applied uint64) (index uint64, answered bool) {
 	h := g.host
 	select {
 	case h.checkSlots <- struct{}{}:
 		defer func() { <-h.checkSlots }()
 	case <-h.ctx.Done():
-		return 0
+		return 0, false
 	}
 	theirs, err := g.askEntry(key.leader, applied)
 	switch {
 	// A build of cluster version 1 does not know the question, and a replica that has been rebuilt or cut since proves nothing.
 	case err != nil || theirs.Replica != key.leader || theirs.Term < key.term:
-		return 0
+		return 0, false
 	case theirs.Entry.Index != 0 && fingerprint.Take(g.log, theirs.Entry.Index).Contradicts(theirs.Entry):
-		return theirs.Entry.Index
+		return theirs.Entry.Index, true
 	case theirs.LeadsUpTo != 0 && theirs.LeadsUpTo < applied:
-		return applied
+		return applied, true
 	}
-	return 0
+	return 0, true
 }
 
 func (g *Group) askEntry(replica ReplicaID, index uint64) (answer entryAnswer, err error) {
@@ -162,27 +205,52 @@ func (h *Host) fingerprintFor(q entryQuery) (answer entryAnswer) {
 	return answer
 }
 
-// resolveConflict makes the leader give way if most voters have this replica's entry, and otherwise gives way itself.
+// resolveConflict makes the leader give way if most voters have this replica's entry, and gives way itself if at least
+// half are known to have the leader's history. It reports false if too few have answered for either.
 // If the leader always won, one returning node could put a whole majority out of service.
-func (g *Group) resolveConflict(leader ReplicaID, index uint64) {
+func (g *Group) resolveConflict(leader ReplicaID, index uint64) (resolved bool) {
 	h := g.host
 	mine := fingerprint.Take(g.log, index)
-	voters := g.Members().Voters
-	agreeing := 0
+	voters := h.withoutExpelled(g.Members().Voters)
+	withMe, withLeader := 0, 1
 	for _, voter := range voters {
-		if voter == g.self() {
-			agreeing++
-		} else if theirs, err := g.askEntry(voter, index); err == nil && theirs.Entry.Confirms(mine) {
-			agreeing++
+		switch {
+		case voter == leader:
+		case voter == g.self() || g.hasEntry(voter, mine):
+			withMe++
+		case g.sharesHistory(voter, leader, index):
+			withLeader++
 		}
 	}
 	conflict := Conflict{Group: g.ID(), Index: index, Loser: h.Node}
-	if agreeing > len(voters)/2 {
+	switch {
+	case g.Err() != nil: // A group that has stopped knows no voters.
+		return false
+	case 2*withMe > len(voters):
 		conflict.Loser = leader.Node()
 		// If this is lost, the leader steps down for want of answers, and finds the conflict as a follower.
 		_ = h.call(h.ctx, leader.Node(), methodOutvoted, conflict, new(bool))
+	case 2*withLeader < len(voters):
+		return false
 	}
 	h.reportConflict(conflict)
+	return true
+}
+
+func (g *Group) hasEntry(replica ReplicaID, entry fingerprint.Fingerprint) bool {
+	theirs, err := g.askEntry(replica, entry.Index)
+	return err == nil && theirs.Entry.Confirms(entry)
+}
+
+// sharesHistory reports whether the leader has a voter's entry at index, or its last one. The voter's log may end sooner,
+// or either may have been trimmed.
+func (g *Group) sharesHistory(voter, leader ReplicaID, index uint64) bool {
+	for _, at := range []uint64{index, math.MaxUint64} {
+		if theirs, err := g.askEntry(voter, at); err == nil && g.hasEntry(leader, theirs.Entry) {
+			return true
+		}
+	}
+	return false
 }
 
 func (h *Host) outvoted(conflict Conflict) bool {

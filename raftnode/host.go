@@ -40,6 +40,7 @@ type Host struct {
 	ticker     *ticker
 	holdTimer  holdTimer
 	repairer   repairer
+	expelled   sync.Map // of NodeID
 	suspects   sync.Map // of remoteReplica
 	throttle   *raftlog.Throttle
 	unwritten  writes.Gauge

@@ -3,6 +3,7 @@ package raftnode
 import (
 	"context"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
@@ -55,7 +56,18 @@ func (h *Host) Attach(node NodeID, boot uint64, conns [LinkConns]net.Conn) <-cha
 func (h *Host) Detach(node NodeID) { h.transport.Detach(node) }
 
 // Expel ends the link to a node that is no longer a member, and stops counting its clock.
-func (h *Host) Expel(node NodeID) { h.transport.Expel(node) }
+func (h *Host) Expel(node NodeID) {
+	h.expelled.Store(node, nil)
+	h.transport.Expel(node)
+}
+
+// withoutExpelled leaves out the replicas that will never answer again, because their nodes are no longer members.
+func (h *Host) withoutExpelled(replicas []ReplicaID) []ReplicaID {
+	return slices.DeleteFunc(slices.Clone(replicas), func(replica ReplicaID) bool {
+		_, expelled := h.expelled.Load(replica.Node())
+		return expelled
+	})
+}
 
 // Start sends a call. The body must not change afterwards.
 func (h *Host) Start(node NodeID, method Method, body []byte) (Outgoing, error) {

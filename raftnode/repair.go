@@ -74,11 +74,18 @@ func (h *Host) AwaitRepair(ctx context.Context, id tlog.ID) error {
 // the replica, it lets that go on without them.
 func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageError) error {
 	var later *tlog.Entry
-	var differing []NodeID // have another entry in that place
+	var differing []NodeID      // have another entry in that place
+	lacking := []NodeID{h.Node} // are known to have no good copy
 	for _, node := range h.LivePeers() {
 		var entries []tlog.Entry
 		err := h.call(ctx, node, methodEntries, entriesRequest{log.ID(), damage.At.Index}, &entries)
-		if err != nil || len(entries) == 0 {
+		if err != nil {
+			continue
+		}
+		if len(entries) == 0 || entries[0].Index > damage.At.Index || entries[0].Term != log.Term(damage.At.Index) {
+			lacking = append(lacking, node)
+		}
+		if len(entries) == 0 {
 			continue
 		}
 		if entries[0].Index > damage.At.Index {
@@ -107,7 +114,7 @@ func (h *Host) Repair(ctx context.Context, log *tlog.Log, damage *tlog.DamageErr
 	}
 	h.Logger.Error("found damage, and no good copy", "log", log.ID(), "damage", damage)
 	if g := h.IfLoaded(log.ID()); g != nil && damage.At.Index <= log.HardState().Commit {
-		g.whileFaulted(g.applyPastDamage)
+		g.whileFaulted(func() error { return g.applyPastDamage(damage.At.Index, lacking) })
 	}
 	return fmt.Errorf("no other node has a good copy: %w", damage)
 }
@@ -127,16 +134,36 @@ func (g *Group) whileFaulted(change func() error) bool {
 	return change() == nil
 }
 
-// applyPastDamage saves the state at the commit index, from which the next load goes on. Raft thus never sees
-// what is left of a damaged entry, and cannot send it to another replica.
-func (g *Group) applyPastDamage() error {
-	commit := g.log.HardState().Commit
+// applyPastDamage saves a state after the damaged entry at index, from which the next load goes on. Raft thus never sees
+// what is left of that entry, and cannot send it to another replica.
+//
+// A remnant that is not whole may give another state than the entry did, for good. So it is applied only if all the
+// voters are known to lack the entry, and the state is saved before the next such entry, which gets a repair of its own.
+func (g *Group) applyPastDamage(index uint64, lacking []NodeID) error {
+	members, err := CommittedMembers(g.log)
+	if err != nil {
+		return err
+	}
+	voters := g.host.withoutExpelled(members.Voters)
+	allAmong := func(nodes ...NodeID) bool {
+		return !slices.ContainsFunc(voters, func(voter ReplicaID) bool { return !slices.Contains(nodes, voter.Node()) })
+	}
 	r := replayer{log: g.log, machine: g.host.Owner.NewMachine(g.ID())}
-	if err := r.run(commit); err != nil {
+	r.mayBeRepaired = func(damaged uint64) bool {
+		if damaged == index {
+			return !allAmong(lacking...)
+		}
+		return !allAmong(g.host.Node)
+	}
+	last := g.log.HardState().Commit
+	err = r.run(last)
+	if stop, stopped := errors.AsType[repairableError](err); stopped && stop.index > index {
+		last = stop.index - 1
+	} else if err != nil {
 		return err
 	}
 	state := checkpoint.Checkpoint{Members: r.members, State: r.machine.Snapshot()}.Encode()
-	g.log.SetSnapshotter(func() *tlog.Snapshot { return &tlog.Snapshot{Index: commit, State: state} })
+	g.log.SetSnapshotter(func() *tlog.Snapshot { return &tlog.Snapshot{Index: last, State: state} })
 	defer g.log.SetSnapshotter(nil)
 	return g.log.Flush()
 }

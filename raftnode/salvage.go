@@ -48,6 +48,15 @@ type replayer struct {
 	machine Machine // nil if only the members are wanted
 	members Members
 	shared  bool
+	// mayBeRepaired, if set, says at which damaged records to stop, with a repairableError.
+	mayBeRepaired func(index uint64) bool
+}
+
+// repairableError says that a replay has applied all before a damaged entry of which a good copy may yet be found.
+type repairableError struct{ index uint64 }
+
+func (e repairableError) Error() string {
+	return fmt.Sprintf("another replica may have a good copy of entry %d", e.index)
 }
 
 // run brings the state to the entry at last.
@@ -123,6 +132,8 @@ func (r *replayer) apply(e tlog.Entry, whole bool) error {
 		return r.restore(c)
 	case isCheckpoint || len(e.Data) == 0 || r.machine == nil:
 		return nil
+	case !whole && r.mayBeRepaired != nil && r.mayBeRepaired(e.Index):
+		return repairableError{e.Index}
 	}
 	result, err := r.machine.Apply(e.Data)
 	// No leader appends records that it has refused, so a refusal shows that the command is damaged too.

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -112,6 +113,56 @@ func TestDamageAfterACrashCostsOnlyItsRecords(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestARemnantIsNotAppliedWhileAVoterMayHaveTheEntry(t *testing.T) {
+	nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) {
+		n := nodes[0]
+		log := n.Create("log")
+		records := []string{"first", "the record that is damaged", "third", "the other one that is damaged", "fifth", "sixth"}
+		for _, record := range records {
+			n.Append(log, record)
+			time.Sleep(60 * time.Millisecond)
+		}
+		for _, n := range nodes {
+			n.Kill()
+		}
+		harm := func(n *nodetest.Node, record string) {
+			names, err := n.Disk.Mount().List()
+			nodetest.Must(t, err)
+			for _, name := range names {
+				n.Disk.Alter(name, func(b []byte) []byte { return bytes.ReplaceAll(b, []byte(record), make([]byte, len(record))) })
+			}
+		}
+		for _, n := range nodes {
+			harm(n, records[1])
+		}
+		harm(n, records[3])
+		// A flush may have saved a state from after the damage.
+		nodetest.Must(t, n.Disk.Mount().Commit([]disk.Row{{Key: []byte{'a', 0, 0, 0, 0, 0, 0, 0, byte(log)}}}))
+		alone, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		_ = n.Reopen(alone) // It has no quorum.
+		goesOn := func() bool {
+			g, err := n.Host.Group(log)
+			time.Sleep(time.Second)
+			return err == nil && g.Err() == nil
+		}
+		for range 30 {
+			if goesOn() {
+				t.Fatal("the replica has gone on without asking the others")
+			}
+		}
+		nodetest.Must(t, nodes[1].Reopen(t.Context()))
+		nodetest.Must(t, nodes[2].Reopen(t.Context()))
+		nodetest.Eventually(t, "the replica goes on", goesOn)
+		if n.Host.Repairs() == 0 {
+			t.Error("it has gone past the entry that the others have")
+		}
+		if lost := unreadable(t, n, log, records); !slices.Equal(lost, []int{1}) {
+			t.Errorf("records %v are lost", lost)
+		}
+	})
 }
 
 func TestADamagedCheckpointCostsNoRecord(t *testing.T) {

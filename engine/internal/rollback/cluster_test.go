@@ -1,6 +1,7 @@
 package rollback_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -129,14 +130,23 @@ func TestTheHistoryOfAReturningNodeIsSetAsideIfItWasOverwritten(t *testing.T) {
 		for _, elections := range []int{0, 3} { // With more of them, the first history would win an election.
 			for _, names := range []bool{false, true} {
 				t.Run(fmt.Sprintf("%s,elections=%d,names=%v", name, elections, names), func(t *testing.T) {
-					nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) { fork(t, nodes, second, elections, names) })
+					nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) { fork(t, nodes, second, elections, names, false) })
 				})
 			}
 		}
 	}
 }
 
-func fork(t *testing.T, nodes []*nodetest.Node, second []string, elections int, names bool) {
+func TestNoHistoryGivesWayUntilAMajorityIsKnown(t *testing.T) {
+	for _, elections := range []int{0, 3} {
+		t.Run(fmt.Sprint("elections=", elections), func(t *testing.T) {
+			nodetest.Run(t, 3, func(t *testing.T, nodes []*nodetest.Node) { fork(t, nodes, []string{"B"}, elections, true, true) })
+		})
+	}
+}
+
+// fork has n2 be away at first when n1 returns, if undecided is set.
+func fork(t *testing.T, nodes []*nodetest.Node, second []string, elections int, names, undecided bool) {
 	n1, n2, n3 := nodes[0], nodes[1], nodes[2]
 	log := n3.Create("a", "both")
 	awaitWhole(t, nodes, log, "both")
@@ -165,7 +175,23 @@ func fork(t *testing.T, nodes []*nodetest.Node, second []string, elections int, 
 	want := append([]string{"both"}, second...)
 	n3.WantRecords(log, want...)
 
-	_ = n1.Reopen(t.Context()) // It may stop before it is ready.
+	if undecided {
+		for range 40 { // Once its marks have passed the lost ones, n2 knows even after a restart that it has served since.
+			n3.Chmod(log, 0o644)
+			time.Sleep(markTime)
+		}
+		n2.Kill()
+	}
+	starting, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	_ = n1.Reopen(starting) // It may stop before it is ready.
+	if undecided {
+		<-starting.Done()
+		if err := errors.Join(context.Cause(n1.Life), context.Cause(n3.Life)); err != nil {
+			t.Fatalf("a node gave way to one other: %v", err)
+		}
+		reopen(t, n2)
+	}
 	nodetest.Eventually(t, "n1 stops", func() bool { return n1.Life.Err() != nil })
 	reopen(t, n1)
 	if len(n1.Disk.Aside()) == 0 {

@@ -2,6 +2,7 @@ package rollback
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,6 +23,8 @@ const (
 	shortPause    = 10 * time.Millisecond
 	// An overdue node goes once the others have been able to do without it for this long, in which they compare their logs.
 	overdueWait = 10 * time.Second
+	// It waits this much longer for each member with a lower id. Two that went at once could leave no quorum to admit either.
+	overdueStagger = 5 * time.Second
 )
 
 // news is the body of rpc.Marks.
@@ -127,12 +130,18 @@ func (g *Gossip) retireIfSpare(since time.Time) time.Time {
 		return time.Time{}
 	case since.IsZero():
 		return time.Now()
-	case time.Since(since) >= overdueWait:
+	case time.Since(since) >= g.reprieve():
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.condemn(&Verdict{Incident: Incident{Node: l.config.Name, Disk: l.config.Disk}})
 	}
 	return since
+}
+
+// reprieve is how long the cluster must have been able to do without this node.
+func (g *Gossip) reprieve() time.Duration {
+	rank := slices.IndexFunc(catalog.NotRemoved(g.cluster.Members()), func(m catalog.Member) bool { return m.Disk == g.ledger.config.Disk })
+	return overdueWait + time.Duration(max(rank, 0))*overdueStagger
 }
 
 // Round saves what has changed and tells the peers, with a new mark if the node has written.

@@ -151,10 +151,10 @@ func (l *Ledger) condemn(verdict *Verdict) {
 	}
 }
 
-// Condemned is closed when the node must set its data aside. Verdict then says why, and is nil until then.
+// Condemned is closed when the node must set its data aside.
 func (l *Ledger) Condemned() <-chan struct{} { return l.condemned }
 
-// Verdict is described at Condemned.
+// Verdict says why the node must set its data aside, and is nil if it need not.
 func (l *Ledger) Verdict() *Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()

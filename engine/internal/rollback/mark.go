@@ -65,10 +65,11 @@ func (p *past) hadQuorumSince(lost Mark) bool {
 	}
 	since := false
 	for _, r := range p.Runs {
+		since = since || r.Last >= lost.Count // No run in the copy had counted that far.
 		if r.HadQuorum && (since || r.ID == p.present().ID) {
 			return true
 		}
-		since = since || r.ID == lost.Run || r.Last >= lost.Count
+		since = since || r.ID == lost.Run
 	}
 	return false
 }
