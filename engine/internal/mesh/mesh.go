@@ -227,6 +227,8 @@ func (m *Mesh) dial(member catalog.Member, relays *relayChooser) error {
 		var relayErr error
 		if direct, relayErr = m.linkThrough(relay, member); relayErr == nil {
 			err = nil
+		} else {
+			relays.triedAt = time.Now() // However long that took, the next dial gets the full time, which a distant node needs.
 		}
 	}
 	if direct == nil {
