@@ -62,7 +62,7 @@ func TestRollback(t *testing.T) {
 
 func (m *nemesis) rollBack() {
 	order := m.dice.Perm(len(m.nodes))
-	victim, absent, witness := m.nodes[order[0]], m.nodes[order[1]], m.nodes[order[2]]
+	victim, absent, knowing := m.nodes[order[0]], m.nodes[order[1]], m.nodes[order[2]]
 	pause := func() { time.Sleep(m.dice.duration(0, time.Second)) }
 	pause()
 	if m.dice.oneIn(2) {
@@ -93,7 +93,7 @@ func (m *nemesis) rollBack() {
 	victim.change(func() { victim.disk.PutAllBack(earlier) })
 	undo := func() {}
 	if m.dice.oneIn(2) {
-		_, undo = m.cutOff(absent.name, []*node{witness}, outbound|inbound)
+		_, undo = m.cutOff(absent.name, []*node{knowing}, outbound|inbound)
 	}
 	for _, n := range []*node{victim, absent} {
 		n.change(func() { n.downUntil = time.Now().Add(m.dice.duration(0, time.Second)) })

@@ -77,7 +77,7 @@ func (g *Gossip) serve(call raftnode.Incoming) {
 }
 
 // PeerChanged reports that a link came up or went down. The peers are then told all that this node knows,
-// so that evidence of a node that has just gone does not depend on one witness. It does not block.
+// so that evidence of a node that has just gone does not depend on one peer. It does not block.
 func (g *Gossip) PeerChanged() {
 	quorum := len(g.cluster.LivePeers()) >= len(catalog.NotRemoved(g.cluster.Members()))/2
 	l := g.ledger
@@ -95,13 +95,13 @@ func (g *Gossip) CatalogChanged() { g.ledger.due.Raise() }
 
 // Run works until ctx ends. It also ends the reprieve of an overdue node.
 func (g *Gossip) Run(ctx context.Context) {
-	var spareSince time.Time
+	var dispensableSince time.Time
 	rounds := rate.NewLimiter(rate.Every(roundInterval), roundBurst)
 	for {
 		var again <-chan time.Time
 		if g.isOverdue() {
 			again = time.After(time.Second)
-			spareSince = g.retireIfSpare(spareSince)
+			dispensableSince = g.retireIfDispensable(dispensableSince)
 		}
 		wrote := false
 		select {
@@ -123,8 +123,8 @@ func (g *Gossip) isOverdue() bool {
 	return g.ledger.row.Overdue
 }
 
-// retireIfSpare takes and returns the time since which the cluster could have done without this node.
-func (g *Gossip) retireIfSpare(since time.Time) time.Time {
+// retireIfDispensable takes and returns the time since which the cluster could have done without this node.
+func (g *Gossip) retireIfDispensable(since time.Time) time.Time {
 	switch l := g.ledger; {
 	case !g.cluster.CanLoseANode():
 		return time.Time{}

@@ -67,15 +67,15 @@ type Ledger struct {
 // Verdict says that this node must not take part in the cluster with its present data.
 type Verdict struct {
 	Incident
-	// Witness, if set, is the peer that has seen the node in a later state.
-	Witness string
+	// SeenBy, if set, is the peer that has seen the node in a later state.
+	SeenBy string
 }
 
 func (v *Verdict) Error() string {
-	if v.Witness == "" {
+	if v.SeenBy == "" {
 		return v.Cause()
 	}
-	return fmt.Sprintf("%s, and %s knows of a later state", v.Cause(), v.Witness)
+	return fmt.Sprintf("%s, and %s knows of a later state", v.Cause(), v.SeenBy)
 }
 
 // Open loads a node's ledger, and durably begins a new run.
