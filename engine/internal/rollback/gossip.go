@@ -17,10 +17,10 @@ import (
 
 const (
 	// A node that stays busy has a round this often, and an idle one has none. After a lull it may have a burst
-	// of them, shortPause apart, so that a few writes are marked at once.
+	// of them, shortPause apart, so that a few writes are marked soon. Its syncs compete with those of appends.
 	roundInterval = 500 * time.Millisecond
-	roundBurst    = 16
-	shortPause    = 10 * time.Millisecond
+	roundBurst    = 4
+	shortPause    = 100 * time.Millisecond
 	// An overdue node goes once the others have been able to do without it for this long, in which they compare their logs.
 	overdueWait = 10 * time.Second
 	// It waits this much longer for each member with a lower id. Two that went at once could leave no quorum to admit either.
