@@ -216,8 +216,8 @@ func TestCallsBeyondWhatAConnectionMayHaveUnderWayAreMadeLater(t *testing.T) {
 			})
 		}
 		synctest.Wait()
-		if sentBack := h.Stats().Retries; sentBack != 24 {
-			t.Errorf("the node sent %d listings back, and has room for 16", sentBack)
+		if sentBack := h.Stats().Retries; sentBack != 16 {
+			t.Errorf("the node sent %d listings back, and has room for 16 and spare room for 8", sentBack)
 		}
 		listing.Wait()
 	})
