@@ -65,6 +65,7 @@ func (c *waitCommand) Run(ctx context.Context) error {
 	return c.withFile(ctx, c.Path, func(node *client.Client, log client.File) error {
 		bar := progress{description: "archiving", bytes: true}
 		defer bar.clear()
+		failure := "" // This outlasts a question that the timeout cuts short.
 		return c.poll(ctx, func(ctx context.Context) (string, error) {
 			info, err := log.Stat(ctx)
 			switch gone := errors.Is(err, errcode.NotFound) || errors.Is(err, errcode.Deleted); {
@@ -83,8 +84,9 @@ func (c *waitCommand) Run(ctx context.Context) error {
 			pending := "the log is " + info.State
 			if info.State == "archiving" {
 				if status, err := log.Status(ctx); err == nil {
-					pending += showCopy(&bar, status.Archive)
+					failure = showCopy(&bar, status.Archive)
 				}
+				pending += failure
 			}
 			return pending, nil
 		})

@@ -25,8 +25,8 @@ const maxWriteBytes = MaxBatchBytes / 4
 // errAbandoned is not Interrupted, which would tell the caller that it can safely write again.
 var errAbandoned = errcode.Unavailable.New("gave up waiting for the write, which may yet be appended")
 
-// errOvertaken answers a write that its mount has given up. The log would refuse it too, but not within one batch.
-var errOvertaken = errcode.Unavailable.New("a later write of the handle came first")
+// errOvertaken answers a write that its mount has given up, which must not take effect after the calls that followed it.
+var errOvertaken = errcode.Unavailable.New("the mount has given the write up")
 
 // Write is bytes to append, and how.
 type Write struct {
@@ -132,7 +132,9 @@ func (w *Writer) frameAndQueue(ctx context.Context, request Write) error {
 	var undo func()
 	framed := false
 	_, err := w.queueWrite(ctx, request.Sync || request.AtOffset || request.Retry, func() (next *write) {
-		if request.Tag.Slot == w.latest.Slot && request.Tag.Sequence != 0 && request.Tag.Sequence < w.latest.Sequence {
+		overtaken := request.Tag.Slot == w.latest.Slot && request.Tag.Sequence != 0 && request.Tag.Sequence < w.latest.Sequence
+		// A mount cancels a write before it makes the handle's next call, which may be a flush, and has no tag.
+		if overtaken || request.Remote && ctx.Err() != nil {
 			return nil
 		}
 		w.latest = request.Tag

@@ -1,6 +1,7 @@
 package posix_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"strings"
@@ -109,6 +110,22 @@ func TestAWriteThatWasGivenUpDoesNotFollowTheNextInOneBatch(t *testing.T) {
 		nodetest.Must(t, errors.Join(<-outcomes["b"], <-outcomes["c"]))
 		nodetest.MustFail(t, <-outcomes["late"], errcode.Unavailable)
 		nodes[0].WantRecords(log, "a", "b", "c")
+	})
+}
+
+func TestAWriteThatWasGivenUpDoesNotFollowAFlush(t *testing.T) {
+	nodetest.RunAlone(t, func(t *testing.T, n *nodetest.Node) {
+		log := n.Create("log")
+		n.Set(log, "framing", "lines")
+		h := keep(t, open(t, n, meta.System, "log", appending).Handle)
+		nodetest.Must(t, h.try(1, "begun", false))
+		givenUp, cancel := context.WithCancel(t.Context())
+		cancel()
+		nodetest.Must(t, h.Flush(t.Context(), 9))
+		late := vfs.Write{Data: []byte("late"), Append: true, Process: 9, Tag: vfs.Tag{Slot: 7, Sequence: 2}, Remote: true}
+		nodetest.MustFail(t, h.Write(givenUp, late), errcode.Unavailable)
+		nodetest.Must(t, h.Sync(t.Context()))
+		n.WantRecords(log, "begun")
 	})
 }
 
