@@ -37,6 +37,8 @@ type handle struct {
 	saving  sync.Mutex
 	state   vfs.HandleState
 	tracker func(vfs.HandleState)
+	// unanswered are the calls on the present node that may have flushed lines of the state.
+	unanswered []*wire.Request
 
 	mu       sync.Mutex
 	progress vfs.Progress
@@ -63,7 +65,7 @@ func (h *handle) setState(state *vfs.HandleState) {
 func (h *handle) saveLocked() {
 	h.state.Progress = h.Progress()
 	if h.tracker != nil {
-		h.tracker(h.state)
+		h.tracker(h.safeStateLocked())
 	}
 }
 

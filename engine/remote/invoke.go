@@ -189,7 +189,14 @@ func (f *FileSystem) gaveUp(ctx context.Context, in *invocation) error {
 }
 
 // attempt sends a call once and waits for its outcome, which is expired if ctx ends.
-func attempt(ctx context.Context, at place, in *invocation) outcome {
+func attempt(ctx context.Context, at place, in *invocation) (result outcome) {
+	if in.request != nil && in.handle != nil && in.handle.beginFlush(in.request) {
+		defer func() {
+			if result.fate == answered || result.fate == notStarted {
+				in.handle.endFlush(in.request)
+			}
+		}()
+	}
 	done := make(chan outcome, 1)
 	c := &call{handle: in.handle, deadline: in.deadline, done: func(o outcome) { done <- o }}
 	var interrupt, recall <-chan struct{}

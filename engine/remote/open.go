@@ -133,6 +133,7 @@ func (h *handle) displace(stillOpen bool) {
 // resumeOn makes one attempt to bring the handle to a link.
 func (h *handle) resumeOn(l *link) {
 	h.displace(true)
+	h.giveUpFlushes()
 	state := h.currentState()
 	state.Remote = nil
 	at := h.newPlace(l)
