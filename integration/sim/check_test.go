@@ -261,11 +261,12 @@ func (c checker) checkLog(log engine.ID) {
 			}
 		case found || op.fate == refused || !slices.Contains(logs, log):
 		case op.fate == acknowledged && all && len(logs) == 1:
-			ops = append(ops, op.when.of(unplaced{op, count}))
+			ops = append(ops, op.when.of(unplaced{append: op, count: count}))
 		default:
 			unseen += count
 		}
 	}
+	chainUnplaced(ops)
 	c.linearizable(fmt.Sprint("log ", log), logModel(c.logs[log].start, known, unseen), ops)
 }
 

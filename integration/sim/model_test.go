@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/anishathalye/porcupine"
@@ -34,6 +35,8 @@ type (
 	unplaced struct {
 		append *appendOp
 		count  uint64
+		// Unless chain is 0, the append comes after so many others of that chain.
+		chain, after int
 	}
 	sawState struct {
 		phase       phase
@@ -49,6 +52,35 @@ type logState struct {
 	final       bool
 	// unseen counts the records that may be in the log though nobody has seen them.
 	unseen uint64
+	// chained counts the unplaced appends of each chain that have been made.
+	chained [maxChains + 1]int
+}
+
+const maxChains = 8
+
+// chainUnplaced spares the checker the orders of appends that it cannot tell apart. If two have the same length, and
+// one neither began nor returned after the other, then any order that explains the history does so with that one first.
+func chainUnplaced(ops []porcupine.Operation) {
+	slices.SortStableFunc(ops, func(a, b porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) })
+	var last []*porcupine.Operation
+	for i := range ops {
+		op, ok := ops[i].Input.(unplaced)
+		if !ok {
+			continue
+		}
+		chain := slices.IndexFunc(last, func(before *porcupine.Operation) bool {
+			return before.Input.(unplaced).count == op.count && before.Return <= ops[i].Return
+		})
+		switch {
+		case chain >= 0:
+			op.chain, op.after = chain+1, last[chain].Input.(unplaced).after+1
+			last[chain] = &ops[i]
+		case len(last) < maxChains:
+			last = append(last, &ops[i])
+			op.chain = len(last)
+		}
+		ops[i].Input = op
+	}
 }
 
 // logModel is one log. Trying each uncertain append at each place would take too long, so the model
@@ -80,7 +112,8 @@ func logModel(start uint64, known map[uint64]bool, unseen uint64) porcupine.Mode
 				ok = s.phase == phaseOpen && growTo(&s, op.first)
 				s.next += op.count
 			case unplaced:
-				ok = s.phase == phaseOpen && grow(&s, op.count)
+				ok = (op.chain == 0 || s.chained[op.chain] == op.after) && s.phase == phaseOpen && grow(&s, op.count)
+				s.chained[op.chain]++
 			case sawState:
 				ok = op.phase >= s.phase && op.first >= s.first && growTo(&s, op.next)
 				s.phase, s.first = op.phase, op.first
