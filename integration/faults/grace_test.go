@@ -85,7 +85,8 @@ func TestRestartsCloseNothing(t *testing.T) {
 			t.Errorf("%d writes failed while %s restarted", l.failedWrites.Load(), n.Name)
 		}
 		stillOpen("a rolling restart")
-		cluster.Must(t, os.Remove(n.Path("busy")))
+		// A child that another test is starting may still have the writers' descriptors, which would make rm EBUSY.
+		cluster.Must(t, os.Rename(n.Path("busy"), n.Path("busy."+n.Name)))
 		makeLog(t, n.Path("busy"))
 	}
 
