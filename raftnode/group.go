@@ -141,3 +141,10 @@ func (g *Group) Reconcile(want Members) (reached bool) {
 	// The caller may now delete the replicas that have left. After a restart that forgot they had, this one would wait for their votes.
 	return reached && (!flush || g.log.Flush() == nil)
 }
+
+// ConfirmMembers reports whether the voters could elect a leader without those that have left, also if this leader were lost.
+// Until then they may still wait for those votes. Each call takes a step towards that, once Reconcile has reached the members.
+func (g *Group) ConfirmMembers() (confirmed bool) {
+	g.run(func() { confirmed = g.replica.ConfirmMembers() })
+	return confirmed
+}

@@ -110,6 +110,7 @@ func (r *run) lacksProof() bool {
 	}
 	for _, log := range slices.Sorted(maps.Keys(s.replicas)) { // The catalogue is first, as nothing works without it.
 		for id, replica := range s.replicas[log] {
+			r.log("STATE log %d, replica %x on %s: voters %x, tail %v, last %v, cut up to %v", log, id, replica.node.name, replica.voters, replica.tail, replica.last, replica.reach)
 			p := replica.node.running()
 			if replica.tail == tlog.Intact || p == nil || s.provable(log, id) {
 				continue

@@ -74,6 +74,9 @@ func (p *Placer) step(ctx context.Context, g *raftnode.Group) (done bool, err er
 		if current.Stable() {
 			return true, nil
 		}
+		if len(current.Retiring) > 0 && !g.ConfirmMembers() { // The next placement has the retiring replicas deleted.
+			return false, nil
+		}
 		plan.Next.Replicas = current.Staying()
 		plan.Next.Retiring = nil
 		plan.Next.Converged = plan.Next.Version

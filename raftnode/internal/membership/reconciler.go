@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/tlogfs/tlogfs/raftnode/internal/cluster"
@@ -29,6 +30,7 @@ type Reconciler struct {
 	proposedAt uint64 // the index of the last change proposed
 	checkedAt  uint64 // what was applied when a learner was last checked
 	unsaved    bool
+	confirming bool // the last change proposed is that of Confirm
 }
 
 // NewReconciler returns the reconciler of a node.
@@ -36,12 +38,12 @@ func NewReconciler(node *rawnode.Node) *Reconciler { return &Reconciler{node: no
 
 // Lead forgets what the replica did in earlier terms.
 func (r *Reconciler) Lead() {
-	r.proposedAt = 0
+	r.proposedAt, r.confirming = 0, false
 	r.checkedAt = r.node.Applied
 }
 
 // Applied notes that a change of members has been applied.
-func (r *Reconciler) Applied() { r.unsaved = true }
+func (r *Reconciler) Applied() { r.unsaved = r.unsaved || !r.confirming }
 
 // Step takes one step towards the wanted members, if the replica leads. Raft drops a change that
 // it dislikes without an error, so each step is chosen from the members that are observed.
@@ -59,11 +61,28 @@ func (r *Reconciler) Step(want cluster.Members) Outcome {
 	case step.replica == r.node.Self:
 		return LeaderMustGo
 	case step.replica != 0:
-		if err := r.node.ProposeConfChange(rawnode.SingleChange(step.kind, step.replica)); err == nil {
-			r.proposedAt = r.node.Last + 1
-		}
+		r.propose(step, false)
 	}
 	return Unfinished
+}
+
+// Confirm reports whether a majority has stored that the present members are committed. A follower stores the
+// commit index only with a later entry, so the leader proposes a change that changes nothing.
+func (r *Reconciler) Confirm() bool {
+	if !r.node.Leading || r.proposedAt > r.node.Applied {
+		return false
+	}
+	confirmed := r.confirming
+	if !confirmed {
+		r.propose(change{raftpb.ConfChangeAddNode, r.node.Self}, true)
+	}
+	return confirmed
+}
+
+func (r *Reconciler) propose(step change, confirming bool) {
+	if err := r.node.ProposeConfChange(rawnode.SingleChange(step.kind, step.replica)); err == nil {
+		r.proposedAt, r.confirming = r.node.Last+1, confirming
+	}
 }
 
 // caughtUp asks only for what was applied at the last check, because under load a follower is always a little behind.

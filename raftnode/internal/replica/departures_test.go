@@ -229,3 +229,24 @@ func TestTheAppendsOfADeferredFollowerShareAMessage(t *testing.T) {
 		w.members[3].expect("a", "b", "c")
 	})
 }
+
+func TestVotersDoWithoutTheLeaderAndOneThatHasLeftOnceThatIsConfirmed(t *testing.T) {
+	scenario(t, []cluster.NodeID{1, 2, 3, 4}, func(w *world) {
+		leader := w.commit(1, "a")
+		w.idle()
+		leader.reconcile(cluster.Members{Voters: ids(1, 2, 3)})
+		for confirmed := false; !confirmed; w.converge() {
+			leader.step(func() { confirmed = leader.ConfirmMembers() })
+		}
+		w.down[1], w.down[4] = true, true
+		voter := w.members[2]
+		voter.step(voter.Wake)
+		w.tick(5 * rawnode.ElectionTicks)
+		for _, m := range w.live() {
+			if m.node.Leading {
+				return
+			}
+		}
+		w.t.Fatalf("there is no leader, and the voters know of %v and %v", voter.Members(), w.members[3].Members())
+	})
+}

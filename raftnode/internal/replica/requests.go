@@ -56,6 +56,9 @@ func (r *Replica) Reconcile(want cluster.Members) (reached, flush bool) {
 	return false, false
 }
 
+// ConfirmMembers takes one step towards a majority knowing that the present members are committed, and reports whether it does.
+func (r *Replica) ConfirmMembers() bool { return r.reconciler.Confirm() }
+
 // decideProposals turns queued proposals into entries, and reports whether it did anything.
 // It waits for the previous write, so that the proposals that arrive during one sync share the next.
 func (r *Replica) decideProposals() bool {
