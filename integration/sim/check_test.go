@@ -167,7 +167,9 @@ func (c checker) targets(op *appendOp) (logs []engine.ID, all bool) {
 			}
 		}
 	}
-	if last := c.logs[slices.Max(logs)]; !last.survived && op.when.done >= last.openAt {
+	last := c.logs[slices.Max(logs)]
+	// The last log that was seen may have a successor which was deleted before anyone saw it.
+	if mayHaveEnded := !last.survived || last.requests&rotation != 0; mayHaveEnded && op.when.done >= last.openAt {
 		return c.ids, false // The writer may have moved to any log that took its name.
 	}
 	// Each rotation has one successor, and the last log was not rotated.
