@@ -107,25 +107,27 @@ func (m *mount) springAmbush() {
 
 type retriedKey struct{}
 
-// noteRetries returns a context under which a mount sets retried, if it may have made a call more than once.
-func noteRetries(ctx context.Context, retried *bool) context.Context {
-	return context.WithValue(ctx, retriedKey{}, retried)
+// noteRetries returns a context under which a mount counts how often it may have made a call again.
+func noteRetries(ctx context.Context, repeats *int) context.Context {
+	return context.WithValue(ctx, retriedKey{}, repeats)
 }
 
 // call makes a call in one daemon after another, until one lives to answer it.
 func (m *mount) call(ctx context.Context, subject tlog.ID, do func(context.Context, *daemon) error) error {
 	attempt := vfs.Attempt{Token: m.numbers.Add(1), Subject: subject}
+	repeats, asked := ctx.Value(retriedKey{}).(*int)
+	if !asked {
+		repeats = new(int)
+	}
 	for d := m.awaitDaemon(); d != nil; d = m.awaitDaemon() {
 		retries := d.retries()
 		err := do(vfs.WithAttempt(d.ctx, attempt), d)
-		if d.ctx.Err() != nil {
-			attempt.Retry = true
-			continue
+		*repeats += int(d.retries() - retries)
+		if d.ctx.Err() == nil {
+			return err
 		}
-		if retried, asked := ctx.Value(retriedKey{}).(*bool); asked && (attempt.Retry || d.retries() != retries) {
-			*retried = true
-		}
-		return err
+		attempt.Retry = true
+		*repeats++
 	}
 	return errDied
 }

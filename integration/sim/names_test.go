@@ -126,13 +126,17 @@ func (c *client) change(op *nameOp, call func(context.Context, vfs.FileSystem) e
 	}
 	began := time.Now()
 	c = c.mounted()
-	first := *op
+	first, repeats := *op, 0
 	when, err := c.do(op.String(), func(ctx context.Context, _ *engine.Engine) error {
-		return call(noteRetries(ctx, &op.retried), c.via.files())
+		return call(noteRetries(ctx, &repeats), c.via.files())
 	})
-	if op.retried && !errcode.Uncertain(err) && (err != nil || op.kind == create) {
-		// The first attempt may come later, or have made a log that has left the name since.
-		first.maybe = true
+	op.retried, first.maybe = repeats > 0, true
+	switch {
+	case op.kind == create: // Each earlier attempt may have made a log that has left the name since. Each also doubles the checker's work.
+		for range min(repeats, 2) {
+			c.history.usedNames(when, first)
+		}
+	case op.retried && err != nil && !errcode.Uncertain(err): // The first attempt may come later.
 		c.history.usedNames(when, first)
 	}
 	if op.kind == remove || op.kind == rename {
