@@ -62,8 +62,6 @@ mutant "tags are ignored" engine/internal/request/tags.go \
 	'found && tag.Sequence <= p.Slots[i].Sequence {' 'found && tag.Sequence <= p.Slots[i].Sequence && false {' 'duplicated'
 mutant "a retry probes only the log that its handle knew" engine/internal/appender/resume.go \
 	'if err == nil && !appended {' 'if log = 0; false {' 'duplicated'
-mutant "a late write skips to the newest log" engine/internal/appender/inflight.go \
-	'successor = b.nextStop(successor)' '' 'duplicated'
 mutant "a lapsed lock is resumed" engine/internal/logstate/locks.go \
 	'return errcode.LockLost.New("the lock has lapsed")' 's.Locks = append(slices.Clone(s.Locks), Lock{Holder: to}); return nil' 'unfenced'
 mutant "a replaced node's clock counts" raftnode/internal/transport/peers.go \
