@@ -138,8 +138,9 @@ func (s *Store) stopForLoss(loss *LossError) error {
 	if stamp, _ := s.readLabel(stampName); stamp == nil || stamp.salt == s.salt {
 		_ = s.noteLoss(loss)
 	}
-	loss.Noted = true
-	s.stop(loss)
+	noted := *loss // Other goroutines may have been given the same error.
+	noted.Noted = true
+	s.stop(&noted)
 	return s.err
 }
 
